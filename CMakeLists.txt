@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.26)
+project(exact_ops LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+# These follow the user's CXXFLAGS on the command line, and so undo a -ffast-math there. Dropping
+# errno and traps changes no result, and lets square roots and selections be vectorised.
+set(EXACT_FLOAT_FLAGS
+    -O3 -fno-fast-math -fno-unsafe-math-optimizations -ffp-contract=off -fno-math-errno
+    -fno-trapping-math)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${EXACT_FLOAT_FLAGS};-fopenmp-simd;-Wall;-Wextra>")
+# At link time, fast math would add code that turns on flush-to-zero for the whole process.
+add_link_options(${EXACT_FLOAT_FLAGS})
+
+include(cmake/torch.cmake)
+
+add_library(exact_common OBJECT
+    csrc/layout/overlap.cpp
+    csrc/layout/plan.cpp
+    csrc/layout/result.cpp
+    csrc/torch/call.cpp
+    csrc/torch/tensor.cpp)
+target_link_libraries(exact_common PUBLIC torch_stable)
+
+# A library that registers one device's kernels when it is loaded.
+function(add_backend name)
+  add_library(${name} MODULE ${ARGN})
+  target_link_libraries(${name} PRIVATE exact_common)
+  install(TARGETS ${name} DESTINATION exact_ops)
+endfunction()
+
+add_backend(exact_cpu
+    csrc/cpu/isa.cpp
+    csrc/cpu/isa_avx2.cpp
+    csrc/cpu/isa_avx512.cpp
+    csrc/cpu/isa_baseline.cpp
+    csrc/cpu/run.cpp
+    csrc/torch/cpu.cpp
+    csrc/torch/schemas.cpp)
+
+include(cmake/cuda.cmake)
+
+pybind11_add_module(_referee NO_EXTRAS csrc/referee/module.cpp)
+install(TARGETS _referee DESTINATION exact_ops)

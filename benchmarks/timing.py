@@ -1,0 +1,56 @@
+"""Times several callables side by side on one device."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping
+from typing import Callable
+
+import torch
+
+_ROUNDS = 7
+_SECONDS_PER_ROUND = 0.01
+
+
+def _seconds(function: Callable[[], object], device: torch.device, calls: int) -> float:
+    if device.type == "cpu":
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        return (time.perf_counter() - start) / calls
+    begin, end = (torch.Event(device, enable_timing=True) for _ in range(2))
+    function()  # keeps the device busy while the first timed call is launched
+    begin.record()
+    for _ in range(calls):
+        function()
+    end.record()
+    end.synchronize()
+    return begin.elapsed_time(end) / 1000 / calls
+
+
+def race(functions: Mapping[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
+    """The median seconds a call. They take turns, so that a change of load falls on all alike."""
+    calls = {}
+    for name, function in functions.items():
+        function()  # compiles, and touches fresh pages
+        calls[name] = max(1, round(_SECONDS_PER_ROUND / _seconds(function, device, 1)))
+    samples: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(_ROUNDS):
+        for name, function in functions.items():
+            samples[name].append(_seconds(function, device, calls[name]))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def default_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def print_row(*cells: object) -> None:
+    """One line of a Markdown table, at once, so that a long run shows its progress."""
+    print("| " + " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in cells) + " |", flush=True)
+
+
+def print_header(*names: str) -> None:
+    print_row(*names)
+    print_row(*["---"] * len(names))

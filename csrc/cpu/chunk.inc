@@ -1,0 +1,88 @@
+// Loads and stores of one chunk. Intrinsics stand only where the compiler cannot find the
+// instruction itself: float16 conversion and non-temporal stores.
+
+template <class T>
+EXACT_INLINE void widen_chunk(const T* from, Compute<T>* to) {
+#pragma omp simd
+  for (int i = 0; i < kChunk; ++i) to[i] = widen(from[i]);
+}
+
+template <class T>
+EXACT_INLINE void narrow_chunk(const Compute<T>* from, T* to) {
+  // GCC does not vectorise the assignment of a struct.
+#pragma omp simd
+  for (int i = 0; i < kChunk; ++i) {
+    if constexpr (kIs16Bit<T>) {
+      to[i].bits = narrow<T>(from[i]).bits;
+    } else {
+      to[i] = narrow<T>(from[i]);
+    }
+  }
+}
+
+#if EXACT_VECTOR_BITS == 512
+
+EXACT_INLINE void widen_chunk(const Half* from, float* to) {
+  for (int i = 0; i < kChunk; i += 16) {
+    _mm512_storeu_ps(to + i, _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_epi16(from + i)));
+  }
+}
+
+EXACT_INLINE void narrow_chunk(const float* from, Half* to) {
+  for (int i = 0; i < kChunk; i += 16) {
+    const __m512 x = _mm512_loadu_ps(from + i);
+    const __mmask16 is_number = _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q);
+    _mm256_storeu_epi16(to + i, _mm512_mask_cvtps_ph(_mm256_set1_epi16(0x7fff), is_number, x,
+                                                     _MM_FROUND_TO_NEAREST_INT));
+  }
+}
+
+#elif EXACT_VECTOR_BITS == 256
+
+EXACT_INLINE void widen_chunk(const Half* from, float* to) {
+  for (int i = 0; i < kChunk; i += 8) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
+    _mm256_storeu_ps(to + i, _mm256_cvtph_ps(halves));
+  }
+}
+
+EXACT_INLINE void narrow_chunk(const float* from, Half* to) {
+  const auto round = [](const float* values) {
+    const __m256 x = _mm256_loadu_ps(values);
+    const __m256 is_nan = _mm256_cmp_ps(x, x, _CMP_UNORD_Q);
+    const __m256 one_nan = _mm256_blendv_ps(x, _mm256_set1_ps(the_nan<float>()), is_nan);
+    return _mm256_cvtps_ph(one_nan, _MM_FROUND_TO_NEAREST_INT);
+  };
+  for (int i = 0; i < kChunk; i += 16) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i),
+                        _mm256_set_m128i(round(from + i + 8), round(from + i)));
+  }
+}
+
+#endif
+
+inline constexpr int kCacheLine = 64;
+
+template <class T>
+EXACT_INLINE bool can_stream(const T* to) {
+  return EXACT_VECTOR_BITS >= 256 && kChunk * sizeof(T) >= kCacheLine &&
+         uintptr_t(to) % kCacheLine == 0;
+}
+
+template <class T>
+EXACT_INLINE void stream_chunk([[maybe_unused]] const Compute<T>* from, [[maybe_unused]] T* to) {
+#if EXACT_VECTOR_BITS >= 256
+  alignas(kCacheLine) T narrowed[kChunk];
+  narrow_chunk(from, narrowed);
+  for (size_t i = 0; i < kChunk * sizeof(T) / sizeof(__m256i); ++i) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + i,
+                        reinterpret_cast<const __m256i*>(narrowed)[i]);
+  }
+#endif
+}
+
+EXACT_INLINE void finish_streaming() {
+#if EXACT_VECTOR_BITS >= 256
+  _mm_sfence();
+#endif
+}

@@ -1,0 +1,35 @@
+// The CPU back end's tuning constants.
+#pragma once
+
+#include <cstdint>
+
+namespace exact::cpu {
+
+// Elements between two tests of the quick path: whole vectors on every instruction set, and a whole
+// cache line of 16-bit results.
+inline constexpr int kChunk = 32;
+
+// Elements in a tile whose operands are all read in place. Threads share out whole tiles.
+inline constexpr int64_t kDirectTile = 16384;
+// Elements in a tile with operands to convert or gather: small, so that the buffers stay in L1 and
+// the operands' memory streams overlap.
+inline constexpr int64_t kStagedTile = 1024;
+// The side of a tile with a transposed operand.
+inline constexpr int64_t kTransposedSide = 64;
+inline constexpr int64_t kBufferElements = kTransposedSide * kTransposedSide;
+
+// Shorter rows that are no whole number of chunks are laid end to end in a buffer.
+inline constexpr int64_t kMinDirectRow = 128;
+static_assert(kDirectTile / kMinDirectRow * kChunk <= kBufferElements, "the row tails must fit");
+
+// The least work for one thread; torch's figure.
+inline constexpr int64_t kGrain = 32768;
+
+// An output from this size up would not stay in cache, so it is written around it. That spares
+// reading each line before it is overwritten: a quarter of a binary op's memory traffic.
+inline constexpr int64_t kStreamingBytes = 32 << 20;
+
+// How far ahead of the loads to prefetch.
+inline constexpr int kPrefetchBytes = 1024;
+
+}  // namespace exact::cpu

@@ -1,0 +1,12 @@
+#include "run.h"
+
+namespace exact::cuda {
+
+void run(const Plan& plan, void* stream) {
+  visit_dtype(plan.result, [&](auto result) {
+    using R = decltype(result);
+    if constexpr (kIsResultType<R>) run_with_result<R>(plan, stream);
+  });
+}
+
+}  // namespace exact::cuda

@@ -1,0 +1,79 @@
+// The arguments of one kernel launch.
+//
+// The work is rows of `columns` elements, cut into packs; a row's number stands for the indices of
+// all outer dimensions. Every pack has a slot, and consecutive threads take consecutive slots.
+#pragma once
+
+#include "../math/dtype.h"
+#include "tuning.h"
+
+namespace exact::gpu {
+
+// Division of a number below 2^31 by a constant, as a multiplication.
+struct Divider {
+  uint32_t divisor, multiplier, shift;
+
+  static Divider by(uint32_t divisor) {
+    uint32_t shift = 0;
+    while ((uint64_t(1) << shift) < divisor) ++shift;
+    return {divisor, uint32_t((((uint64_t(1) << shift) - divisor) << 32) / divisor + 1), shift};
+  }
+
+  EXACT_INLINE uint32_t quotient(uint32_t n) const {
+    return (uint32_t(uint64_t(n) * multiplier >> 32) + n) >> shift;
+  }
+};
+
+// How a thread reads an input. The host works it out, so that it is one uniform branch.
+enum class Access : uint32_t {
+  // A pack is different elements,
+  aligned,    // adjacent, and aligned wherever the packs of `out` are
+  unaligned,  // adjacent
+  strided,
+  converted,  // as `aligned`, and of a type no wider than the op's
+  // or one value for all its elements,
+  single,
+  converted_single,  // of any other type
+  immediate,         // passed by value, in the compute type
+};
+
+struct Stream {
+  union {
+    char* data;
+    uint64_t immediate;
+  };
+  DType dtype;
+  Access access;
+  uint32_t column_stride, outermost_stride;
+  uint32_t middle_strides[kMaxKernelRank - 2];
+};
+
+template <int Arity>
+struct Job {
+  Stream streams[1 + Arity];  // `out`, then the inputs
+  uint32_t columns, packs, rows, slots;
+  // Slots fill a tile row by row, and then the next tile. A tile is one pack, and `tiled` false,
+  // unless an operand is transposed.
+  uint32_t tiled, tile_columns_log2, tile_rows_log2;
+  Divider tiles_per_row;
+  int middle_rank;
+  Divider middle_sizes[kMaxKernelRank - 2];
+};
+
+// The three kernels of an op. A thread takes kCount packs of kLength elements.
+template <int Length, int Count, bool Ragged>
+struct Packing {
+  static constexpr int kLength = Length, kCount = Count;
+  // Whether a row may start and end inside a pack. Its packs are aligned in `out` all the same.
+  static constexpr bool kRagged = Ragged;
+
+  static uint32_t blocks(uint32_t slots) { return (slots - 1) / (kThreads * Count) + 1; }
+};
+
+template <class Op>
+using WholePacks = Packing<kPackLength<Op>, kPacksPerThread, false>;
+template <class Op>
+using RaggedPacks = Packing<kPackLength<Op>, kPacksPerThread, true>;
+using Singles = Packing<1, kSinglesPerThread, false>;
+
+}  // namespace exact::gpu

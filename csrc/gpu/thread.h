@@ -1,0 +1,233 @@
+// The device's half of the GPU kernel: what one thread does. CUDA and SYCL only launch it.
+#pragma once
+
+#include "../math/op.h"
+#include "pack.h"
+
+namespace exact::gpu {
+
+template <class Op, class Packing>
+class Thread {
+  using T = typename Op::Operand;
+  using R = typename Op::Result;
+  using C = Compute<T>;
+  static constexpr int kArity = Op::kArity, kLength = Packing::kLength, kCount = Packing::kCount;
+
+ public:
+  static EXACT_INLINE void run(const Job<kArity>& job, uint32_t block, uint32_t thread) {
+    const uint32_t first_slot = block * (kThreads * kCount) + thread;
+    if (first_slot >= job.slots) return;
+    Place places[kCount];
+    locate(job, first_slot, places);
+
+    // Nothing may use a load before all are under way: they would wait for one another.
+    Loaded loaded[kArity][kCount];
+#pragma unroll
+    for (int k = 0; k < kArity; ++k) load(job.streams[1 + k], 1 + k, places, loaded[k]);
+
+#pragma unroll
+    for (int p = 0; p < kCount; ++p) {
+      C operands[kArity][kLength];
+#pragma unroll
+      for (int k = 0; k < kArity; ++k) unpack(job.streams[1 + k].access, loaded[k][p], operands[k]);
+      Compute<R> results[kLength];
+      compute(operands, results, std::make_index_sequence<kArity>());
+      store(job.streams[0], places[p], narrow_pack<R>(results));
+    }
+  }
+
+ private:
+  // A slot past the end reads the last pack again, and writes nothing.
+  struct Place {
+    uint32_t offsets[1 + kArity];  // of the pack's first element, in each stream
+    bool active;
+    // In a ragged row. The first element's column wraps if the pack starts before the row.
+    uint32_t column, columns;
+
+    EXACT_INLINE bool has(int i) const { return column + i < columns; }
+    EXACT_INLINE bool is_whole() const { return !Packing::kRagged || (has(0) && has(kLength - 1)); }
+  };
+
+  // Stored elements, or in its first word one value of the compute type. The access says which.
+  using Loaded = Pack<T, (kLength * sizeof(T) < sizeof(C) ? sizeof(C) / sizeof(T) : kLength)>;
+
+  static EXACT_INLINE uint32_t at_most(uint32_t x, uint32_t limit) { return x < limit ? x : limit; }
+
+  static EXACT_INLINE void locate(const Job<kArity>& job, uint32_t first_slot, Place (&places)[kCount]) {
+    uint32_t rows[kCount], packs[kCount];
+#pragma unroll
+    for (int p = 0; p < kCount; ++p) {
+      const uint32_t slot = first_slot + p * kThreads;
+      if (job.tiled) {
+        const uint32_t x = job.tile_columns_log2, y = job.tile_rows_log2;
+        const uint32_t tile = slot >> (x + y), tile_row = job.tiles_per_row.quotient(tile);
+        const uint32_t pack = (tile - tile_row * job.tiles_per_row.divisor) << x | (slot & ((1 << x) - 1));
+        const uint32_t row = tile_row << y | (slot >> x & ((1 << y) - 1));
+        places[p] = {{}, pack < job.packs && row < job.rows, 0, 0};
+        packs[p] = at_most(pack, job.packs - 1);
+        rows[p] = at_most(row, job.rows - 1);
+      } else {
+        const uint32_t clamped = at_most(slot, job.slots - 1);
+        places[p] = {{}, slot == clamped, 0, 0};
+        rows[p] = job.tiles_per_row.quotient(clamped);
+        packs[p] = clamped - rows[p] * job.packs;
+      }
+    }
+#pragma unroll 1
+    for (int d = 0; d < job.middle_rank; ++d) {
+#pragma unroll
+      for (int p = 0; p < kCount; ++p) {
+        const uint32_t outer = job.middle_sizes[d].quotient(rows[p]);
+        const uint32_t index = rows[p] - outer * job.middle_sizes[d].divisor;
+        rows[p] = outer;
+#pragma unroll
+        for (int k = 0; k <= kArity; ++k) places[p].offsets[k] += index * job.streams[k].middle_strides[d];
+      }
+    }
+#pragma unroll
+    for (int p = 0; p < kCount; ++p) {
+      Place& place = places[p];
+#pragma unroll
+      for (int k = 0; k <= kArity; ++k) place.offsets[k] += rows[p] * job.streams[k].outermost_stride;
+      place.columns = job.columns;
+      place.column = packs[p] * kLength;
+      if constexpr (Packing::kRagged) {
+        place.column -= (uint32_t(uintptr_t(job.streams[0].data) / sizeof(R)) + place.offsets[0]) % kLength;
+      }
+#pragma unroll
+      for (int k = 0; k <= kArity; ++k) place.offsets[k] += place.column * job.streams[k].column_stride;
+    }
+  }
+
+  static EXACT_INLINE void load(const Stream& stream, int k, const Place (&places)[kCount],
+                                Loaded (&loaded)[kCount]) {
+    const T* data = reinterpret_cast<const T*>(stream.data);
+    if constexpr (kLength > 1) {
+      if (stream.access == Access::aligned && !Packing::kRagged) {
+#pragma unroll
+        for (int p = 0; p < kCount; ++p) loaded[p] = load_aligned<kLength>(data + places[p].offsets[k]);
+        return;
+      }
+      if (stream.access < Access::single) return load_elements(stream, k, places, loaded);
+    }
+    if (stream.access == Access::single) {
+#pragma unroll
+      for (int p = 0; p < kCount; ++p) loaded[p].set(0, data[places[p].offsets[k]]);
+      return;
+    }
+#pragma unroll
+    for (int p = 0; p < kCount; ++p) {
+      const C value = stream.access == Access::immediate
+                          ? bit_cast<Pack<C, 8 / sizeof(C)>>(stream.immediate).get(0)
+                          : load_converted<C>(stream.data, stream.dtype, places[p].offsets[k]);
+      memcpy(&loaded[p], &value, sizeof(value));
+    }
+  }
+
+  static EXACT_INLINE void load_elements(const Stream& stream, int k, const Place (&places)[kCount],
+                                         Loaded (&loaded)[kCount]) {
+    if constexpr (kConvertsPacks<T>) {
+      if (stream.access == Access::converted) return load_and_convert(stream, k, places, loaded);
+    }
+    const T* data = reinterpret_cast<const T*>(stream.data);
+#pragma unroll
+    for (int p = 0; p < kCount; ++p) {
+      const T* first = data + places[p].offsets[k];
+      if (!places[p].is_whole()) {
+#pragma unroll
+        for (int i = 0; i < kLength; ++i) {
+          loaded[p].set(i, places[p].has(i) ? data[places[p].offsets[k] + i * stream.column_stride] : T{});
+        }
+      } else if (Packing::kRagged && stream.access == Access::aligned) {
+        loaded[p] = load_aligned<kLength>(first);
+      } else if (stream.access == Access::unaligned) {
+        loaded[p] = load_strided<kLength>(first, 1);
+      } else {
+        loaded[p] = load_strided<kLength>(first, stream.column_stride);
+      }
+    }
+  }
+
+  // Such as bfloat16 beside a float32 scale.
+  static EXACT_INLINE void load_and_convert(const Stream& stream, int k, const Place (&places)[kCount],
+                                            Loaded (&loaded)[kCount]) {
+    bool whole = true;
+#pragma unroll
+    for (int p = 0; p < kCount; ++p) whole &= places[p].is_whole();
+    if (!whole) {
+#pragma unroll
+      for (int e = 0; e < kCount * kLength; ++e) {
+        const int p = e / kLength, i = e % kLength;
+        loaded[p].set(i, places[p].has(i) ? load_converted<T>(stream.data, stream.dtype, places[p].offsets[k] + i) : T{});
+      }
+      return;
+    }
+    visit_dtype(stream.dtype, [&](auto stored) {
+      using From = decltype(stored);
+      if constexpr (kCastExists<From, T> && sizeof(From) <= sizeof(T) && !std::is_same_v<From, T> &&
+                    !std::is_same_v<From, uint64_t>) {
+        const From* data = reinterpret_cast<const From*>(stream.data);
+        Pack<From, kLength> packs[kCount];
+#pragma unroll
+        for (int p = 0; p < kCount; ++p) packs[p] = load_aligned<kLength>(data + places[p].offsets[k]);
+#pragma unroll
+        for (int e = 0; e < kCount * kLength; ++e) {
+          loaded[e / kLength].set(e % kLength, T(widen(packs[e / kLength].get(e % kLength))));
+        }
+      }
+    });
+  }
+
+  static EXACT_INLINE void unpack(Access access, const Loaded& loaded, C (&values)[kLength]) {
+    if (kLength > 1 && access < Access::single) {
+#pragma unroll
+      for (int i = 0; i < kLength; ++i) values[i] = loaded.widened(i);
+      return;
+    }
+    C value = loaded.widened(0);
+    if constexpr (kIs16Bit<T>) {
+      if (access != Access::single) value = bit_cast<float>(loaded.words[0]);
+    }
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) values[i] = value;
+  }
+
+  template <class... Operands>
+  static EXACT_RARE Compute<R> mend(Operands... operands) {
+    return evaluate<Op>(operands...);
+  }
+
+  template <size_t... K>
+  static EXACT_INLINE void compute(const C (&operands)[kArity][kLength], Compute<R> (&results)[kLength],
+                                   std::index_sequence<K...>) {
+    bool holds = true;
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) {
+      const auto quick = Op::quick(operands[K][i]...);
+      results[i] = quick.value;
+      holds &= quick.holds;
+    }
+    if constexpr (Op::kHasSlowPath) {
+      if (__builtin_expect(holds, 1)) return;
+#pragma unroll
+      for (int i = 0; i < kLength; ++i) results[i] = mend(operands[K][i]...);
+    }
+  }
+
+  static EXACT_INLINE void store(const Stream& out, const Place& place, const Pack<R, kLength>& pack) {
+    if (!place.active) return;
+    R* data = reinterpret_cast<R*>(out.data);
+    if (kLength == 1 && out.dtype != kDTypeOf<R>) {
+      store_converted(pack.get(0), out.data, out.dtype, place.offsets[0]);
+    } else if (place.is_whole()) {
+      *reinterpret_cast<Pack<R, kLength>*>(data + place.offsets[0]) = pack;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kLength; ++i) {
+        if (place.has(i)) data[place.offsets[0] + i] = pack.get(i);
+      }
+    }
+  }
+};
+
+}  // namespace exact::gpu

@@ -1,0 +1,48 @@
+// Tuning constants of the kernel that CUDA and SYCL share.
+#pragma once
+
+#include "../math/formats.h"
+
+namespace exact::gpu {
+
+#ifndef EXACT_THREADS
+#define EXACT_THREADS 128
+#endif
+#ifndef EXACT_PACKS
+#define EXACT_PACKS 2
+#endif
+
+inline constexpr int kThreads = EXACT_THREADS;  // in a block, or work-group
+
+// Each load and store of the packed kernel moves this much, and a thread starts the loads of all its
+// packs before it uses the first.
+inline constexpr int kPackBytes = 16;
+inline constexpr int kPacksPerThread = EXACT_PACKS;
+// The kernel for any layout moves single elements, and so needs more of them in flight.
+inline constexpr int kSinglesPerThread = 4;
+
+// Rows that do not start and end on a pack waste up to two; below this many, singles are quicker.
+inline constexpr int kMinRaggedPacks = 8;
+
+// A row this long runs as whole packs, and the few elements left over get a launch of their own.
+inline constexpr int64_t kMinRowWithOwnTail = 1 << 23;
+
+// Ops on narrower types seldom meet a tensor of another type, and leave it to the single elements.
+template <class T>
+inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
+
+// With a transposed operand, threads are laid out in tiles of 2^x packs by 2^y rows.
+inline constexpr int kTileColumnsLog2 = 2;
+inline constexpr int kTileRowsLog2 = 6;
+
+// Dimensions that the kernel itself loops over. A plan with more takes several launches.
+inline constexpr int kMaxKernelRank = 10;
+
+template <class Op>
+inline constexpr int kPackLength = [] {
+  const int operand = sizeof(typename Op::Operand), result = sizeof(typename Op::Result);
+  const int length = kPackBytes / (operand > result ? operand : result);
+  return length < 8 ? length : 8;  // longer packs of bytes only add code and registers
+}();
+
+}  // namespace exact::gpu

@@ -1,0 +1,88 @@
+// exact_ops._referee: applies the contract to arrays. exact_ops.testing is its only caller, and
+// vouches for the addresses.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstring>
+#include <tuple>
+#include <vector>
+
+#include "contract.h"
+
+namespace referee {
+namespace {
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+
+// The name of the type, the address, and the step in elements.
+using Array = std::tuple<std::string, uintptr_t, int64_t>;
+
+class Column {
+ public:
+  explicit Column(const Array& array)
+      : type(kTypes.at(std::get<0>(array))),
+        data_(reinterpret_cast<char*>(std::get<1>(array))),
+        step_(std::get<2>(array) * type.bytes) {}
+
+  uint64_t get(int64_t i) const {
+    uint64_t bits = 0;
+    for (int b = 0; b < type.bytes; ++b) bits |= uint64_t(uint8_t(data_[i * step_ + b])) << 8 * b;
+    return bits;
+  }
+  void set(int64_t i, uint64_t bits) const { std::memcpy(data_ + i * step_, &bits, type.bytes); }
+
+  const Type& type;
+
+ private:
+  char* data_;
+  int64_t step_;
+};
+
+void evaluate_integers(const Rule& rule, const std::vector<Column>& operands, const Column& out, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto cast = [&](const Column& x) { return integer_value(uint64_t(integer_value(x.get(i), x.type)), out.type); };
+    const __int128 a = cast(operands[0]), b = cast(operands[1]);
+    out.set(i, b == 0 ? 0 : uint64_t(rule.whole(a, b)));
+  }
+}
+
+void evaluate_reals(const std::string& op, const std::vector<Column>& operands, const Column& out, int64_t count) {
+  const Rule& rule = kRules.at(op);
+  const Format compute = kTypes.at(out.type.bytes == 8 ? "float64" : "float32").format;
+  bool all_integers = true, all_of_result_type = true;
+  for (const Column& operand : operands) {
+    all_integers &= operand.type.kind != Type::floating;
+    all_of_result_type &= &operand.type == &out.type;
+  }
+  const bool exact_operands = all_integers && (op == "div" || op == "reciprocal");
+  const bool is_formula = op == "lerp" || op == "addcdiv" || op == "addcmul";
+  // For 16-bit operands the kernels round twice, and claim that it equals this one rounding.
+  const bool rounds_straight = exact_operands || op == "fma" || (all_of_result_type && !is_formula);
+
+  for (int64_t i = 0; i < count; ++i) {
+    Real x[4];
+    for (size_t k = 0; k < operands.size(); ++k) {
+      x[k] = real_value(operands[k].get(i), operands[k].type);
+      if (!exact_operands) x[k] = round(x[k], compute);
+    }
+    const Real result = rule.real(x, compute);
+    out.set(i, encode(rounds_straight ? result : round(result, compute), out.type.format));
+  }
+}
+
+void evaluate(const std::string& op, const std::vector<Array>& arrays, const Array& result, int64_t count) {
+  const Rule& rule = kRules.at(op);
+  const std::vector<Column> operands(arrays.begin(), arrays.end());
+  const Column out(result);
+  if (operands.size() != rule.arity) throw std::invalid_argument(op + ": wrong number of operands");
+  if (out.type.kind == Type::floating) return evaluate_reals(op, operands, out, count);
+  if (!rule.whole) throw std::invalid_argument(op + " has no integer results");
+  evaluate_integers(rule, operands, out, count);
+}
+
+}  // namespace
+}  // namespace referee
+
+PYBIND11_MODULE(_referee, module) {
+  module.def("evaluate", &referee::evaluate, pybind11::call_guard<pybind11::gil_scoped_release>());
+}

@@ -1,0 +1,148 @@
+#include "call.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "../layout/overlap.h"
+#include "../layout/result.h"
+
+namespace exact {
+namespace {
+
+[[noreturn]] void refuse(const std::string& cause) { throw std::runtime_error(cause); }
+
+std::string describe(int rank, const int64_t* sizes) {
+  std::string text;
+  for (int d = 0; d < rank; ++d) text += (d ? ", " : "") + std::to_string(sizes[d]);
+  return "[" + text + "]";
+}
+
+// A CPU tensor without dimensions may stand beside tensors of any one device.
+Device common_device(const Tensor* tensors, const Inputs& inputs, const Tensor* out) {
+  Device device = (out ? *out : tensors[0]).device();
+  for (int k = 0; k < inputs.count && !out && device.is_cpu(); ++k) device = tensors[k].device();
+  for (int k = 0; k < inputs.count; ++k) {
+    const View& input = inputs.views[k];
+    if (!(input.on_host && input.rank == 0) && tensors[k].device() != device) {
+      refuse("expected all tensors on one device, but found " + tensors[k].device().name() +
+             " and " + device.name());
+    }
+  }
+  return device;
+}
+
+Shape result_shape(const Inputs& inputs) {
+  if (const auto shape = broadcast_shape(inputs)) return *shape;
+  std::string shapes;
+  for (const View& input : inputs) shapes += (shapes.empty() ? "" : ", ") + describe(input.rank, input.sizes);
+  refuse("the shapes " + shapes + " do not broadcast");
+}
+
+bool can_cast(DType from, DType to) {
+  return to != DType::boolean && to != DType::uint64 && (is_float(to) || !is_float(from));
+}
+
+void check_types(OpId op, const Inputs& inputs, DType result) {
+  bool valid = false;
+  visit_dtype(result, [&](auto type) {
+    if constexpr (kIsResultType<decltype(type)>) visit_op<decltype(type)>(op, [&](auto) { valid = true; });
+  });
+  for (const View& input : inputs) valid &= can_cast(input.dtype, result);
+  if (!valid) refuse(std::string("these operands cannot give a result of dtype ") + name_of(result));
+}
+
+void check_out(const View& out, const Shape& shape, DType result, const Inputs& inputs) {
+  if (!can_cast(result, out.dtype)) {
+    refuse(std::string("the result's dtype ") + name_of(result) + " cannot be cast to out's dtype " + name_of(out.dtype));
+  }
+  if (!std::equal(out.sizes, out.sizes + out.rank, shape.sizes, shape.sizes + shape.rank)) {
+    refuse("out has shape " + describe(out.rank, out.sizes) + ", but the result has shape " + describe(shape.rank, shape.sizes));
+  }
+  if (out.extent() == 0) return;
+  if (overlaps_itself(out)) refuse("out overlaps itself in memory; is it an expanded tensor?");
+  for (const View& input : inputs) {
+    if (input.on_host == out.on_host && overlaps_partly(out, input)) {
+      refuse("out overlaps an input; it must be exactly that input, or share no element with it");
+    }
+  }
+}
+
+// A constant as one more operand. The kernels only read it.
+View constant(const int32_t& value) {
+  return {reinterpret_cast<char*>(const_cast<int32_t*>(&value)), DType::int32, 0, nullptr, nullptr, true};
+}
+
+bool fits_int32(const View& input) {
+  if (input.dtype < DType::int64) return true;
+  if (input.rank != 0 || !input.on_host) return false;
+  const int64_t value = read_as<int64_t>(input.data, input.dtype);
+  return value == int32_t(value);
+}
+
+// True division of integers takes them exactly, and so has kernels of its own.
+OpId choose_kernel(OpId op, Inputs& inputs) {
+  static constexpr int32_t kConstants[] = {0, 1, 2, 3};
+  if (op != OpId::div && op != OpId::reciprocal) return op;
+  if (std::any_of(inputs.begin(), inputs.end(), [](const View& input) { return is_float(input.dtype); })) return op;
+  if (op == OpId::reciprocal) inputs = {2, {constant(kConstants[1]), inputs.views[0]}};
+  const View &a = inputs.views[0], &b = inputs.views[1];
+  if (const int is_unsigned = (a.dtype == DType::uint64) + 2 * (b.dtype == DType::uint64)) {
+    inputs.views[inputs.count++] = constant(kConstants[is_unsigned]);
+    return OpId::uint64_ratio;
+  }
+  return fits_int32(a) && fits_int32(b) ? OpId::int32_ratio : OpId::int64_ratio;
+}
+
+// The stack holds the operands, the result's dtype and, for `_into`, `out`.
+void call(OpId op, int arity, bool into, StableIValue* stack) {
+  Tensor tensors[kMaxInputs], out;
+  for (int k = 0; k < arity; ++k) tensors[k] = Tensor(stack[k]);
+  if (into) out = Tensor(stack[arity + 1]);
+  const DType result = from_torch_dtype(int32_t(stack[arity]));
+
+  // First, because a write may move the storage that `out` shares with an input.
+  View destination = into ? out.write() : View{};
+  Inputs inputs;
+  for (; inputs.count < arity; ++inputs.count) inputs.views[inputs.count] = tensors[inputs.count].read();
+  check_types(op, inputs, result);
+  const Device device = common_device(tensors, inputs, into ? &out : nullptr);
+  const Shape shape = result_shape(inputs);
+  if (into) {
+    check_out(destination, shape, result, inputs);
+  } else {
+    int64_t strides[kMaxRank];
+    choose_strides(shape, inputs, strides);
+    out = Tensor::allocate(shape, strides, result, device);
+    destination = out.write();
+  }
+  if (destination.extent() != 0) {
+    const OpId kernel = choose_kernel(op, inputs);
+    run_on_device(make_plan(kernel, result, destination, inputs), device, !into);
+  }
+  if (!into) stack[0] = out.release();
+}
+
+void call_by_name(const char* name, OpId op, int arity, bool into, StableIValue* stack) {
+  try {
+    call(op, arity, into, stack);
+  } catch (const std::runtime_error& error) {
+    if (op == OpId::trunc_divide) name = "div(rounding_mode='trunc')";
+    throw std::runtime_error(std::string("exact_ops.") + name + ": " + error.what());
+  }
+}
+
+}  // namespace
+
+void implement_operators(torch::stable::detail::StableLibrary& library) {
+#define X(name, Op)                                                               \
+  {                                                                               \
+    const auto kernel = [](StableIValue* stack, uint64_t, uint64_t results) {     \
+      call_by_name(#name, OpId::name, Op<float>::kArity, results == 0, stack);    \
+    };                                                                            \
+    library.impl("_" #name, kernel).impl("_" #name "_bare", kernel).impl("_" #name "_into", kernel); \
+  }
+  EXACT_OPERATORS(X)
+#undef X
+}
+
+}  // namespace exact

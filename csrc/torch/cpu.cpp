@@ -1,0 +1,38 @@
+// Binds the CPU back end to torch.
+#include <stdexcept>
+
+#include "../cpu/isa.h"
+#include "../cpu/run.h"
+#include "call.h"
+
+namespace exact {
+namespace {
+
+void on_torch_threads(int64_t count, int64_t grain, cpu::Task task, void* context) {
+  TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, grain, task, context));
+}
+
+// Returns the instruction set in use. With a name, changes to that one first, as the tests do.
+std::string cpu_isa(std::optional<std::string> name) {
+  if (name) cpu::use_instruction_set(*name);
+  return cpu::instruction_set().name;
+}
+
+}  // namespace
+
+void run_on_device(const Plan& plan, Device, bool out_is_new) {
+  if (!is_float(plan.result) && cpu::divisor_has_zero(plan, on_torch_threads)) {
+    throw std::runtime_error("ZeroDivisionError: integer division by zero");
+  }
+  cpu::run(plan, out_is_new, on_torch_threads);
+}
+
+EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) { implement_operators(library); }
+
+EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) { library.def("_cpu_isa(str? name) -> str"); }
+
+EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CompositeExplicitAutograd, library) {
+  library.impl("_cpu_isa", TORCH_BOX(&cpu_isa));
+}
+
+}  // namespace exact

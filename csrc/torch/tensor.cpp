@@ -1,0 +1,84 @@
+#include "tensor.h"
+
+#include <stdexcept>
+
+namespace exact {
+namespace {
+
+constexpr auto aoti_torch_dtype_boolean = aoti_torch_dtype_bool;
+
+const int32_t kTorchCodes[] = {
+#define X(name, Type) aoti_torch_dtype_##name(),
+    EXACT_DTYPES(X)
+#undef X
+};
+
+}  // namespace
+
+std::string Device::name() const {
+  if (is_cpu()) return "cpu";
+  return (type == aoti_torch_device_type_cuda() ? "cuda:" : "xpu:") + std::to_string(index);
+}
+
+DType from_torch_dtype(int32_t code) {
+  for (size_t i = 0; i < std::size(kTorchCodes); ++i) {
+    if (kTorchCodes[i] == code) return DType(i);
+  }
+  const auto type = static_cast<torch::headeronly::ScalarType>(code);
+  throw std::runtime_error(std::string(toString(type)) + " is not supported");
+}
+
+const char* name_of(DType dtype) {
+  static constexpr const char* kNames[] = {
+#define X(name, Type) #name,
+      EXACT_DTYPES(X)
+#undef X
+  };
+  return kNames[int(dtype)];
+}
+
+Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, DType dtype, Device device) {
+  AtenTensorHandle handle;
+  if (aoti_torch_empty_strided(shape.rank, shape.sizes, strides, kTorchCodes[int(dtype)],
+                               device.type, device.index, &handle) != AOTI_TORCH_SUCCESS) {
+    // The shim swallows torch's exception. Batch-size finders look for the words "out of memory".
+    const bool cuda = device.type == aoti_torch_device_type_cuda();
+    throw std::runtime_error(std::string(cuda ? "CUDA " : "") +
+                             "out of memory. The result could not be allocated on " + device.name());
+  }
+  return Tensor(reinterpret_cast<StableIValue>(handle));
+}
+
+Device Tensor::device() const {
+  Device device;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(handle_.get(), &device.type));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(handle_.get(), &device.index));
+  return device;
+}
+
+View Tensor::view(bool writable) const {
+  const AtenTensorHandle handle = handle_.get();
+  int32_t dtype;
+  int64_t rank, *sizes, *strides, offset, capacity;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(handle, &dtype));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dim(handle, &rank));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_sizes(handle, &sizes));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_strides(handle, &strides));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_offset(handle, &offset));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(handle, &capacity));
+  if (rank > kMaxRank) {
+    throw std::runtime_error("tensors may have at most " + std::to_string(kMaxRank) + " dimensions");
+  }
+  View view{nullptr, from_torch_dtype(dtype), int(rank), sizes, strides, device().is_cpu()};
+  if (view.extent() == 0) return view;
+  if ((offset + view.extent()) * size_of(view.dtype) > capacity) {
+    throw std::runtime_error("a tensor's storage is too small for it; was it freed?");
+  }
+  // Asking for a writable pointer would end copy-on-write sharing.
+  void** data = reinterpret_cast<void**>(&view.data);
+  TORCH_ERROR_CODE_CHECK(writable ? torch_get_mutable_data_ptr(handle, data)
+                                  : torch_get_const_data_ptr(handle, const_cast<const void**>(data)));
+  return view;
+}
+
+}  // namespace exact

@@ -1,0 +1,49 @@
+// An owned tensor handle. It uses the C shim directly: torch::stable::Tensor allocates on the heap
+// twice for each argument, which shows in the cost of a small call.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "../layout/view.h"
+#include "library.h"
+
+namespace exact {
+
+struct Device {
+  int32_t type, index;
+
+  bool is_cpu() const { return type == aoti_torch_device_type_cpu(); }
+  bool operator!=(const Device& other) const {
+    return type != other.type || (index != other.index && !is_cpu());
+  }
+  std::string name() const;
+};
+
+// Throws for a dtype that no op takes.
+DType from_torch_dtype(int32_t code);
+const char* name_of(DType dtype);
+
+class Tensor {
+ public:
+  Tensor() = default;
+  explicit Tensor(StableIValue boxed) : handle_(reinterpret_cast<AtenTensorHandle>(boxed)) {}
+  static Tensor allocate(const Shape& shape, const int64_t* strides, DType dtype, Device device);
+
+  Device device() const;
+  // Both throw unless the tensor's storage holds all its elements.
+  View read() const { return view(false); }
+  View write() const { return view(true); }
+  StableIValue release() { return reinterpret_cast<StableIValue>(handle_.release()); }
+
+ private:
+  struct Delete {
+    void operator()(AtenTensorHandle handle) const { aoti_torch_delete_tensor_object(handle); }
+  };
+
+  View view(bool writable) const;
+
+  std::unique_ptr<AtenTensorOpaque, Delete> handle_;
+};
+
+}  // namespace exact

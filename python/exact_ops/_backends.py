@@ -1,0 +1,49 @@
+"""Which devices have kernels, and the error for a tensor that none of them takes."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from ._ops import ops
+from ._table import DIV, LIBRARY, OPS, Op
+
+_HOW_TO_BUILD = {
+    "cuda": "with nvcc on PATH, run `EXACT_OPS_CUDA=ON pip install .` in its source folder",
+}
+
+
+def backends() -> dict[str, str]:
+    """Maps each device type that exact-ops can run on here to its instruction set or GPU.
+
+    >>> exact_ops.backends()
+    {'cpu': 'avx2', 'cuda': 'NVIDIA H100 80GB HBM3'}
+    """
+    found = {"cpu": ops._cpu_isa(None)}
+    for device in _HOW_TO_BUILD:
+        module = torch.get_device_module(device)
+        if DIV.differentiable.has_kernel_for_dispatch_key(device.upper()) and module.is_available():
+            found[device] = module.get_device_name()
+    return found
+
+
+def _refuse(op: Op, *arguments: Any) -> NoReturn:
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    for tensor in tensors:
+        if tensor.is_nested or tensor.layout is not torch.strided:
+            kind = "nested" if tensor.is_nested else tensor.layout
+            raise op.error(f"{kind} tensors are not supported")
+    device = next(tensor.device.type for tensor in tensors if not tensor.is_cpu)
+    if device in _HOW_TO_BUILD:
+        raise op.error(f"exact-ops was built without its {device} back end; {_HOW_TO_BUILD[device]}")
+    raise op.error(f"there is no back end for {device} tensors")
+
+
+# The dispatcher picks these only where no device's own kernel is registered.
+for _op in OPS:
+    for _form in _op.forms:
+        for _key in ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA"):
+            LIBRARY.impl(_form, partial(_refuse, _op), _key)

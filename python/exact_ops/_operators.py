@@ -1,0 +1,67 @@
+"""The public operators, torch.ops.exact.X.
+
+They are composites of the native ones, as the stable ABI cannot pass Python numbers. An operator
+has one overload for each mix of tensors and numbers, named for it (`Tensor_Scalar`) or `default`
+for the usual one, and each has a twin with `out`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from ._call import call
+from ._ops import ops
+from ._promotion import Operand
+from ._table import DIV, LIBRARY, OPS, TRUNC_DIVIDE, Op, division
+
+
+def _schemas(op: Op, with_out: bool) -> list[tuple[str, str]]:
+    """Names and schemas, tensors first: a call takes the first overload that fits."""
+    schemas = []
+    choices = [("Tensor", "Scalar") if number else ("Tensor",) for number in op.takes_number]
+    for types in itertools.product(*choices):
+        positional = [f"{kind} {name}" for kind, name in zip(types, op.parameters)]
+        keywords = ["str? rounding_mode=None"] if op is DIV else []
+        overload = "_".join(types) if "Scalar" in types else ""
+        if op.takes_value:
+            keywords = [positional.pop() + ("=1" if overload else "")]
+            overload = "" if overload else "Tensor_value"
+        if with_out:
+            keywords.append("Tensor(a!) out")
+            overload = f"{overload}_out".lstrip("_")
+        name = f"{op.name}.{overload}".rstrip(".")
+        arguments = ", ".join(positional + (["*", *keywords] if keywords else []))
+        schemas.append((name, f"{name}({arguments}) -> Tensor{'(a!)' if with_out else ''}"))
+    return schemas
+
+
+def _kernel(
+    op: Op,
+    *operands: Operand,
+    rounding_mode: str | None = None,
+    value: Operand = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    if rounding_mode is not None:
+        op = division(rounding_mode)
+    return call(op, (*operands, value) if op.takes_value else operands, out)
+
+
+def call_operator(op: Op, operands: list[Operand], **keywords: Any) -> Tensor:
+    """Calls the public operator that leads to the native `op`."""
+    if op is TRUNC_DIVIDE:
+        return ops.div(*operands, rounding_mode="trunc", **keywords)  # type: ignore[no-any-return]
+    if op.takes_value:
+        *operands, keywords["value"] = operands
+    return getattr(ops, op.name)(*operands, **keywords)  # type: ignore[no-any-return]
+
+
+for _op in OPS:
+    if _op is not TRUNC_DIVIDE:
+        for _name, _schema in _schemas(_op, with_out=False) + _schemas(_op, with_out=True):
+            LIBRARY.define(_schema)
+            LIBRARY.impl(_name, partial(_kernel, _op), "CompositeImplicitAutograd")
