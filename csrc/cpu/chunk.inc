@@ -1,5 +1,5 @@
-// Loads and stores of one chunk. Intrinsics stand only where the compiler cannot find the
-// instruction itself: float16 conversion and non-temporal stores.
+// Loads and stores of one chunk. Intrinsics stand only where the compiler finds no good
+// instructions itself: 16-bit conversions and non-temporal stores.
 
 template <class T>
 EXACT_INLINE void widen_chunk(const T* from, Compute<T>* to) {
@@ -56,6 +56,40 @@ EXACT_INLINE void narrow_chunk(const float* from, Half* to) {
   for (int i = 0; i < kChunk; i += 16) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i),
                         _mm256_set_m128i(round(from + i + 8), round(from + i)));
+  }
+}
+
+EXACT_INLINE void widen_chunk(const BFloat16* from, float* to) {
+  for (int i = 0; i < kChunk; i += 8) {
+    const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
+    _mm256_storeu_ps(to + i,
+                     _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16)));
+  }
+}
+
+// Rounds 16 values at once, on their upper and lower halves, if the chunk has no NaN.
+EXACT_INLINE void narrow_chunk(const float* from, BFloat16* to) {
+  __m256 nans = _mm256_setzero_ps();
+  for (int i = 0; i < kChunk; i += 16) {
+    nans = _mm256_or_ps(nans, _mm256_cmp_ps(_mm256_loadu_ps(from + i),
+                                            _mm256_loadu_ps(from + i + 8), _CMP_UNORD_Q));
+  }
+  if (_mm256_movemask_ps(nans) != 0) return narrow_chunk<BFloat16>(from, to);
+  const __m256i part = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  for (int i = 0; i < kChunk; i += 16) {
+    const __m256i first = _mm256_shuffle_epi8(_mm256_castps_si256(_mm256_loadu_ps(from + i)), part);
+    const __m256i second =
+        _mm256_shuffle_epi8(_mm256_castps_si256(_mm256_loadu_ps(from + i + 8)), part);
+    const __m256i lower = _mm256_unpacklo_epi64(first, second),
+                  upper = _mm256_unpackhi_epi64(first, second);
+    // The average's top bit is the carry of lower + 0x7fff + (upper & 1).
+    const __m256i bias =
+        _mm256_or_si256(_mm256_and_si256(upper, _mm256_set1_epi16(1)), _mm256_set1_epi16(0x7ffe));
+    const __m256i rounded =
+        _mm256_add_epi16(upper, _mm256_srli_epi16(_mm256_avg_epu16(lower, bias), 15));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i),
+                        _mm256_permute4x64_epi64(rounded, 0xd8));
   }
 }
 

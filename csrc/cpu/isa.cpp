@@ -39,8 +39,8 @@ void use_instruction_set(const std::string& name) {
     }
     choices += (choices.empty() ? "" : ", ") + std::string(set.name);
   }
-  throw std::runtime_error("EXACT_OPS_CPU_ISA is '" + name + "', but this CPU can run only: " +
-                           choices);
+  throw std::runtime_error("EXACT_OPS_CPU_ISA is '" + name +
+                           "', but this CPU can run only: " + choices);
 }
 
 const InstructionSet& instruction_set() {

@@ -13,11 +13,12 @@ __attribute__((noinline)) void mend_chunk(const C* const* x, Value* results,
 }
 
 template <class Op, class C, class Value, size_t... K>
-EXACT_INLINE void evaluate_chunk(const C* const* x, Value* results, std::index_sequence<K...> each) {
+EXACT_INLINE void evaluate_chunk(const C* const* x, Value* results,
+                                 std::index_sequence<K...> each) {
   std::conditional_t<sizeof(C) == 8, int64_t, int32_t> missed = 0;  // as wide as a lane
 #pragma omp simd reduction(| : missed)
   for (int i = 0; i < kChunk; ++i) {
-    const auto quick = Op::quick(x[K][i]...);
+    auto quick = Op::quick(x[K][i]...);
     results[i] = quick.value;
     missed |= quick.holds ? 0 : 1;
   }

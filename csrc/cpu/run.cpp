@@ -57,7 +57,8 @@ class TileRunner {
     Block block;
     block.columns = packed ? (out.columns * out.rows + kChunk - 1) / kChunk * kChunk : out.columns;
     block.rows = packed ? 1 : out.rows;
-    for (int k = 0; k < plan_.arity; ++k) block.inputs[k] = source(k, tile.patches[1 + k], block, packed);
+    for (int k = 0; k < plan_.arity; ++k)
+      block.inputs[k] = source(k, tile.patches[1 + k], block, packed);
 
     const int result_size = size_of(plan_.result);
     const bool direct = plan_.out().dtype == plan_.result && fits_in_place(out, packed);
@@ -144,7 +145,8 @@ bool divisor_has_zero(const Plan& plan, ParallelFor parallel_for) {
       const Patch& patch = tile.patches[0];
       const bool in_place = divisor.dtype == kernel.compute && is_dense(patch);
       if (!in_place) kernel.gather[1](patch, buffer.bytes);
-      if (kernel.has_zero(in_place ? patch.data : buffer.bytes, patch.columns * patch.rows)) found = true;
+      if (kernel.has_zero(in_place ? patch.data : buffer.bytes, patch.columns * patch.rows))
+        found = true;
     });
   });
   return found;

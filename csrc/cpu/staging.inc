@@ -15,7 +15,8 @@ void gather(const Patch& patch, void* buffer) {
   const From* __restrict from = reinterpret_cast<const From*>(data);
   C* __restrict to = static_cast<C*>(buffer);
   if (column_stride == 1 && columns > 8) {
-    for (int64_t r = 0; r < rows; ++r) convert_row(from + r * row_stride, to + r * columns, columns);
+    for (int64_t r = 0; r < rows; ++r)
+      convert_row(from + r * row_stride, to + r * columns, columns);
   } else if (rows > 1 && (columns <= 8 || row_stride < column_stride)) {
     // Short rows or a transposed source: the longer or closer run goes down the columns.
     for (int64_t c = 0; c < columns; ++c) {

@@ -21,11 +21,14 @@ class Tiling {
     std::fill_n(extents_, shape.rank, 1);
     if (transposed != 0) {
       row_dimension_ = transposed;
-      extents_[0] = std::min(length, std::max(kTransposedSide, kStagedTile / shape.sizes[transposed] / kChunk * kChunk));
+      extents_[0] = std::min(
+          length,
+          std::max(kTransposedSide, kStagedTile / shape.sizes[transposed] / kChunk * kChunk));
       extents_[transposed] = kBufferElements / extents_[0];
     } else {
       // Tiles of two tiny dimensions would be all overhead.
-      while (length * shape.sizes[row_dimension_] < kMinDirectRow && row_dimension_ + 1 < shape.rank &&
+      while (length * shape.sizes[row_dimension_] < kMinDirectRow &&
+             row_dimension_ + 1 < shape.rank &&
              shape.sizes[row_dimension_ + 1] >= shape.sizes[row_dimension_]) {
         ++row_dimension_;
       }
@@ -36,13 +39,18 @@ class Tiling {
     // Whole chunks let packed rows use dense operands in place.
     int64_t& rows = extents_[row_dimension_];
     if (is_packed(extents_[0])) rows = std::max<int64_t>(rows / kChunk * kChunk, kChunk);
-    for (int d = 0; d < shape.rank; ++d) count_ *= counts_[d] = (shape.sizes[d] - 1) / extents_[d] + 1;
+    for (int d = 0; d < shape.rank; ++d)
+      count_ *= counts_[d] = (shape.sizes[d] - 1) / extents_[d] + 1;
   }
 
-  static bool is_packed(int64_t columns) { return columns < kMinDirectRow && columns % kChunk != 0; }
+  static bool is_packed(int64_t columns) {
+    return columns < kMinDirectRow && columns % kChunk != 0;
+  }
 
   int64_t count() const { return count_; }
-  int64_t grain() const { return std::max<int64_t>(1, kGrain * double(count_) / plan_.shape.count()); }
+  int64_t grain() const {
+    return std::max<int64_t>(1, kGrain * double(count_) / plan_.shape.count());
+  }
 
   template <class Visitor>
   void walk(int64_t begin, int64_t end, Visitor visit) const {
@@ -54,7 +62,8 @@ class Tiling {
     }
     for (int64_t t = begin; t < end; ++t) {
       visit(tile_at(index));
-      for (int d = 0; d < shape.rank && (index[d] += extents_[d]) >= shape.sizes[d]; ++d) index[d] = 0;
+      for (int d = 0; d < shape.rank && (index[d] += extents_[d]) >= shape.sizes[d]; ++d)
+        index[d] = 0;
     }
   }
 
@@ -68,7 +77,8 @@ class Tiling {
       int64_t offset = 0;
       for (int d = 0; d < shape.rank; ++d) offset += index[d] * operand.strides[d];
       tile.patches[k] = {operand.data + offset * size_of(operand.dtype), extent(0),
-                         extent(row_dimension_), operand.strides[0], operand.strides[row_dimension_]};
+                         extent(row_dimension_), operand.strides[0],
+                         operand.strides[row_dimension_]};
     }
     return tile;
   }

@@ -9,7 +9,8 @@ namespace exact::gpu {
 template <class T, int Length>
 struct alignas(sizeof(T) * Length < kPackBytes ? sizeof(T) * Length : kPackBytes) Pack {
   static constexpr int kBytes = sizeof(T) * Length;
-  using Word = std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
+  using Word =
+      std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
   Word words[kBytes / sizeof(Word)];
 
   EXACT_INLINE T get(int i) const {
@@ -39,7 +40,8 @@ struct alignas(sizeof(T) * Length < kPackBytes ? sizeof(T) * Length : kPackBytes
   }
 
  private:
-  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t, std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
+  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
+                                  std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
   static constexpr int kPerWord = sizeof(T) < sizeof(Word) ? sizeof(Word) / sizeof(T) : 1;
   static EXACT_INLINE int shift(int i) { return i % kPerWord * 8 * sizeof(T); }
 };
@@ -78,7 +80,8 @@ EXACT_INLINE Pack<T, Length> narrow_pack(const Compute<T> (&values)[Length]) {
   Pack<T, Length> pack;
   if constexpr (kIs16Bit<T> && Length > 1) {
 #pragma unroll
-    for (int i = 0; i < Length; i += 2) pack.words[i / 2] = narrow_pair<T>(values[i], values[i + 1]);
+    for (int i = 0; i < Length; i += 2)
+      pack.words[i / 2] = narrow_pair<T>(values[i], values[i + 1]);
   } else {
 #pragma unroll
     for (int i = 0; i < Length; ++i) pack.set(i, narrow<T>(values[i]));

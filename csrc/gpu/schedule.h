@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 #include <optional>
 
@@ -51,7 +50,8 @@ inline Plan slice(Plan plan, int dimension, int64_t begin, int64_t end) {
 inline bool is_in_step(const Plan& plan, const Operand& operand, const Operand* other, int length) {
   const auto start = [](const Operand& x) { return uintptr_t(x.data) / size_of(x.dtype); };
   uint64_t lags = start(operand) - (other ? start(*other) : 0);
-  for (int d = 1; d < plan.shape.rank; ++d) lags |= operand.strides[d] - (other ? other->strides[d] : 0);
+  for (int d = 1; d < plan.shape.rank; ++d)
+    lags |= operand.strides[d] - (other ? other->strides[d] : 0);
   return lags % length == 0;
 }
 
@@ -60,10 +60,12 @@ template <class T>
 std::optional<Access> choose_access(const Plan& plan, const Operand& input, int length) {
   const bool native = input.dtype == kDTypeOf<T>;
   if (input.on_host) return Access::immediate;
-  if (input.strides[0] == 0 || length == 1) return native ? Access::single : Access::converted_single;
+  if (input.strides[0] == 0 || length == 1)
+    return native ? Access::single : Access::converted_single;
   const bool aligned = input.strides[0] == 1 && is_in_step(plan, input, &plan.out(), length);
   if (!native) {
-    const bool convertible = kConvertsPacks<T> && size_of(input.dtype) <= int(sizeof(T)) && input.dtype != DType::uint64;
+    const bool convertible =
+        kConvertsPacks<T> && size_of(input.dtype) <= int(sizeof(T)) && input.dtype != DType::uint64;
     return aligned && convertible ? std::optional(Access::converted) : std::nullopt;
   }
   if (input.strides[0] == 1) return aligned ? Access::aligned : Access::unaligned;
@@ -95,10 +97,8 @@ void lay_out_slots(Job<Arity>& job, bool transposed) {
     return std::min<uint32_t>(most, 63 - leading_zeros(size));
   };
   job.tiled = transposed;
-  int x = kTileColumnsLog2, y = kTileRowsLog2;
-  if (const char* e = getenv("EXACT_TILE")) x = e[0] - '0', y = e[1] - '0';
-  job.tile_columns_log2 = transposed ? log2_within(x, job.packs) : 0;
-  job.tile_rows_log2 = transposed ? log2_within(y, job.rows) : 0;
+  job.tile_columns_log2 = transposed ? log2_within(kTileColumnsLog2, job.packs) : 0;
+  job.tile_rows_log2 = transposed ? log2_within(kTileRowsLog2, job.rows) : 0;
   job.tiles_per_row = Divider::by(((job.packs - 1) >> job.tile_columns_log2) + 1);
   const uint32_t tiles = job.tiles_per_row.divisor * (((job.rows - 1) >> job.tile_rows_log2) + 1);
   job.slots = tiles << (job.tile_columns_log2 + job.tile_rows_log2);
@@ -116,7 +116,8 @@ Job<Op::kArity> make_job(const Plan& plan) {
 
   Job<Op::kArity> job{};
   job.middle_rank = shape.rank - 2;
-  for (int d = 0; d < job.middle_rank; ++d) job.middle_sizes[d] = Divider::by(shape.sizes[order[d + 1]]);
+  for (int d = 0; d < job.middle_rank; ++d)
+    job.middle_sizes[d] = Divider::by(shape.sizes[order[d + 1]]);
   for (int k = 0; k <= Op::kArity; ++k) {
     const Operand& operand = plan.operands[k];
     Stream& stream = job.streams[k];
@@ -126,7 +127,8 @@ Job<Op::kArity> make_job(const Plan& plan) {
     if (k > 0) stream.access = *choose_access<T>(plan, operand, Packing::kLength);
     stream.column_stride = operand.strides[0];
     stream.outermost_stride = operand.strides[order[shape.rank - 1]];
-    for (int d = 0; d < job.middle_rank; ++d) stream.middle_strides[d] = operand.strides[order[d + 1]];
+    for (int d = 0; d < job.middle_rank; ++d)
+      stream.middle_strides[d] = operand.strides[order[d + 1]];
   }
   job.columns = shape.sizes[0];
   job.packs = (job.columns - 1) / Packing::kLength + (Packing::kRagged ? 2 : 1);
@@ -142,7 +144,9 @@ void schedule(const Plan& plan, Launch launch) {
     schedule<Op>(slice(plan, d, 0, at), launch);
     schedule<Op>(slice(plan, d, at, plan.shape.sizes[d]), launch);
   };
-  const auto run = [&](auto packing) { launch(Op{}, packing, make_job<Op, decltype(packing)>(plan)); };
+  const auto run = [&](auto packing) {
+    launch(Op{}, packing, make_job<Op, decltype(packing)>(plan));
+  };
 
   if (const int d = dimension_to_split(plan); d >= 0) {
     const int64_t size = plan.shape.sizes[d];

@@ -53,7 +53,8 @@ class Thread {
 
   static EXACT_INLINE uint32_t at_most(uint32_t x, uint32_t limit) { return x < limit ? x : limit; }
 
-  static EXACT_INLINE void locate(const Job<kArity>& job, uint32_t first_slot, Place (&places)[kCount]) {
+  static EXACT_INLINE void locate(const Job<kArity>& job, uint32_t first_slot,
+                                  Place (&places)[kCount]) {
     uint32_t rows[kCount], packs[kCount];
 #pragma unroll
     for (int p = 0; p < kCount; ++p) {
@@ -61,7 +62,8 @@ class Thread {
       if (job.tiled) {
         const uint32_t x = job.tile_columns_log2, y = job.tile_rows_log2;
         const uint32_t tile = slot >> (x + y), tile_row = job.tiles_per_row.quotient(tile);
-        const uint32_t pack = (tile - tile_row * job.tiles_per_row.divisor) << x | (slot & ((1 << x) - 1));
+        const uint32_t pack =
+            (tile - tile_row * job.tiles_per_row.divisor) << x | (slot & ((1 << x) - 1));
         const uint32_t row = tile_row << y | (slot >> x & ((1 << y) - 1));
         places[p] = {{}, pack < job.packs && row < job.rows, 0, 0};
         packs[p] = at_most(pack, job.packs - 1);
@@ -81,21 +83,25 @@ class Thread {
         const uint32_t index = rows[p] - outer * job.middle_sizes[d].divisor;
         rows[p] = outer;
 #pragma unroll
-        for (int k = 0; k <= kArity; ++k) places[p].offsets[k] += index * job.streams[k].middle_strides[d];
+        for (int k = 0; k <= kArity; ++k)
+          places[p].offsets[k] += index * job.streams[k].middle_strides[d];
       }
     }
 #pragma unroll
     for (int p = 0; p < kCount; ++p) {
       Place& place = places[p];
 #pragma unroll
-      for (int k = 0; k <= kArity; ++k) place.offsets[k] += rows[p] * job.streams[k].outermost_stride;
+      for (int k = 0; k <= kArity; ++k)
+        place.offsets[k] += rows[p] * job.streams[k].outermost_stride;
       place.columns = job.columns;
       place.column = packs[p] * kLength;
       if constexpr (Packing::kRagged) {
-        place.column -= (uint32_t(uintptr_t(job.streams[0].data) / sizeof(R)) + place.offsets[0]) % kLength;
+        place.column -=
+            (uint32_t(uintptr_t(job.streams[0].data) / sizeof(R)) + place.offsets[0]) % kLength;
       }
 #pragma unroll
-      for (int k = 0; k <= kArity; ++k) place.offsets[k] += place.column * job.streams[k].column_stride;
+      for (int k = 0; k <= kArity; ++k)
+        place.offsets[k] += place.column * job.streams[k].column_stride;
     }
   }
 
@@ -105,7 +111,8 @@ class Thread {
     if constexpr (kLength > 1) {
       if (stream.access == Access::aligned && !Packing::kRagged) {
 #pragma unroll
-        for (int p = 0; p < kCount; ++p) loaded[p] = load_aligned<kLength>(data + places[p].offsets[k]);
+        for (int p = 0; p < kCount; ++p)
+          loaded[p] = load_aligned<kLength>(data + places[p].offsets[k]);
         return;
       }
       if (stream.access < Access::single) return load_elements(stream, k, places, loaded);
@@ -136,7 +143,8 @@ class Thread {
       if (!places[p].is_whole()) {
 #pragma unroll
         for (int i = 0; i < kLength; ++i) {
-          loaded[p].set(i, places[p].has(i) ? data[places[p].offsets[k] + i * stream.column_stride] : T{});
+          loaded[p].set(
+              i, places[p].has(i) ? data[places[p].offsets[k] + i * stream.column_stride] : T{});
         }
       } else if (Packing::kRagged && stream.access == Access::aligned) {
         loaded[p] = load_aligned<kLength>(first);
@@ -149,7 +157,8 @@ class Thread {
   }
 
   // Such as bfloat16 beside a float32 scale.
-  static EXACT_INLINE void load_and_convert(const Stream& stream, int k, const Place (&places)[kCount],
+  static EXACT_INLINE void load_and_convert(const Stream& stream, int k,
+                                            const Place (&places)[kCount],
                                             Loaded (&loaded)[kCount]) {
     bool whole = true;
 #pragma unroll
@@ -158,7 +167,9 @@ class Thread {
 #pragma unroll
       for (int e = 0; e < kCount * kLength; ++e) {
         const int p = e / kLength, i = e % kLength;
-        loaded[p].set(i, places[p].has(i) ? load_converted<T>(stream.data, stream.dtype, places[p].offsets[k] + i) : T{});
+        loaded[p].set(i, places[p].has(i) ? load_converted<T>(stream.data, stream.dtype,
+                                                              places[p].offsets[k] + i)
+                                          : T{});
       }
       return;
     }
@@ -169,7 +180,8 @@ class Thread {
         const From* data = reinterpret_cast<const From*>(stream.data);
         Pack<From, kLength> packs[kCount];
 #pragma unroll
-        for (int p = 0; p < kCount; ++p) packs[p] = load_aligned<kLength>(data + places[p].offsets[k]);
+        for (int p = 0; p < kCount; ++p)
+          packs[p] = load_aligned<kLength>(data + places[p].offsets[k]);
 #pragma unroll
         for (int e = 0; e < kCount * kLength; ++e) {
           loaded[e / kLength].set(e % kLength, T(widen(packs[e / kLength].get(e % kLength))));
@@ -198,8 +210,8 @@ class Thread {
   }
 
   template <size_t... K>
-  static EXACT_INLINE void compute(const C (&operands)[kArity][kLength], Compute<R> (&results)[kLength],
-                                   std::index_sequence<K...>) {
+  static EXACT_INLINE void compute(const C (&operands)[kArity][kLength],
+                                   Compute<R> (&results)[kLength], std::index_sequence<K...>) {
     bool holds = true;
 #pragma unroll
     for (int i = 0; i < kLength; ++i) {
@@ -214,7 +226,8 @@ class Thread {
     }
   }
 
-  static EXACT_INLINE void store(const Stream& out, const Place& place, const Pack<R, kLength>& pack) {
+  static EXACT_INLINE void store(const Stream& out, const Place& place,
+                                 const Pack<R, kLength>& pack) {
     if (!place.active) return;
     R* data = reinterpret_cast<R*>(out.data);
     if (kLength == 1 && out.dtype != kDTypeOf<R>) {

@@ -1,23 +1,19 @@
-// Tuning constants of the kernel that CUDA and SYCL share.
+// Tuning constants of the kernel that CUDA and SYCL share. Figures are shares of an H100's copy
+// bandwidth.
 #pragma once
 
 #include "../math/formats.h"
 
 namespace exact::gpu {
 
-#ifndef EXACT_THREADS
-#define EXACT_THREADS 128
-#endif
-#ifndef EXACT_PACKS
-#define EXACT_PACKS 2
-#endif
+// In a block, or work-group. 128 is as good, except with a transposed operand (0.87 against 0.93).
+inline constexpr int kThreads = 256;
 
-inline constexpr int kThreads = EXACT_THREADS;  // in a block, or work-group
-
-// Each load and store of the packed kernel moves this much, and a thread starts the loads of all its
-// packs before it uses the first.
+// Each load and store of a pack moves this much, and a thread starts the loads of all its packs
+// before it uses the first. With one pack, bfloat16 by a float32 scale falls to 0.88; four gain
+// nothing.
 inline constexpr int kPackBytes = 16;
-inline constexpr int kPacksPerThread = EXACT_PACKS;
+inline constexpr int kPacksPerThread = 2;
 // The kernel for any layout moves single elements, and so needs more of them in flight.
 inline constexpr int kSinglesPerThread = 4;
 

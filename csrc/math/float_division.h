@@ -37,8 +37,8 @@ EXACT_RARE F slow_floor(F a, F b) {
   const F quotient = a / b;
   if (!is_finite(quotient)) return is_finite(a) ? quotient : the_nan<F>();
   const F just_inside = bit_cast<F>(bits_of(quotient) - (quotient > 0 ? 1 : 0));
-  const F half_gap = bit_cast<F>(bits_of(just_inside) & Format<F>::kExponent) /
-                     Format<F>::kIntegerLimit;
+  const F half_gap =
+      bit_cast<F>(bits_of(just_inside) & Format<F>::kExponent) / Format<F>::kIntegerLimit;
   const F below = flip_sign(libm::fma(-quotient, b, a), b);
   if (half_gap < 1) return below < 0 ? quotient - 1 : quotient;  // q is 2^p itself
   const bool at_midpoint = libm::fma(half_gap, libm::fabs(b), below) < libm::fabs(b);

@@ -22,8 +22,8 @@ EXACT_INLINE ExactSum two_sum(float a, float b) {
 // a * b underflows; an overflow on the way shows as an error that is not finite.
 EXACT_INLINE float fma_error(float a, float b, float c, float fused) {
   const float product = a * b;
-  const ExactSum low = two_sum(c, libm::fma(a, b, -product));
-  const ExactSum high = two_sum(product, low.sum);
+  ExactSum low = two_sum(c, libm::fma(a, b, -product));
+  ExactSum high = two_sum(product, low.sum);
   return ((high.sum - fused) + high.error) + low.error;
 }
 

@@ -3,6 +3,9 @@
 // An op is a struct with a branch-free `quick`, which returns a value and whether it holds. If that
 // can be false, the op sets kHasSlowPath and has a `slow`, which takes the same operands. Both work
 // in the compute type; the loops widen the operands and narrow the result.
+//
+// A local struct on a quick path must not be const: GCC 12 then keeps it in memory, and leaves the
+// loop scalar.
 #pragma once
 
 #include <utility>
@@ -29,7 +32,7 @@ struct Signature {
 
 template <class Op, class... Operands>
 EXACT_INLINE Compute<typename Op::Result> evaluate(Operands... operands) {
-  const auto quick = Op::quick(operands...);
+  auto quick = Op::quick(operands...);
   if constexpr (Op::kHasSlowPath) {
     if (__builtin_expect(!quick.holds, 0)) return Op::slow(operands...);
   }

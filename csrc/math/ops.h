@@ -24,10 +24,10 @@
   X(addcmul, Addcmul)
 
 // The operators, and the kernels that div and reciprocal run on integers.
-#define EXACT_KERNELS(X)      \
-  EXACT_OPERATORS(X)          \
-  X(int32_ratio, Int32Ratio)  \
-  X(int64_ratio, Int64Ratio)  \
+#define EXACT_KERNELS(X)     \
+  EXACT_OPERATORS(X)         \
+  X(int32_ratio, Int32Ratio) \
+  X(int64_ratio, Int64Ratio) \
   X(uint64_ratio, UInt64Ratio)
 
 namespace exact {
@@ -42,8 +42,8 @@ enum class OpId {
 template <class R, class Visitor>
 void visit_op(OpId id, Visitor visit) {
   switch (id) {
-#define X(name, Op)                             \
-  case OpId::name:                              \
+#define X(name, Op)                               \
+  case OpId::name:                                \
     if constexpr (Op<R>::kExists) visit(Op<R>{}); \
     break;
     EXACT_KERNELS(X)

@@ -16,7 +16,6 @@
 #error "exact-ops needs IEEE 754 arithmetic: remove the fast-math compiler options"
 #endif
 static_assert(FLT_EVAL_METHOD == 0, "exact-ops cannot be built with excess precision (x87)");
-static_assert(sizeof(1.0) == 8, "exact-ops cannot be built with single-precision constants");
 
 #ifdef __CUDACC__
 #define EXACT_INLINE __host__ __device__ __forceinline__

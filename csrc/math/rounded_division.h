@@ -15,14 +15,14 @@ struct RoundedDivision : Signature<T, 2> {
 
   static EXACT_INLINE Quick<C> quick(C a, C b) {
     if constexpr (!kIsFloat<T>) {
-      const auto division = integers::quick_division(a, b);
+      auto division = integers::quick_division(a, b);
       return {part_of(division.value), division.holds};
     } else if constexpr (kPart == Part::floor) {
       return floats::quick_floor(a, b);
     } else if constexpr (kPart == Part::trunc) {
       return floats::quick_trunc(a, b);
     } else {
-      const Quick<C> rest = floats::quick_fmod(a, b);
+      Quick<C> rest = floats::quick_fmod(a, b);
       return {with_sign(rest.value, b), rest.holds};
     }
   }

@@ -2,8 +2,8 @@
 //
 // For an estimate y, let e = 1 - a y^2; the true value is y (1 + e/2 + 3 e^2/8 + ...). With
 // |e| <= 2^-21 (float64: 2^-51), the dropped terms and the two roundings in e amount to less than
-// kSlack, so the true value lies between the corrections by e - kSlack and e + kSlack. If both round
-// to one number, that is the result. Otherwise they are neighbours, and integers decide.
+// kSlack, so the true value lies between the corrections by e - kSlack and e + kSlack. If both
+// round to one number, that is the result. Otherwise they are neighbours, and integers decide.
 #pragma once
 
 #include "op.h"
@@ -16,17 +16,17 @@ struct Rsqrt : Signature<T, 1> {
 
   static EXACT_INLINE Quick<F> quick(F a) {
     const F estimate = estimate_rsqrt(a);
-    const Bracket bracket = refine(a, estimate);
+    Bracket bracket = refine(a, estimate);
     // Zero, infinite and negative operands make the bracket NaN, and the estimate exact.
     const bool special = bracket.low != bracket.low;
     return {special ? estimate : bracket.low, !(bracket.low < bracket.high)};
   }
 
   // The result is above the midpoint m of the bracket if a m^2 < 1. In integer significands, 1 is a
-  // multiple of 2^64 and a m^2 is within 2^62 of it, so the product's low word has the answer as its
-  // sign. There is no tie: m's significand is odd.
+  // multiple of 2^64 and a m^2 is within 2^62 of it, so the product's low word has the answer as
+  // its sign. There is no tie: m's significand is odd.
   static EXACT_RARE F slow(F a) {
-    const Bracket bracket = refine(a, estimate_rsqrt(a));
+    Bracket bracket = refine(a, estimate_rsqrt(a));
     const uint64_t midpoint = 2 * significand(bracket.low) + 1;
     const uint64_t operand = significand(a < 1 ? a * Format<F>::kIntegerLimit : a);
     return int64_t(midpoint * midpoint * operand) < 0 ? bracket.high : bracket.low;

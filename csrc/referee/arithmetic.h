@@ -18,13 +18,15 @@ inline Real product(Real a, Real b) {
 // Bits are lost only if the exponents are 20 apart, and then at most one leading bit cancels.
 inline Real sum(Real a, Real b) {
   if (a.kind == Real::nan || b.kind == Real::nan) return not_a_number();
-  if (a.kind == Real::infinite) return b.kind == a.kind && b.negative != a.negative ? not_a_number() : a;
+  if (a.kind == Real::infinite)
+    return b.kind == a.kind && b.negative != a.negative ? not_a_number() : a;
   if (b.kind == Real::infinite) return b;
   if (a.is_zero()) return b.is_zero() ? zero(a.negative && b.negative) : b;
   if (b.is_zero()) return a;
   a = a.stretched(126);
   b = b.stretched(126);
-  if (a.exponent < b.exponent || (a.exponent == b.exponent && a.significand < b.significand)) std::swap(a, b);
+  if (a.exponent < b.exponent || (a.exponent == b.exponent && a.significand < b.significand))
+    std::swap(a, b);
   const u128 smaller = shift_right_sticky(b.significand, a.exponent - b.exponent);
   a.significand = a.negative == b.negative ? a.significand + smaller : a.significand - smaller;
   return a.is_zero() ? zero(false) : a;
@@ -35,13 +37,15 @@ inline bool is_ordinary(Real x) { return x.kind == Real::finite && !x.is_zero();
 inline Real quotient(Real a, Real b) {
   const bool negative = a.negative != b.negative;
   if (a.kind == Real::nan || b.kind == Real::nan) return not_a_number();
-  if (a.kind == Real::infinite) return b.kind == Real::infinite ? not_a_number() : infinity(negative);
+  if (a.kind == Real::infinite)
+    return b.kind == Real::infinite ? not_a_number() : infinity(negative);
   if (b.is_zero()) return a.is_zero() ? not_a_number() : infinity(negative);
   if (a.is_zero() || b.kind == Real::infinite) return zero(negative);
   a = a.stretched(126);
   b = b.stretched(64);
   const u128 whole = a.significand / b.significand;
-  return {Real::finite, negative, whole | (whole * b.significand != a.significand), a.exponent - b.exponent};
+  return {Real::finite, negative, whole | (whole * b.significand != a.significand),
+          a.exponent - b.exponent};
 }
 
 // Newton's iteration from above; the last bit is sticky.
@@ -71,10 +75,12 @@ inline Real reciprocal_root(Real a) {
   a = ready_for_root(a, 53);
   const u128 upper = u128(1) << 110, lower = upper % a.significand << 60;  // 2^170, in two steps
   const u128 inverse = upper / a.significand << 60 | lower / a.significand;
-  return {Real::finite, false, sticky_root(inverse, lower % a.significand != 0), -85 - a.exponent / 2};
+  return {Real::finite, false, sticky_root(inverse, lower % a.significand != 0),
+          -85 - a.exponent / 2};
 }
 
-// Of ordinary operands: the quotient's magnitude as an integer, rounded toward zero or away from it.
+// Of ordinary operands: the quotient's magnitude as an integer, rounded toward zero or away from
+// it.
 inline Real whole_quotient(Real a, Real b, bool away) {
   const bool negative = a.negative != b.negative;
   a = a.stretched(53);
@@ -111,7 +117,8 @@ inline Real truncated_remainder(Real a, Real b) {
   b = b.stretched(53);
   if (a.exponent < b.exponent) return a;
   u128 rest = a.significand % b.significand;
-  for (int gap = a.exponent - b.exponent; gap > 0; gap -= 64) rest = (rest << std::min(gap, 64)) % b.significand;
+  for (int gap = a.exponent - b.exponent; gap > 0; gap -= 64)
+    rest = (rest << std::min(gap, 64)) % b.significand;
   return {Real::finite, a.negative, rest, b.exponent};
 }
 

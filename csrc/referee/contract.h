@@ -37,7 +37,8 @@ inline __int128 integer_value(uint64_t bits, const Type& type) {
 }
 
 inline Real real_value(uint64_t bits, const Type& type) {
-  return type.kind == Type::floating ? decode(bits, type.format) : integer(integer_value(bits, type));
+  return type.kind == Type::floating ? decode(bits, type.format)
+                                     : integer(integer_value(bits, type));
 }
 
 struct Rule {
@@ -68,7 +69,9 @@ inline Real addcmul(const Real* x, Format compute) {
   return fused(x[3], round(product(x[1], x[2]), compute), x[0]);
 }
 
-inline __int128 floor_of(__int128 a, __int128 b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+inline __int128 floor_of(__int128 a, __int128 b) {
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
 
 template <Real (*Operation)(Real)>
 Real unary(const Real* x, Format) {
@@ -84,7 +87,8 @@ inline const std::map<std::string, Rule> kRules = {
     {"div", {2, binary<quotient>, nullptr}},
     {"floor_divide", {2, binary<floored_quotient>, floor_of}},
     {"trunc_divide", {2, binary<truncated_quotient>, [](__int128 a, __int128 b) { return a / b; }}},
-    {"remainder", {2, binary<floored_remainder>, [](__int128 a, __int128 b) { return a - b * floor_of(a, b); }}},
+    {"remainder",
+     {2, binary<floored_remainder>, [](__int128 a, __int128 b) { return a - b * floor_of(a, b); }}},
     {"fmod", {2, binary<truncated_remainder>, [](__int128 a, __int128 b) { return a % b; }}},
     {"reciprocal", {1, [](const Real* x, Format) { return quotient(integer(1), x[0]); }, nullptr}},
     {"sqrt", {1, unary<square_root>, nullptr}},

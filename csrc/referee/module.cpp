@@ -38,15 +38,19 @@ class Column {
   int64_t step_;
 };
 
-void evaluate_integers(const Rule& rule, const std::vector<Column>& operands, const Column& out, int64_t count) {
+void evaluate_integers(const Rule& rule, const std::vector<Column>& operands, const Column& out,
+                       int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    const auto cast = [&](const Column& x) { return integer_value(uint64_t(integer_value(x.get(i), x.type)), out.type); };
+    const auto cast = [&](const Column& x) {
+      return integer_value(uint64_t(integer_value(x.get(i), x.type)), out.type);
+    };
     const __int128 a = cast(operands[0]), b = cast(operands[1]);
     out.set(i, b == 0 ? 0 : uint64_t(rule.whole(a, b)));
   }
 }
 
-void evaluate_reals(const std::string& op, const std::vector<Column>& operands, const Column& out, int64_t count) {
+void evaluate_reals(const std::string& op, const std::vector<Column>& operands, const Column& out,
+                    int64_t count) {
   const Rule& rule = kRules.at(op);
   const Format compute = kTypes.at(out.type.bytes == 8 ? "float64" : "float32").format;
   bool all_integers = true, all_of_result_type = true;
@@ -70,7 +74,8 @@ void evaluate_reals(const std::string& op, const std::vector<Column>& operands, 
   }
 }
 
-void evaluate(const std::string& op, const std::vector<Array>& arrays, const Array& result, int64_t count) {
+void evaluate(const std::string& op, const std::vector<Array>& arrays, const Array& result,
+              int64_t count) {
   const Rule& rule = kRules.at(op);
   const std::vector<Column> operands(arrays.begin(), arrays.end());
   const Column out(result);

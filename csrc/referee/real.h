@@ -58,7 +58,8 @@ inline Real round(Real x, Format format) {
   const int ulp = std::max(x.magnitude() - format.precision, format.least_exponent());
   const int excess = ulp - x.exponent;
   if (excess > 0) {
-    const u128 guarded = excess == 1 ? x.significand << 1 : shift_right_sticky(x.significand, excess - 2);
+    const u128 guarded =
+        excess == 1 ? x.significand << 1 : shift_right_sticky(x.significand, excess - 2);
     const int dropped = guarded & 3;
     x.significand = guarded >> 2;
     x.significand += dropped == 3 || (dropped == 2 && (x.significand & 1));
@@ -71,7 +72,8 @@ inline Real round(Real x, Format format) {
 inline Real decode(uint64_t bits, Format format) {
   const bool negative = bits >> format.sign_position() & 1;
   const uint64_t hidden = uint64_t(1) << (format.precision - 1), fraction = bits & (hidden - 1);
-  if ((bits & format.infinity()) == format.infinity()) return fraction ? not_a_number() : infinity(negative);
+  if ((bits & format.infinity()) == format.infinity())
+    return fraction ? not_a_number() : infinity(negative);
   const int field = (bits & format.infinity()) >> (format.precision - 1);
   if (field == 0) return {Real::finite, negative, fraction, format.least_exponent()};
   return {Real::finite, negative, hidden | fraction, format.least_exponent() + field - 1};
@@ -86,7 +88,8 @@ inline uint64_t encode(Real x, Format format) {
   if (x.kind == Real::finite && !x.is_zero()) {
     const int ulp = std::max(x.magnitude() - format.precision, format.least_exponent());
     // A normal number's leading bit carries into the exponent field.
-    bits = (uint64_t(ulp - format.least_exponent()) << (format.precision - 1)) + uint64_t(x.significand << (x.exponent - ulp));
+    bits = (uint64_t(ulp - format.least_exponent()) << (format.precision - 1)) +
+           uint64_t(x.significand << (x.exponent - ulp));
   }
   return x.negative ? sign | bits : bits;
 }

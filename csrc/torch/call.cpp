@@ -34,7 +34,8 @@ Device common_device(const Tensor* tensors, const Inputs& inputs, const Tensor* 
 Shape result_shape(const Inputs& inputs) {
   if (const auto shape = broadcast_shape(inputs)) return *shape;
   std::string shapes;
-  for (const View& input : inputs) shapes += (shapes.empty() ? "" : ", ") + describe(input.rank, input.sizes);
+  for (const View& input : inputs)
+    shapes += (shapes.empty() ? "" : ", ") + describe(input.rank, input.sizes);
   refuse("the shapes " + shapes + " do not broadcast");
 }
 
@@ -45,18 +46,22 @@ bool can_cast(DType from, DType to) {
 void check_types(OpId op, const Inputs& inputs, DType result) {
   bool valid = false;
   visit_dtype(result, [&](auto type) {
-    if constexpr (kIsResultType<decltype(type)>) visit_op<decltype(type)>(op, [&](auto) { valid = true; });
+    if constexpr (kIsResultType<decltype(type)>)
+      visit_op<decltype(type)>(op, [&](auto) { valid = true; });
   });
   for (const View& input : inputs) valid &= can_cast(input.dtype, result);
-  if (!valid) refuse(std::string("these operands cannot give a result of dtype ") + name_of(result));
+  if (!valid)
+    refuse(std::string("these operands cannot give a result of dtype ") + name_of(result));
 }
 
 void check_out(const View& out, const Shape& shape, DType result, const Inputs& inputs) {
   if (!can_cast(result, out.dtype)) {
-    refuse(std::string("the result's dtype ") + name_of(result) + " cannot be cast to out's dtype " + name_of(out.dtype));
+    refuse(std::string("the result's dtype ") + name_of(result) +
+           " cannot be cast to out's dtype " + name_of(out.dtype));
   }
   if (!std::equal(out.sizes, out.sizes + out.rank, shape.sizes, shape.sizes + shape.rank)) {
-    refuse("out has shape " + describe(out.rank, out.sizes) + ", but the result has shape " + describe(shape.rank, shape.sizes));
+    refuse("out has shape " + describe(out.rank, out.sizes) + ", but the result has shape " +
+           describe(shape.rank, shape.sizes));
   }
   if (out.extent() == 0) return;
   if (overlaps_itself(out)) refuse("out overlaps itself in memory; is it an expanded tensor?");
@@ -69,7 +74,12 @@ void check_out(const View& out, const Shape& shape, DType result, const Inputs& 
 
 // A constant as one more operand. The kernels only read it.
 View constant(const int32_t& value) {
-  return {reinterpret_cast<char*>(const_cast<int32_t*>(&value)), DType::int32, 0, nullptr, nullptr, true};
+  return {reinterpret_cast<char*>(const_cast<int32_t*>(&value)),
+          DType::int32,
+          0,
+          nullptr,
+          nullptr,
+          true};
 }
 
 bool fits_int32(const View& input) {
@@ -83,7 +93,9 @@ bool fits_int32(const View& input) {
 OpId choose_kernel(OpId op, Inputs& inputs) {
   static constexpr int32_t kConstants[] = {0, 1, 2, 3};
   if (op != OpId::div && op != OpId::reciprocal) return op;
-  if (std::any_of(inputs.begin(), inputs.end(), [](const View& input) { return is_float(input.dtype); })) return op;
+  if (std::any_of(inputs.begin(), inputs.end(),
+                  [](const View& input) { return is_float(input.dtype); }))
+    return op;
   if (op == OpId::reciprocal) inputs = {2, {constant(kConstants[1]), inputs.views[0]}};
   const View &a = inputs.views[0], &b = inputs.views[1];
   if (const int is_unsigned = (a.dtype == DType::uint64) + 2 * (b.dtype == DType::uint64)) {
@@ -103,7 +115,8 @@ void call(OpId op, int arity, bool into, StableIValue* stack) {
   // First, because a write may move the storage that `out` shares with an input.
   View destination = into ? out.write() : View{};
   Inputs inputs;
-  for (; inputs.count < arity; ++inputs.count) inputs.views[inputs.count] = tensors[inputs.count].read();
+  for (; inputs.count < arity; ++inputs.count)
+    inputs.views[inputs.count] = tensors[inputs.count].read();
   check_types(op, inputs, result);
   const Device device = common_device(tensors, inputs, into ? &out : nullptr);
   const Shape shape = result_shape(inputs);
@@ -134,12 +147,14 @@ void call_by_name(const char* name, OpId op, int arity, bool into, StableIValue*
 }  // namespace
 
 void implement_operators(torch::stable::detail::StableLibrary& library) {
-#define X(name, Op)                                                               \
-  {                                                                               \
-    const auto kernel = [](StableIValue* stack, uint64_t, uint64_t results) {     \
-      call_by_name(#name, OpId::name, Op<float>::kArity, results == 0, stack);    \
-    };                                                                            \
-    library.impl("_" #name, kernel).impl("_" #name "_bare", kernel).impl("_" #name "_into", kernel); \
+#define X(name, Op)                                                            \
+  {                                                                            \
+    const auto kernel = [](StableIValue* stack, uint64_t, uint64_t results) {  \
+      call_by_name(#name, OpId::name, Op<float>::kArity, results == 0, stack); \
+    };                                                                         \
+    library.impl("_" #name, kernel)                                            \
+        .impl("_" #name "_bare", kernel)                                       \
+        .impl("_" #name "_into", kernel);                                      \
   }
   EXACT_OPERATORS(X)
 #undef X

@@ -44,7 +44,8 @@ Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, DType dtype,
     // The shim swallows torch's exception. Batch-size finders look for the words "out of memory".
     const bool cuda = device.type == aoti_torch_device_type_cuda();
     throw std::runtime_error(std::string(cuda ? "CUDA " : "") +
-                             "out of memory. The result could not be allocated on " + device.name());
+                             "out of memory. The result could not be allocated on " +
+                             device.name());
   }
   return Tensor(reinterpret_cast<StableIValue>(handle));
 }
@@ -67,7 +68,8 @@ View Tensor::view(bool writable) const {
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_offset(handle, &offset));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(handle, &capacity));
   if (rank > kMaxRank) {
-    throw std::runtime_error("tensors may have at most " + std::to_string(kMaxRank) + " dimensions");
+    throw std::runtime_error("tensors may have at most " + std::to_string(kMaxRank) +
+                             " dimensions");
   }
   View view{nullptr, from_torch_dtype(dtype), int(rank), sizes, strides, device().is_cpu()};
   if (view.extent() == 0) return view;
@@ -76,8 +78,9 @@ View Tensor::view(bool writable) const {
   }
   // Asking for a writable pointer would end copy-on-write sharing.
   void** data = reinterpret_cast<void**>(&view.data);
-  TORCH_ERROR_CODE_CHECK(writable ? torch_get_mutable_data_ptr(handle, data)
-                                  : torch_get_const_data_ptr(handle, const_cast<const void**>(data)));
+  TORCH_ERROR_CODE_CHECK(writable
+                             ? torch_get_mutable_data_ptr(handle, data)
+                             : torch_get_const_data_ptr(handle, const_cast<const void**>(data)));
   return view;
 }
 

@@ -25,7 +25,7 @@ def backends() -> dict[str, str]:
     found = {"cpu": ops._cpu_isa(None)}
     for device in _HOW_TO_BUILD:
         module = torch.get_device_module(device)
-        if DIV.differentiable.has_kernel_for_dispatch_key(device.upper()) and module.is_available():
+        if DIV.forms[0].has_kernel_for_dispatch_key(device.upper()) and module.is_available():
             found[device] = module.get_device_name()
     return found
 
@@ -38,7 +38,9 @@ def _refuse(op: Op, *arguments: Any) -> NoReturn:
             raise op.error(f"{kind} tensors are not supported")
     device = next(tensor.device.type for tensor in tensors if not tensor.is_cpu)
     if device in _HOW_TO_BUILD:
-        raise op.error(f"exact-ops was built without its {device} back end; {_HOW_TO_BUILD[device]}")
+        raise op.error(
+            f"exact-ops was built without its {device} back end; {_HOW_TO_BUILD[device]}"
+        )
     raise op.error(f"there is no back end for {device} tensors")
 
 

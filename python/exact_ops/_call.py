@@ -77,7 +77,9 @@ def _differentiable_into(op: Op, *arguments: Any) -> None:
 _WATCHERS = ("Python", "Functionalize", "FuncTorchDynamicLayerFrontMode", "Batched", "Tracer")
 
 for _op in OPS:
-    for _form, _detour in zip(_op.forms[1:], (_op.differentiable, partial(_differentiable_into, _op))):
+    for _form, _detour in zip(
+        _op.forms[1:], (_op.differentiable, partial(_differentiable_into, _op))
+    ):
         LIBRARY.impl(_form, torch.library.fallthrough_kernel, "Autograd")
         for _key in _WATCHERS:
             LIBRARY.impl(_form, _detour, _key)

@@ -16,7 +16,7 @@ def _holds(condition: Any) -> bool:
     """False where a size that depends on data leaves the condition open."""
     if isinstance(condition, bool):
         return condition
-    return condition.node.guard_or_false("", 0)  # type: ignore[no-any-return]
+    return condition.node.guard_or_false("", 0)
 
 
 def _belongs_outside(shape: torch.Size, tensors: Sequence[Tensor], first: int, second: int) -> Any:
@@ -36,7 +36,9 @@ def _belongs_outside(shape: torch.Size, tensors: Sequence[Tensor], first: int, s
     return None
 
 
-def result_like(op: Op, tensors: Sequence[Tensor], dtype: torch.dtype, device: torch.device) -> Tensor:
+def result_like(
+    op: Op, tensors: Sequence[Tensor], dtype: torch.dtype, device: torch.device
+) -> Tensor:
     try:
         shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
     except RuntimeError:
@@ -78,7 +80,9 @@ def _fake(op: Op, *arguments: Any) -> Tensor:
 
 def _fake_into(op: Op, *arguments: Any) -> None:
     *tensors, dtype, out = arguments
-    check_out_shape(op, out, result_like(op, tensors, dtype, common_device(op, [*tensors, out])).shape)
+    check_out_shape(
+        op, out, result_like(op, tensors, dtype, common_device(op, [*tensors, out])).shape
+    )
 
 
 for _op in OPS:

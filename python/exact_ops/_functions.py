@@ -20,7 +20,9 @@ def _run(op: _table.Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor
     if not (is_dynamo_compiling() or has_torch_function(operands)):
         return call(op, operands, out)
     # Dynamo, torch.export and tensor subclasses get to see the public operator.
-    checked = [x if isinstance(x, Tensor) else checked_number(op, i, x) for i, x in enumerate(operands)]
+    checked = [
+        x if isinstance(x, Tensor) else checked_number(op, i, x) for i, x in enumerate(operands)
+    ]
     if any(type(x) is int and not -(2**63) <= x < 2**63 for x in checked):
         return call(op, checked, out)  # too large for a schema's Scalar
     if out is None:
@@ -80,19 +82,29 @@ def fma(a: Operand, b: Operand, c: Operand, *, out: Tensor | None = None) -> Ten
 
 
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
-    """With d = end - input: fma(weight, d, input) if |weight| < 0.5, else fma(-d, 1 - weight, end)."""
+    """fma(weight, d, input) if |weight| < 0.5, else fma(-d, 1 - weight, end); d = end - input."""
     return _run(_table.LERP, (input, end, weight), out)
 
 
 def addcdiv(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None
+    input: Tensor,
+    tensor1: Tensor,
+    tensor2: Tensor,
+    *,
+    value: Operand = 1,
+    out: Tensor | None = None,
 ) -> Tensor:
     """fma(value, tensor1 / tensor2, input)."""
     return _run(_table.ADDCDIV, (input, tensor1, tensor2, value), out)
 
 
 def addcmul(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1, out: Tensor | None = None
+    input: Tensor,
+    tensor1: Tensor,
+    tensor2: Tensor,
+    *,
+    value: Operand = 1,
+    out: Tensor | None = None,
 ) -> Tensor:
     """fma(value, tensor1 * tensor2, input), or fma(tensor1, tensor2, input) if value is 1."""
     return _run(_table.ADDCMUL, (input, tensor1, tensor2, value), out)

@@ -20,7 +20,7 @@ def checked_number(op: Op, position: int, operand: Any) -> Number:
     """An operand that is no tensor, as a built-in or symbolic number. NumPy's are converted."""
     if op.takes_number[position]:
         if type(operand) in (float, int, bool) or isinstance(operand, _SYMBOLIC):
-            return operand  # type: ignore[no-any-return]
+            return operand
         if isinstance(operand, numbers.Integral):
             return int(operand)
         if isinstance(operand, float) or (
@@ -49,15 +49,17 @@ def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dty
         _require(op, operands[1] != 0, "ZeroDivisionError: integer division by zero")
 
 
-def box(op: Op, number: Number) -> Tensor:
+def box(op: Op, number: Any) -> Tensor:
     """The number, exactly, as a 0-dim CPU tensor."""
     if isinstance(number, float):
         return torch.scalar_tensor(number, dtype=torch.float64, device=_CPU)
     if isinstance(number, torch.SymFloat):
         # scalar_tensor would specialise the graph on the value.
-        return torch.ones((), dtype=torch.float64, device=_CPU) * number
+        return torch.ones((), dtype=torch.float64, device=_CPU) * number  # type: ignore[operator]
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
         if not 0 <= number < 2**64:
             raise op.error("a Python int must lie in [-2**63, 2**64)", OverflowError)
-        return torch.scalar_tensor(number - 2**64, dtype=torch.int64, device=_CPU).view(torch.uint64)
+        return torch.scalar_tensor(number - 2**64, dtype=torch.int64, device=_CPU).view(
+            torch.uint64
+        )
     return torch.scalar_tensor(number, dtype=torch.int64, device=_CPU)

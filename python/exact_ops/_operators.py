@@ -54,10 +54,10 @@ def _kernel(
 def call_operator(op: Op, operands: list[Operand], **keywords: Any) -> Tensor:
     """Calls the public operator that leads to the native `op`."""
     if op is TRUNC_DIVIDE:
-        return ops.div(*operands, rounding_mode="trunc", **keywords)  # type: ignore[no-any-return]
+        return ops.div(*operands, rounding_mode="trunc", **keywords)
     if op.takes_value:
         *operands, keywords["value"] = operands
-    return getattr(ops, op.name)(*operands, **keywords)  # type: ignore[no-any-return]
+    return getattr(ops, op.name)(*operands, **keywords)
 
 
 for _op in OPS:

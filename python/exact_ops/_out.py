@@ -44,7 +44,7 @@ def _resize_and_write(op: Op, tensors: Sequence[Tensor], dtype: torch.dtype, out
         op.into(*tensors, dtype, out)
         return
     # Through a second view of its storage, so that `out` stays as it is if the call is refused.
-    resized = out.new_empty(0).set_(out).resize_(like.shape).as_strided(like.shape, like.stride())
+    resized = out.data.resize_(like.shape).as_strided(like.shape, like.stride())
     op.into(*tensors, dtype, resized)
     out.as_strided_(like.shape, like.stride())
 

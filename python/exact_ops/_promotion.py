@@ -45,7 +45,9 @@ def _combine(first: Vote, second: Vote) -> Vote:
 
 
 def _common(*votes: Vote) -> torch.dtype:
-    tiers = ([vote for vote in votes if vote[0] == tier] for tier in (NUMBER, ZERO_DIM, DIMENSIONED))
+    tiers = (
+        [vote for vote in votes if vote[0] == tier] for tier in (NUMBER, ZERO_DIM, DIMENSIONED)
+    )
     return reduce(_combine, [reduce(_combine, tier) for tier in tiers if tier])[1]
 
 

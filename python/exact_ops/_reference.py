@@ -28,7 +28,19 @@ _OPS: dict[str, tuple[int, Callable[..., Any]]] = {
 _DIVISIONS = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}
 _DTYPES = {
     getattr(torch, name): name
-    for name in "bool uint8 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()
+    for name in [
+        "bool",
+        "uint8",
+        "uint64",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+    ]
 }
 
 
@@ -40,7 +52,9 @@ def as_cpu_tensor(operand: Any) -> Tensor:
     if isinstance(operand, float):
         return torch.tensor(operand, dtype=torch.float64, device="cpu")
     if isinstance(operand, int):
-        return torch.tensor(operand, dtype=torch.int64 if operand < 2**63 else torch.uint64, device="cpu")
+        return torch.tensor(
+            operand, dtype=torch.int64 if operand < 2**63 else torch.uint64, device="cpu"
+        )
     raise TypeError(f"the referee takes tensors, ints and floats, not {type(operand).__name__}")
 
 
@@ -50,7 +64,9 @@ def _stand_in(operand: Any) -> Any:
     return type(operand)(1)
 
 
-def resolve(op: str, operands: Sequence[Any], options: dict[str, Any]) -> tuple[str, list[Tensor], torch.dtype]:
+def resolve(
+    op: str, operands: Sequence[Any], options: dict[str, Any]
+) -> tuple[str, list[Tensor], torch.dtype]:
     """The referee's name for a call, all its operands as CPU tensors, and the result's dtype."""
     if op not in _OPS:
         raise ValueError(f"the referee knows no op {op!r}, only {', '.join(_OPS)}")

@@ -47,7 +47,9 @@ class Sampler:
         precision, exponent_bits, integer = FORMATS[dtype]
         field = (exponents + 2 ** (exponent_bits - 1) - 1).clamp(0, 2**exponent_bits - 1)
         sign = self.between(0, 1) << precision + exponent_bits - 1
-        return (sign | field << precision - 1 | self._pattern(precision - 1)).to(integer).view(dtype)
+        return (
+            (sign | field << precision - 1 | self._pattern(precision - 1)).to(integer).view(dtype)
+        )
 
     def structured(self, dtype: torch.dtype) -> Tensor:
         """Any value of the type, but mostly near its edges: zeros, subnormals, overflow and NaN."""

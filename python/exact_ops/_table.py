@@ -39,8 +39,12 @@ class Op:
         self.differentiable: Callable[..., Tensor] = self.forms[0]
         # Calling an OpOverload first searches for __torch_function__, which costs as much as all of
         # torch.div on small tensors. Our callers have looked already.
-        self.bare: Callable[..., Tensor] = partial(torch._C._dispatch_call_boxed, self.forms[1]._handle)
-        self.into: Callable[..., None] = partial(torch._C._dispatch_call_boxed, self.forms[2]._handle)
+        self.bare: Callable[..., Tensor] = partial(
+            torch._C._dispatch_call_boxed, self.forms[1]._handle
+        )
+        self.into: Callable[..., None] = partial(
+            torch._C._dispatch_call_boxed, self.forms[2]._handle
+        )
 
     def error(self, cause: object, kind: type[Exception] = RuntimeError) -> Exception:
         return kind(f"{self.label}: {cause}")

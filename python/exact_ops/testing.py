@@ -128,11 +128,13 @@ def judge(
         _hex(result[index]),
         _hex(reference[index]),
     )
-    return Verdict(_name(op), result.numel(), count, _max_ulps(result[wrong], reference[wrong]), first)
+    return Verdict(
+        _name(op), result.numel(), count, _max_ulps(result[wrong], reference[wrong]), first
+    )
 
 
 def assert_exact(result: Tensor, op: _OpName, *operands: Any, **options: Any) -> None:
-    """Raises AssertionError with the verdict if a result is wrong. Takes the arguments of `judge`."""
+    """As `judge`, but raises AssertionError with the verdict if a result is wrong."""
     verdict = judge(result, op, *operands, **options)
     if not verdict:
         raise AssertionError(str(verdict))
