@@ -72,11 +72,31 @@ _INTEGERS = (torch.int32, torch.int64)
 
 WIDER = (
     Case("div, one operand transposed", "div", lambda make: (make(), make().T), dtypes=_TWO),
-    Case("div, halves of the last dimension", "div", lambda make: make(make.side, 2 * make.side).chunk(2, -1), dtypes=_TWO),
-    Case("div, misaligned", "div", lambda make: tuple(make(make.side**2 + k)[k:] for k in (1, 3)), dtypes=_TWO),
-    Case("div per row, odd length", "div", lambda make: (make(make.side, make.side + 1), make(make.side, 1)), dtypes=_TWO),
+    Case(
+        "div, halves of the last dimension",
+        "div",
+        lambda make: make(make.side, 2 * make.side).chunk(2, -1),
+        dtypes=_TWO,
+    ),
+    Case(
+        "div, misaligned",
+        "div",
+        lambda make: tuple(make(make.side**2 + k)[k:] for k in (1, 3)),
+        dtypes=_TWO,
+    ),
+    Case(
+        "div per row, odd length",
+        "div",
+        lambda make: (make(make.side, make.side + 1), make(make.side, 1)),
+        dtypes=_TWO,
+    ),
     Case("div by a number, half zeros", "div", lambda make: (make().relu_(), 0.1), dtypes=_TWO),
-    Case("div by a float32 per row", "div", lambda make: (make(), make(make.side, 1).float()), dtypes=(torch.bfloat16,)),
+    Case(
+        "div by a float32 per row",
+        "div",
+        lambda make: (make(), make(make.side, 1).float()),
+        dtypes=(torch.bfloat16,),
+    ),
     Case("floor_divide by a number", "floor_divide", lambda make: (make(), 0.1), dtypes=_TWO),
     Case("div, trunc", "div", _pair, {"rounding_mode": "trunc"}, _TWO),
     Case("remainder", "remainder", _pair, dtypes=_TWO),

@@ -1,7 +1,7 @@
 """Times exact-ops on large tensors beside torch eager, torch.compile and the .double() detour.
 
-Speeds are shares of the device's memory bandwidth: that of a copy on a GPU, and that of a contiguous
-torch.add on the CPU. Every contestant writes to the same `out`.
+Speeds are shares of the device's memory bandwidth: that of a copy on a GPU, and that of a
+contiguous torch.add on the CPU. Every contestant writes to the same `out`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,9 @@ from timing import default_device, print_header, print_row, race
 _PEERS = ("torch", "torch.compile", ".double()")
 
 
-def _contestants(case: Case, operands: tuple[Any, ...], out: Tensor) -> dict[str, Callable[[], object]]:
+def _contestants(
+    case: Case, operands: tuple[Any, ...], out: Tensor
+) -> dict[str, Callable[[], object]]:
     ours = getattr(exact_ops, case.op)
     theirs = (
         (lambda a, b, c, **options: torch.addcmul(c, a, b, **options))
@@ -41,7 +43,9 @@ def _contestants(case: Case, operands: tuple[Any, ...], out: Tensor) -> dict[str
     }
 
 
-def _yardstick(side: int, dtype: torch.dtype, device: torch.device) -> tuple[Callable[[], object], int]:
+def _yardstick(
+    side: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Callable[[], object], int]:
     a, b, out = (Maker(side, dtype, device)() for _ in range(3))
     if device.type == "cpu":
         return lambda: torch.add(a, b, out=out), 3 * a.nbytes
@@ -54,7 +58,9 @@ def main() -> None:
     parser.add_argument("--side", type=int, help="default: 4096 on the CPU, 12288 on a GPU")
     parser.add_argument("--all", action="store_true", help="add the other layouts, ops and types")
     parser.add_argument("--only", default="", help="only the cases whose name has this text")
-    parser.add_argument("--peers", nargs="*", choices=_PEERS[1:], default=_PEERS[1:], help="besides torch")
+    parser.add_argument(
+        "--peers", nargs="*", choices=_PEERS[1:], default=_PEERS[1:], help="besides torch"
+    )
     arguments = parser.parse_args()
     device = arguments.device
     side = arguments.side or (4096 if device.type == "cpu" else 12288)
@@ -69,7 +75,9 @@ def main() -> None:
             operands = case.operands(Maker(side, dtype, device))
             out = getattr(exact_ops, case.op)(*operands, **case.options)
             contestants = _contestants(case, operands, out)
-            seconds = race({"memory": yardstick} | {name: contestants[name] for name in names}, device)
+            seconds = race(
+                {"memory": yardstick} | {name: contestants[name] for name in names}, device
+            )
             moved = out.nbytes + sum(x.nbytes for x in operands if isinstance(x, Tensor))
             at_memory_speed = seconds["memory"] * moved / yardstick_bytes
             print_row(

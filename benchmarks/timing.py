@@ -48,7 +48,10 @@ def default_device() -> torch.device:
 
 def print_row(*cells: object) -> None:
     """One line of a Markdown table, at once, so that a long run shows its progress."""
-    print("| " + " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in cells) + " |",
+        flush=True,
+    )
 
 
 def print_header(*names: str) -> None:

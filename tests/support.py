@@ -1,0 +1,150 @@
+"""What the tests share: the list of calls, and comparison of bits."""
+
+import math
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+import torch
+
+import exact_ops
+from exact_ops._samples import Sampler
+
+ROOT = Path(__file__).resolve().parents[1]
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+DTYPES = (*FLOATS, *INTEGERS, torch.bool)
+SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arity: int
+    options: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return "-".join([self.name, *map(str, self.options.values())])
+
+    def __call__(self, *operands, **keywords):
+        return getattr(exact_ops, self.name)(*operands, **self.options, **keywords)
+
+    def operator(self, *operands, **keywords):
+        return getattr(torch.ops.exact, self.name)(*operands, **self.options, **keywords)
+
+    def in_torch(self, *operands):
+        if self.name == "fma":
+            return torch.as_tensor(operands[0] * operands[1] + operands[2])
+        return getattr(torch, self.name)(*operands, **self.options)
+
+    def expected(self, *operands):
+        return exact_ops.testing.expected(self.name, *operands, **self.options)
+
+    def assert_exact(self, result, *operands, strict_nan=True):
+        exact_ops.testing.assert_exact(
+            result, self.name, *operands, strict_nan=strict_nan, **self.options
+        )
+
+    def check(self, *operands):
+        result = self(*operands)
+        self.assert_exact(result, *operands)
+        return result
+
+
+DIV = Call("div", 2)
+FLOOR = Call("floor_divide", 2)
+ROUNDED = (FLOOR, Call("div", 2, {"rounding_mode": "trunc"}), Call("remainder", 2), Call("fmod", 2))
+BINARY = (DIV, *ROUNDED)
+UNARY = (Call("reciprocal", 1), Call("sqrt", 1), Call("rsqrt", 1))
+FMA = Call("fma", 3)
+FORMULAS = (
+    Call("lerp", 3),
+    Call("addcdiv", 3, {"value": -0.3}),
+    Call("addcmul", 3),
+    Call("addcmul", 3, {"value": 0.1}),
+)
+CALLS = (*BINARY, Call("div", 2, {"rounding_mode": "floor"}), *UNARY, FMA, *FORMULAS)
+
+
+def each(name, values):
+    return pytest.mark.parametrize(name, values, ids=lambda x: str(x).removeprefix("torch."))
+
+
+def bits(tensor):
+    return tensor.detach().cpu().view(SIGNED[tensor.element_size()])
+
+
+def assert_same_bits(actual, wanted, any_nan=False):
+    assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+    differs = bits(actual) != bits(wanted)
+    if any_nan:
+        differs &= ~(actual.isnan().cpu() & wanted.isnan().cpu())
+    assert not differs.any(), (
+        f"{int(differs.sum())} of {differs.numel()} differ: "
+        f"{actual.cpu()[differs][:4].tolist()} are not {wanted.cpu()[differs][:4].tolist()}"
+    )
+
+
+def ordinary(shape, dtype=torch.float32, device="cpu", seed=0):
+    """Random values without a zero, so that any of them can divide."""
+    draw = Sampler(math.prod(shape), seed)
+    values = draw.normal(dtype) if dtype.is_floating_point else draw.structured(dtype)
+    return values.masked_fill(values == 0, 1).view(shape).to(device)
+
+
+def operands_for(call, shape, dtype=torch.float32, device="cpu"):
+    return [ordinary(shape, dtype, device, seed) for seed in range(call.arity)]
+
+
+def structured(count, dtype, device, how_many, seed=0):
+    draw = Sampler(count, seed)
+    return [draw.structured(dtype).to(device) for _ in range(how_many)]
+
+
+def specials(dtype):
+    info = torch.finfo(dtype)
+    least = info.tiny * info.eps
+    sizes = [
+        0,
+        least,
+        info.tiny - least,
+        info.tiny,
+        0.5,
+        1 - info.eps / 2,
+        1,
+        3,
+        2 / info.eps,
+        info.max,
+    ]
+    values = torch.tensor([*sizes, math.inf, math.nan], dtype=torch.float64)
+    return torch.cat([values, -values]).to(dtype)
+
+
+def read_vectors(name):
+    """The operands and the results in a file of the public test vectors."""
+    path = ROOT.parent / "shared" / "vectors" / f"{name}.txt"
+    if not path.exists():
+        pytest.skip("the public test vectors, ../shared/vectors, are not beside this checkout")
+    width = int(name[-2:])
+    dtype = getattr(torch, f"float{width}")
+
+    def signed(word):
+        value = 2 ** (width - 1) - 1 if word == "nan" else int(word, 16)
+        return value - (value >> width - 1 << width)
+
+    rows = [[signed(word) for word in line.split()] for line in path.read_text().splitlines()]
+    *operands, results = torch.tensor(rows, dtype=SIGNED[width // 8]).view(dtype).T.contiguous()
+    return operands, results
+
+
+VECTOR_FILES = ["rsqrt_f64"] + [
+    f"{op}_f{width}" for op in ("div", "sqrt", "fma") for width in (16, 32, 64)
+]
+
+
+def run_python(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, check=False, **options
+    )

@@ -1,0 +1,88 @@
+"""Streams and graphs, and the formulas against torch's own CUDA kernels."""
+
+import json
+
+import pytest
+import torch
+
+import exact_ops
+from record_cuda import FORMULAS_PATH, formula_calls, from_hex
+from support import (
+    CALLS,
+    DIV,
+    FLOATS,
+    FLOOR,
+    assert_same_bits,
+    each,
+    operands_for,
+    ordinary,
+    structured,
+)
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+
+
+@needs_cuda
+def test_runs_on_the_current_stream():
+    x = torch.zeros(1000, device="cuda")
+    torch.cuda.synchronize()
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)
+        x.fill_(1)
+        result = DIV(x, 4)
+    assert not stream.query(), "the call waited for the device"
+    stream.synchronize()
+    assert (result == 0.25).all()
+
+
+@needs_cuda
+def test_runs_on_the_operands_device():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    assert DIV.check(*operands_for(DIV, [100], device="cuda:1")).device.index == 1
+    assert torch.cuda.current_device() == 0
+
+
+@needs_cuda
+def test_cuda_graph_replays_every_op():
+    # A capture fails at any synchronisation.
+    floats, integers = (
+        operands_for(CALLS[-1], [3000], device="cuda"),
+        operands_for(FLOOR, [3000], torch.int32, "cuda"),
+    )
+    scale = torch.tensor(0.3, dtype=torch.float64, device="cuda")
+    calls = [(call, floats[: call.arity]) for call in CALLS]
+    calls += [
+        (FLOOR, integers),
+        (DIV, (floats[0], 0.1)),
+        (DIV, (floats[0], scale)),
+        (DIV, (torch.tensor(3), floats[0])),
+    ]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = [call(*operands) for call, operands in calls]
+    for x in (*floats, *integers, scale):
+        x.copy_(ordinary(x.shape, x.dtype, seed=7))
+    graph.replay()
+    for (call, operands), result in zip(calls, results):
+        call.assert_exact(result, *operands)
+
+
+@needs_cuda
+@each("dtype", FLOATS)
+def test_formulas_equal_torch_cuda_eager(dtype):
+    for operands in (
+        structured(1 << 18, dtype, "cuda", 3),
+        operands_for(CALLS[-1], [1 << 18], dtype, "cuda"),
+    ):
+        for call in formula_calls().values():
+            assert_same_bits(call(exact_ops, *operands), call(torch, *operands), any_nan=True)
+
+
+@each("dtype", FLOATS)
+def test_formulas_equal_the_recording_of_torch_cuda_eager(target, dtype):
+    recording = json.loads(FORMULAS_PATH.read_text())[str(dtype)]
+    operands = [from_hex(text, dtype).to(target) for text in recording["operands"]]
+    for name, call in formula_calls().items():
+        assert_same_bits(call(exact_ops, *operands), from_hex(recording[name], dtype), any_nan=True)

@@ -1,0 +1,148 @@
+"""The bits of every op on floats, with every set of kernels."""
+
+import functools
+import math
+
+import torch
+
+import exact_ops
+from exact_ops import _hard_cases
+from exact_ops._samples import Sampler
+from support import (
+    BINARY,
+    CALLS,
+    DIV,
+    FLOATS,
+    FMA,
+    FORMULAS,
+    UNARY,
+    VECTOR_FILES,
+    assert_same_bits,
+    bits,
+    each,
+    read_vectors,
+    specials,
+    structured,
+)
+
+COUNT = 1 << 16
+NUMBERS = (
+    0.1,
+    -3,
+    True,
+    0.0,
+    -0.0,
+    524288,
+    2**24 + 1,
+    2**62 + 2**38 + 1,
+    2**64 - 1,
+    1e-42,
+    1e300,
+    math.inf,
+    math.nan,
+)
+
+
+@each("dtype", FLOATS)
+@each("call", CALLS)
+def test_structured_operands(target, call, dtype):
+    call.check(*structured(COUNT, dtype, target, call.arity))
+
+
+@each("dtype", FLOATS)
+@each("call", CALLS)
+def test_every_mix_of_special_values(target, call, dtype):
+    call.check(*torch.meshgrid([specials(dtype).to(target)] * call.arity, indexing="ij"))
+
+
+@each("dtype", FLOATS)
+@each("call", BINARY)
+def test_quotients_beside_midpoints_and_integers(target, call, dtype):
+    call.check(*(x.to(target) for x in _hard_cases.quotients(Sampler(COUNT), dtype)))
+
+
+@each("dtype", FLOATS)
+@each("call", UNARY)
+def test_nearly_exact_roots(target, call, dtype):
+    call.check(_hard_cases.squares(Sampler(COUNT), dtype).to(target))
+
+
+@each("dtype", FLOATS)
+def test_fma_that_cancels_or_ties(target, dtype):
+    FMA.check(*(x.to(target) for x in _hard_cases.sums(Sampler(4 * COUNT), dtype)))
+
+
+@each("dtype", FLOATS[:2])
+def test_fma_with_float32_numbers_rounds_straight_to_16_bits(target, dtype):
+    (a,) = structured(4096, dtype, target, 1)
+    _, factors, addends = _hard_cases.sums(Sampler(60), torch.float32)
+    for b, c in zip(factors.tolist(), addends.tolist()):
+        FMA.check(a, b, c)
+        FMA.check(a, b, a.flip(0))
+        FMA.check(b, c, a)
+
+
+@each("dtype", FLOATS[:2])
+@each("call", UNARY)
+def test_every_16_bit_operand(target, call, dtype):
+    call.check(torch.arange(-(2**15), 2**15, dtype=torch.int16, device=target).view(dtype))
+
+
+@functools.cache
+def every_float32_significand():
+    # [1, 4), and the subnormals. rsqrt's slow path takes about one operand in 2^17.
+    patterns = torch.cat([torch.arange(0x3F800000, 0x40800000), torch.arange(0, 1 << 23, 3)])
+    operands = patterns.int().view(torch.float32)
+    return operands, exact_ops.testing.expected("rsqrt", operands)
+
+
+def test_rsqrt_of_every_float32_significand(target):
+    operands, results = every_float32_significand()
+    assert_same_bits(exact_ops.rsqrt(operands.to(target)), results)
+
+
+@each("name", VECTOR_FILES)
+def test_public_vectors(target, name):
+    operands, results = read_vectors(name)
+    function = getattr(exact_ops, name.split("_")[0])
+    assert_same_bits(function(*(x.to(target) for x in operands)), results)
+
+
+@each("dtype", FLOATS)
+@each("call", BINARY)
+def test_numbers_and_0_dim_tensors_on_either_side(target, call, dtype):
+    (x,) = structured(1000, dtype, target, 1)
+    tensors = [
+        torch.tensor(value, dtype=kind)
+        for value, kind in ((0.1, torch.float64), (0.3, torch.float16), (2**40 + 1, torch.int64))
+    ]
+    for other in (*NUMBERS, *tensors, *(tensor.to(target) for tensor in tensors)):
+        call.check(x, other)
+        call.check(other, x)
+
+
+@each("dtype", FLOATS)
+def test_weights_and_values(target, dtype):
+    a, b, c = structured(2000, dtype, target, 3)
+    on_device = torch.tensor(0.7, dtype=torch.float64, device=target)
+    for number in (*NUMBERS, 1, 0.5, -0.5, 0.49999999, 1 + 2**-30, on_device, on_device.cpu()):
+        FORMULAS[0].check(a, b, number)
+        for name in ("addcdiv", "addcmul"):
+            result = getattr(exact_ops, name)(a, b, c, value=number)
+            exact_ops.testing.assert_exact(result, name, a, b, c, value=number, strict_nan=True)
+
+
+@each("dtype", FLOATS)
+def test_one_nan(target, dtype):
+    every_nan = torch.tensor([-1, -2, torch.iinfo(bits(torch.empty(1, dtype=dtype)).dtype).max - 5])
+    nans = every_nan.to(bits(torch.empty(1, dtype=dtype)).dtype).view(dtype).to(target)
+    assert nans.isnan().all()
+    for call in CALLS:
+        result = bits(call(*[nans] * call.arity))
+        assert result.tolist() == [torch.iinfo(result.dtype).max] * 3
+
+
+@each("dtype", (*FLOATS, torch.int8, torch.int64, torch.bool))
+def test_reciprocal_is_one_divided(target, dtype):
+    (x,) = structured(COUNT, dtype, target, 1)
+    assert_same_bits(exact_ops.reciprocal(x), DIV(1, x))
