@@ -46,6 +46,7 @@ add_backend(exact_cpu
     csrc/torch/schemas.cpp)
 
 include(cmake/cuda.cmake)
+include(cmake/sycl.cmake OPTIONAL)
 
 pybind11_add_module(_referee NO_EXTRAS csrc/referee/module.cpp)
 install(TARGETS _referee DESTINATION exact_ops)
