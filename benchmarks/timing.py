@@ -9,7 +9,7 @@ from typing import Callable
 
 import torch
 
-_ROUNDS = 7
+_ROUNDS = 15
 _SECONDS_PER_ROUND = 0.01
 
 

@@ -95,12 +95,28 @@ EXACT_INLINE void narrow_chunk(const float* from, BFloat16* to) {
 
 #endif
 
+// Whether every flag, which is 0 or -1, is set.
+template <class Flag>
+EXACT_INLINE bool all_set(const Flag* flags) {
+#if EXACT_VECTOR_BITS == 256
+  const __m256i* vectors = reinterpret_cast<const __m256i*>(flags);
+  __m256i all = vectors[0];
+#pragma GCC unroll 16
+  for (size_t i = 1; i < kChunk * sizeof(Flag) / sizeof(all); ++i) all &= vectors[i];
+  return _mm256_movemask_epi8(all) == -1;
+#else
+  Flag all = -1;
+#pragma omp simd reduction(& : all)
+  for (int i = 0; i < kChunk; ++i) all &= flags[i];
+  return all != 0;
+#endif
+}
+
 inline constexpr int kCacheLine = 64;
 
 template <class T>
 EXACT_INLINE bool can_stream(const T* to) {
-  return EXACT_VECTOR_BITS >= 256 && kChunk * sizeof(T) >= kCacheLine &&
-         uintptr_t(to) % kCacheLine == 0;
+  return EXACT_VECTOR_BITS >= 256 && uintptr_t(to) % kCacheLine == 0;
 }
 
 template <class T>

@@ -15,15 +15,16 @@ __attribute__((noinline)) void mend_chunk(const C* const* x, Value* results,
 template <class Op, class C, class Value, size_t... K>
 EXACT_INLINE void evaluate_chunk(const C* const* x, Value* results,
                                  std::index_sequence<K...> each) {
-  std::conditional_t<sizeof(C) == 8, int64_t, int32_t> missed = 0;  // as wide as a lane
-#pragma omp simd reduction(| : missed)
+  using Flag = std::conditional_t<sizeof(C) == 8, int64_t, int32_t>;  // as wide as a lane
+  alignas(kCacheLine) Flag holds[kChunk];
+#pragma omp simd
   for (int i = 0; i < kChunk; ++i) {
     auto quick = Op::quick(x[K][i]...);
     results[i] = quick.value;
-    missed |= quick.holds ? 0 : 1;
+    holds[i] = quick.holds ? -1 : 0;
   }
   if constexpr (Op::kHasSlowPath) {
-    if (__builtin_expect(missed != 0, 0)) mend_chunk<Op>(x, results, each);
+    if (__builtin_expect(!all_set(holds), 0)) mend_chunk<Op>(x, results, each);
   }
 }
 

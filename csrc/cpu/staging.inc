@@ -17,6 +17,11 @@ void gather(const Patch& patch, void* buffer) {
   if (column_stride == 1 && columns > 8) {
     for (int64_t r = 0; r < rows; ++r)
       convert_row(from + r * row_stride, to + r * columns, columns);
+  } else if (column_stride == 0 && columns > 8) {
+    for (int64_t r = 0; r < rows; ++r) {
+      const C value = C(widen(from[r * row_stride]));
+      for (int64_t c = 0; c < columns; ++c) to[r * columns + c] = value;
+    }
   } else if (rows > 1 && (columns <= 8 || row_stride < column_stride)) {
     // Short rows or a transposed source: the longer or closer run goes down the columns.
     for (int64_t c = 0; c < columns; ++c) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels.h"
 
@@ -27,8 +28,7 @@ class Tiling {
       extents_[transposed] = kBufferElements / extents_[0];
     } else {
       // Tiles of two tiny dimensions would be all overhead.
-      while (length * shape.sizes[row_dimension_] < kMinDirectRow &&
-             row_dimension_ + 1 < shape.rank &&
+      while (length * shape.sizes[row_dimension_] < kChunk && row_dimension_ + 1 < shape.rank &&
              shape.sizes[row_dimension_ + 1] >= shape.sizes[row_dimension_]) {
         ++row_dimension_;
       }
@@ -38,7 +38,10 @@ class Tiling {
     }
     // Whole chunks let packed rows use dense operands in place.
     int64_t& rows = extents_[row_dimension_];
-    if (is_packed(extents_[0])) rows = std::max<int64_t>(rows / kChunk * kChunk, kChunk);
+    const int64_t step = kChunk / std::gcd<int64_t>(extents_[0], kChunk);
+    if (is_packed(extents_[0]) && step * extents_[0] <= kBufferElements) {
+      rows = std::max(rows / step * step, step);
+    }
     for (int d = 0; d < shape.rank; ++d)
       count_ *= counts_[d] = (shape.sizes[d] - 1) / extents_[d] + 1;
   }
