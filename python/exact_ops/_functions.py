@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function
+from torch.overrides import has_torch_function, is_tensor_like
 
 from . import _table
 from ._call import call
@@ -20,9 +20,7 @@ def _run(op: _table.Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor
     if not (is_dynamo_compiling() or has_torch_function(operands)):
         return call(op, operands, out)
     # Dynamo, torch.export and tensor subclasses get to see the public operator.
-    checked = [
-        x if isinstance(x, Tensor) else checked_number(op, i, x) for i, x in enumerate(operands)
-    ]
+    checked = [x if is_tensor_like(x) else checked_number(op, i, x) for i, x in enumerate(operands)]
     if any(type(x) is int and not -(2**63) <= x < 2**63 for x in checked):
         return call(op, checked, out)  # too large for a schema's Scalar
     if out is None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from torch import Tensor
 
+from . import _autograd, _vmap  # noqa: F401 (they register kernels)
 from ._call import call
 from ._ops import ops
 from ._promotion import Operand
@@ -64,4 +65,5 @@ for _op in OPS:
     if _op is not TRUNC_DIVIDE:
         for _name, _schema in _schemas(_op, with_out=False) + _schemas(_op, with_out=True):
             LIBRARY.define(_schema)
-            LIBRARY.impl(_name, partial(_kernel, _op), "CompositeImplicitAutograd")
+            for _key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+                LIBRARY.impl(_name, partial(_kernel, _op), _key)
