@@ -1,5 +1,6 @@
 """What the tests share: the list of calls, and comparison of bits."""
 
+import functools
 import math
 import subprocess
 import sys
@@ -120,6 +121,14 @@ def specials(dtype):
     ]
     values = torch.tensor([*sizes, math.inf, math.nan], dtype=torch.float64)
     return torch.cat([values, -values]).to(dtype)
+
+
+@functools.cache
+def every_float32_significand():
+    # [1, 4), and the subnormals. rsqrt's slow path takes about one operand in 2^17.
+    patterns = torch.cat([torch.arange(0x3F800000, 0x40800000), torch.arange(0, 1 << 23, 3)])
+    operands = patterns.int().view(torch.float32)
+    return operands, exact_ops.testing.expected("rsqrt", operands)
 
 
 def read_vectors(name):

@@ -1,6 +1,5 @@
 """The bits of every op on floats, with every set of kernels."""
 
-import functools
 import math
 
 import torch
@@ -20,6 +19,7 @@ from support import (
     assert_same_bits,
     bits,
     each,
+    every_float32_significand,
     read_vectors,
     specials,
     structured,
@@ -86,14 +86,6 @@ def test_fma_with_float32_numbers_rounds_straight_to_16_bits(target, dtype):
 @each("call", UNARY)
 def test_every_16_bit_operand(target, call, dtype):
     call.check(torch.arange(-(2**15), 2**15, dtype=torch.int16, device=target).view(dtype))
-
-
-@functools.cache
-def every_float32_significand():
-    # [1, 4), and the subnormals. rsqrt's slow path takes about one operand in 2^17.
-    patterns = torch.cat([torch.arange(0x3F800000, 0x40800000), torch.arange(0, 1 << 23, 3)])
-    operands = patterns.int().view(torch.float32)
-    return operands, exact_ops.testing.expected("rsqrt", operands)
 
 
 def test_rsqrt_of_every_float32_significand(target):

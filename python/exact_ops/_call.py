@@ -17,15 +17,15 @@ from ._table import LIBRARY, OPS, Op
 
 
 def needs_derivative(tensors: Sequence[Tensor]) -> bool:
-    """May also be true if none of the tensors has a tangent."""
-    if forward_ad._current_level >= 0:
+    """Errs towards yes."""
+    if forward_ad._current_level >= 0 or torch.compiler.is_dynamo_compiling():
         return True
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
 def apply(op: Op, operands: Sequence[Operand], dtype: torch.dtype) -> Tensor:
     """Runs the op with the result's dtype given."""
-    tensors = [x if isinstance(x, Tensor) else box(op, x) for x in operands]
+    tensors = box(op, operands)
     return (op.differentiable if needs_derivative(tensors) else op.bare)(*tensors, dtype)
 
 
@@ -42,16 +42,14 @@ def call(op: Op, operands: Sequence[Any], out: Tensor | None) -> Tensor:
                 return op.bare(*operands, dtype)
 
     checked: list[Operand] = []
-    tensors, votes = [], []
+    votes = []
     for position, x in enumerate(operands):
         if isinstance(x, Tensor):
             if x.dtype not in SUPPORTED:
                 raise op.error(f"{x.dtype} tensors are not supported")
-            tensors.append(x)
             votes.append((DIMENSIONED if x.dim() else ZERO_DIM, x.dtype))
         else:
             x = checked_number(op, position, x)
-            tensors.append(box(op, x))
             votes.append(number_vote(x))
         checked.append(x)
     try:
@@ -61,7 +59,8 @@ def call(op: Op, operands: Sequence[Any], out: Tensor | None) -> Tensor:
     if dtype not in FLOATS:
         check_integer_division(op, checked, dtype)
     if out is None:
-        return (op.differentiable if needs_derivative(tensors) else op.bare)(*tensors, dtype)
+        return apply(op, checked, dtype)
+    tensors = box(op, checked)
     check_out(op, out, tensors, dtype)
     if forward_ad._current_level >= 0:
         return copy_to_out(op, op.differentiable(*tensors, dtype), out)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._integrations import join_those_in_use
 from ._table import LIBRARY, OPS, Op
 
 
@@ -74,6 +75,7 @@ def check_out_shape(op: Op, out: Tensor, shape: torch.Size) -> None:
 
 
 def _fake(op: Op, *arguments: Any) -> Tensor:
+    join_those_in_use()
     *tensors, dtype = arguments
     return result_like(op, tensors, dtype, common_device(op, tensors))
 

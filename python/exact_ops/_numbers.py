@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._ops import ops
 from ._promotion import Number, Operand
-from ._table import Op
+from ._table import LIBRARY, Op
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CPU = torch.device("cpu")
@@ -49,17 +51,40 @@ def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dty
         _require(op, operands[1] != 0, "ZeroDivisionError: integer division by zero")
 
 
-def box(op: Op, number: Any) -> Tensor:
-    """The number, exactly, as a 0-dim CPU tensor."""
+def box(op: Op, operands: Sequence[Operand]) -> list[Tensor]:
+    """The operands, with each number, exactly, as a 0-dim tensor."""
+    if not (torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack()):
+        return [x if isinstance(x, Tensor) else _box(op, x, _CPU) for x in operands]
+    # A traced graph cannot become a CUDA graph if it holds a CPU tensor.
+    device = next((x.device for x in operands if isinstance(x, Tensor) and x.is_cuda), _CPU)
+    return [x if isinstance(x, Tensor) else _box_in_graph(op, x, device) for x in operands]
+
+
+def _box(op: Op, number: Any, device: torch.device) -> Tensor:
     if isinstance(number, float):
-        return torch.scalar_tensor(number, dtype=torch.float64, device=_CPU)
-    if isinstance(number, torch.SymFloat):
-        # scalar_tensor would specialise the graph on the value.
-        return torch.ones((), dtype=torch.float64, device=_CPU) * number  # type: ignore[operator]
+        return torch.scalar_tensor(number, dtype=torch.float64, device=device)
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
         if not 0 <= number < 2**64:
             raise op.error("a Python int must lie in [-2**63, 2**64)", OverflowError)
-        return torch.scalar_tensor(number - 2**64, dtype=torch.int64, device=_CPU).view(
-            torch.uint64
-        )
-    return torch.scalar_tensor(number, dtype=torch.int64, device=_CPU)
+        return _box(op, number - 2**64, device).view(torch.uint64)
+    return torch.scalar_tensor(number, dtype=torch.int64, device=device)
+
+
+def _box_in_graph(op: Op, number: Any, device: torch.device) -> Tensor:
+    if isinstance(number, torch.SymFloat):
+        # scalar_tensor would specialise the graph on the value.
+        return torch.ones((), dtype=torch.float64, device=device) * number  # type: ignore[operator]
+    if isinstance(number, float) and number == 0 and math.copysign(1, number) < 0:
+        return NEGATIVE_ZERO(device)
+    return _box(op, number, device)
+
+
+def _negative_zero(device: torch.device) -> Tensor:
+    return torch.full((), -0.0, dtype=torch.float32, device=device)
+
+
+# Graph passes take the constants 0.0 and -0.0 for one, and would merge them.
+LIBRARY.define("_negative_zero(Device device) -> Tensor")
+LIBRARY.impl("_negative_zero", _negative_zero, "CompositeExplicitAutograd")
+NEGATIVE_ZERO = ops._negative_zero.default
+torch.library.register_fake(NEGATIVE_ZERO, _negative_zero, lib=LIBRARY)

@@ -1,0 +1,1 @@
+"""Lowerings that let Inductor fuse the ops. Importing this package imports Inductor."""

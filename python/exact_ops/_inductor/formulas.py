@@ -1,0 +1,87 @@
+"""The ops in exact steps, without branches. csrc/math has the reasons why each is right."""
+
+from __future__ import annotations
+
+import math
+from typing import Callable
+
+from torch._inductor.virtualized import ops
+
+from .. import _table
+from .arithmetic import Arithmetic, Value
+from .ptx import PtxArithmetic
+
+
+def _lerp(x: Arithmetic, start: Value, end: Value, weight: Value) -> Value:
+    near_start = ops.lt(x.abs(weight), x.constant(0.5))
+    factor = ops.where(near_start, weight, x.neg(x.sub(x.constant(1), weight)))
+    return x.fma(factor, x.sub(end, start), ops.where(near_start, start, end))
+
+
+def _addcmul(x: Arithmetic, a: Value, b: Value, c: Value, value: Value) -> Value:
+    is_one = ops.eq(value, x.constant(1))
+    return x.fma(ops.where(is_one, b, value), ops.where(is_one, c, x.mul(b, c)), a)
+
+
+def _floor(x: Arithmetic, a: Value, b: Value) -> Value:
+    """The floor of a / b, except that an infinite `a` gives the quotient."""
+    quotient = x.div(a, b)
+    n = x.floor(quotient)
+    residual = x.flip_sign(ops.where(ops.eq(n, x.constant(0)), a, x.fma(x.neg(n), b, a)), b)
+    small = ops.where(x.is_negative(residual), x.sub(n, x.constant(1)), n)
+    # Beyond 2^p. At a positive power of two this gap is the one above, but there the even quotient
+    # is the result either way.
+    power = x.from_bits(ops.bitwise_and(x.bits(quotient), x.bits(x.constant(math.inf))))
+    half_gap = x.mul(power, x.constant(2.0**-x.precision))
+    at_midpoint = ops.lt(x.fma(half_gap, x.abs(b), residual), x.abs(b))
+    large = ops.where(at_midpoint, x.sub(quotient, half_gap), quotient)
+    return ops.where(ops.gt(x.abs(quotient), x.constant(2.0**x.precision)), large, small)
+
+
+def _floor_divide(x: Arithmetic, a: Value, b: Value) -> Value:
+    undefined = ops.logical_and(ops.eq(x.abs(a), x.constant(math.inf)), ops.ne(b, x.constant(0)))
+    return ops.where(undefined, x.constant(math.nan), _floor(x, a, b))
+
+
+def _trunc_divide(x: Arithmetic, a: Value, b: Value) -> Value:
+    return x.flip_sign(x.flip_sign(_floor(x, x.abs(a), x.abs(b)), a), b)
+
+
+def _fmod(x: PtxArithmetic, a: Value, b: Value) -> Value:
+    return x.flip_sign(x.fmod_of_magnitudes(x.abs(a), x.abs(b)), a)
+
+
+def _remainder(x: PtxArithmetic, a: Value, b: Value) -> Value:
+    rest = x.flip_sign(_fmod(x, a, b), b)
+    return x.flip_sign(x.abs(ops.where(x.is_negative(rest), x.add(rest, x.abs(b)), rest)), b)
+
+
+OF_FLOATS: dict[_table.Op, Callable[..., Value]] = {
+    _table.DIV: lambda x, a, b: x.div(a, b),
+    _table.FLOOR_DIVIDE: _floor_divide,
+    _table.TRUNC_DIVIDE: _trunc_divide,
+    _table.REMAINDER: _remainder,
+    _table.FMOD: _fmod,
+    _table.RECIPROCAL: lambda x, a: x.div(x.constant(1), a),
+    _table.SQRT: lambda x, a: x.sqrt(a),
+    _table.RSQRT: lambda x, a: x.rsqrt(a),
+    _table.FMA: lambda x, a, b, c: x.fma(a, b, c),
+    _table.LERP: _lerp,
+    _table.ADDCDIV: lambda x, a, b, c, value: x.fma(value, x.div(b, c), a),
+    _table.ADDCMUL: _addcmul,
+}
+
+
+def of_integers(op: _table.Op, x: Arithmetic, a: Value, b: Value) -> Value:
+    zero, one = x.whole(0), x.whole(1)
+    unsafe = ops.logical_or(ops.eq(b, zero), ops.eq(b, x.whole(-1)))
+    divisor = ops.where(unsafe, one, b)
+    quotient = x.truncating_div(a, divisor)
+    rest = ops.sub(a, ops.mul(quotient, divisor))
+    quotient = ops.where(unsafe, ops.mul(a, b), quotient)
+    if op in (_table.TRUNC_DIVIDE, _table.FMOD):
+        return rest if op is _table.FMOD else quotient
+    rounded_up = ops.logical_and(ops.ne(rest, zero), ops.lt(ops.bitwise_xor(rest, b), zero))
+    if op is _table.REMAINDER:
+        return ops.add(rest, ops.where(rounded_up, b, zero))
+    return ops.sub(quotient, ops.where(rounded_up, one, zero))

@@ -1,0 +1,163 @@
+"""Decides whether a call can be fused with its bits kept, and builds its loop body if so."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch._inductor import config, ir, lowering
+from torch._inductor.virtualized import V, ops
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .. import _table
+from .._numbers import NEGATIVE_ZERO
+from .._table import Op
+from .arithmetic import Arithmetic, Value
+from .cpp import CppArithmetic
+from .formulas import OF_FLOATS, of_integers
+from .ptx import PtxArithmetic
+
+_16_BITS = (torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class _Operand:
+    dtype: torch.dtype
+    is_single: bool
+    constant: Tensor | None  # a real 0-dim tensor, if the value is known now
+
+
+def _describe(node: Any) -> _Operand:
+    fake, value = node.meta["val"], None
+    if node.target is NEGATIVE_ZERO:
+        value = -0.0
+    elif node.target in (torch.ops.aten.scalar_tensor.default, torch.ops.aten.full.default):
+        value = node.args[-1]
+    with _disable_current_modes():
+        known = isinstance(value, (int, float))
+        constant = torch.full((), value, dtype=fake.dtype, device="cpu") if known else None  # type: ignore[arg-type]
+    return _Operand(fake.dtype, fake.dim() == 0, constant)
+
+
+def _converted(constant: Tensor, dtype: torch.dtype) -> Any:
+    with _disable_current_modes():
+        if not dtype.is_floating_point:
+            return constant.to(dtype).item()
+        # Our own division by 1.0 converts as rule 4 says, whatever the floating-point mode.
+        return _table.DIV.bare(constant, torch.ones((), device="cpu"), dtype).item()
+
+
+def _back_end(device: torch.device, dtypes: Sequence[torch.dtype]) -> type[Arithmetic] | None:
+    if device.type == "cpu" and config.cpu_backend == "cpp":
+        safe = platform.machine() == "x86_64" and not config.cpp.enable_unsafe_math_opt_flag
+        return CppArithmetic if safe else None
+    if device.type == "cuda" and config.cuda_backend == "triton" and torch.version.cuda:
+        has_bfloat16 = (
+            torch.bfloat16 not in dtypes or torch.cuda.get_device_capability(device)[0] >= 8
+        )
+        return PtxArithmetic if has_bfloat16 else None
+    return None
+
+
+def _converts_exactly(operand: _Operand, x: Arithmetic) -> bool:
+    if operand.constant is not None:
+        return abs(_converted(operand.constant, torch.int64)) <= 2**x.precision
+    return 8 * operand.dtype.itemsize <= x.precision
+
+
+def _keeps_bits(op: Op, x: Arithmetic, operands: Sequence[_Operand], dtype: torch.dtype) -> bool:
+    on_cpu = isinstance(x, CppArithmetic)
+    if any(operand.dtype is torch.uint64 for operand in operands):
+        return False
+    if not dtype.is_floating_point:
+        # A fused C++ loop can neither raise for a zero divisor, nor be trusted to wrap.
+        divisor = operands[1].constant
+        return not on_cpu or (divisor is not None and _converted(divisor, dtype) not in (0, -1))
+    if op in (_table.DIV, _table.RECIPROCAL) and not any(
+        o.dtype.is_floating_point for o in operands
+    ):
+        return dtype not in _16_BITS and all(_converts_exactly(operand, x) for operand in operands)
+    if op is _table.RSQRT and dtype is torch.float64:
+        return False
+    if on_cpu and op in (_table.REMAINDER, _table.FMOD):
+        return False  # they need a loop
+    # The vector conversion of int64 rounds twice.
+    return not (on_cpu and any(o.dtype is torch.int64 and not o.is_single for o in operands))
+
+
+def _reader(
+    x: Arithmetic, operand: _Operand, box: Any, dtype: torch.dtype
+) -> Callable[[Any], Value]:
+    """Reads the operand in the type that the op computes in."""
+    if operand.constant is not None:
+        if dtype.is_floating_point:
+            number = _converted(operand.constant, x.dtype)
+            return lambda index: x.constant(number)
+        number = _converted(operand.constant, dtype)
+        return lambda index: x.whole(number)
+    load = box.make_loader()
+
+    def read(index: Any) -> Value:
+        value = load(index)
+        if not dtype.is_floating_point:
+            return ops.to_dtype(ops.to_dtype(value, dtype), x.integer)
+        if operand.dtype in _16_BITS:
+            # Inductor holds a fused 16-bit value in float32, unrounded.
+            value = type(x)(torch.float32).round_to_16_bits(
+                ops.to_dtype(value, torch.float32), operand.dtype
+            )
+        return ops.to_dtype(value, x.dtype)
+
+    return read
+
+
+def _evaluate(op: Op, x: Arithmetic, dtype: torch.dtype, values: Sequence[Value]) -> Value:
+    if not dtype.is_floating_point:
+        return of_integers(op, x, *values)
+    if dtype not in _16_BITS:
+        return OF_FLOATS[op](x, *values)
+    wide = x.fma_to_odd(*values) if op is _table.FMA else OF_FLOATS[op](x, *values)
+    return x.round_to_16_bits(wide, dtype)
+
+
+def _lower(op: Op, *arguments: Any) -> Any:
+    *boxes, dtype = arguments
+    node = V.graph.current_node
+    device = node.meta["val"].device
+    operands = [_describe(argument) for argument in node.args[:-1]]
+    back_end = _back_end(device, [dtype, *(operand.dtype for operand in operands)])
+    x = back_end and back_end(torch.float64 if dtype.itemsize == 8 else torch.float32)
+    if not (x and _keeps_bits(op, x, operands, dtype)):
+        return lowering.fallback_handler(op.differentiable, add_to_fallback_set=False)(*arguments)
+
+    boxes = lowering.broadcast_tensors(
+        *(lowering.maybe_copy_cpu_scalar(box, device) for box in boxes)
+    )
+    readers = [_reader(x, operand, box, dtype) for operand, box in zip(operands, boxes)]
+    return ir.Pointwise.create(
+        device=device,
+        dtype=dtype,
+        inner_fn=lambda index: ops.to_dtype(
+            _evaluate(op, x, dtype, [read(index) for read in readers]), dtype
+        ),
+        ranges=boxes[0].get_size(),
+    )
+
+
+def _lower_negative_zero(device: torch.device) -> Any:
+    x = CppArithmetic(torch.float32)  # constants are spelt alike on every device
+    return ir.Pointwise.create(
+        device=device, dtype=x.dtype, inner_fn=lambda index: x.constant(-0.0), ranges=[]
+    )
+
+
+def register() -> None:
+    add = partial(lowering.register_lowering, type_promotion_kind=None)
+    add(NEGATIVE_ZERO)(_lower_negative_zero)
+    for op in _table.OPS:
+        add(op.differentiable)(partial(_lower, op))

@@ -1,0 +1,76 @@
+"""DTensor operands give the bits of one process. Two gloo processes talk over loopback."""
+
+import itertools
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import exact_ops
+from support import CALLS, DIV, FLOOR, assert_same_bits, ordinary
+
+
+def spread(tensor, mesh, placement):
+    from torch.distributed.tensor import DTensor, distribute_tensor
+
+    if not placement.is_partial():
+        return distribute_tensor(tensor, mesh, [placement], src_data_rank=None)
+    # Shares that add up exactly, and round differently from the whole.
+    high = tensor.bfloat16().to(tensor.dtype)
+    return DTensor.from_local(high if dist.get_rank() == 0 else tensor - high, mesh, [placement])
+
+
+def check_everything(mesh):
+    from torch.distributed.tensor import Partial, Replicate, Shard
+    from torch.distributed.tensor.debug import CommDebugMode
+
+    placements = (Shard(0), Shard(1), Replicate(), Partial())
+    a, b, c = (ordinary([5, 6], seed=seed) for seed in range(3))  # five rows shard unevenly
+    for call, first, rest in itertools.product(CALLS, placements, placements):
+        whole = (a, b, c)[: call.arity]
+        operands = [spread(x, mesh, rest if k else first) for k, x in enumerate(whole)]
+        call.assert_exact(call(*operands).full_tensor(), *whole)
+
+    for first, other in itertools.product(placements, (b[:, :1], b[0], b[0, 0], 0.1)):
+        divisor = spread(other, mesh, Replicate()) if torch.is_tensor(other) else other
+        DIV.assert_exact(DIV.operator(spread(a, mesh, first), divisor).full_tensor(), a, other)
+        with torch.inference_mode():
+            DIV.assert_exact(DIV.operator(divisor, spread(a, mesh, first)).full_tensor(), other, a)
+
+    rows, scales = spread(a, mesh, Shard(0)), spread(b[:, :1], mesh, Shard(0))
+    with CommDebugMode() as communication:
+        assert exact_ops.lerp(DIV(rows, scales), rows, 0.1).placements == (Shard(0),)
+    assert communication.get_total_counts() == 0
+
+    integers = ordinary([5, 6], torch.int32)
+    for call in (DIV, FLOOR):
+        call.assert_exact(call(spread(integers, mesh, Shard(1)), 7).full_tensor(), integers, 7)
+
+    out = spread(c, mesh, Shard(1))
+    assert DIV(rows, scales, out=out) is out
+    DIV.assert_exact(out.full_tensor(), a, b[:, :1])
+
+    def block(x, y):
+        return exact_ops.rsqrt(DIV(x, y).abs())
+
+    leaves = [x.clone().requires_grad_() for x in (a, b)]
+    wanted = torch.autograd.grad(block(*leaves).sum(), leaves)
+    for function in (block, torch.compile(block, fullgraph=True)):
+        leaves = [spread(x, mesh, Shard(1)).requires_grad_() for x in (a, b)]
+        result = function(*leaves)
+        assert_same_bits(result.full_tensor(), block(a, b))
+        for gradient, single in zip(torch.autograd.grad(result.sum(), leaves), wanted):
+            assert_same_bits(gradient.full_tensor(), single)
+
+
+def worker(rank, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    check_everything(dist.init_device_mesh("cpu", (2,)))
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
+def test_two_processes(tmp_path):
+    torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)

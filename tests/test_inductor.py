@@ -1,0 +1,258 @@
+"""Compiled bits equal eager bits, and the ops fuse. One graph holds many calls, to save time."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torch._inductor import config
+from torch._inductor.utils import run_and_get_code
+
+import exact_ops
+from exact_ops import _hard_cases, _integrations
+from exact_ops._samples import Sampler
+from support import (
+    BINARY,
+    CALLS,
+    DIV,
+    FLOATS,
+    FLOOR,
+    FMA,
+    FORMULAS,
+    INTEGERS,
+    ROUNDED,
+    UNARY,
+    assert_same_bits,
+    each,
+    every_float32_significand,
+    ordinary,
+    run_python,
+    specials,
+    structured,
+)
+
+fuses = pytest.mark.skipif(
+    ".".join(torch.__version__.split(".")[:2]) not in _integrations.TESTED_INDUCTORS,
+    reason="there are no lowerings for this version of torch",
+)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def compare_with_eager(function, *operands, **options):
+    """Returns the generated code."""
+    results, sources = run_and_get_code(
+        torch.compile(function, fullgraph=True, **options), *operands
+    )
+    for position, (compiled, eager) in enumerate(zip(results, function(*operands), strict=True)):
+        assert (compiled.device, compiled.stride()) == (eager.device, eager.stride())
+        try:
+            assert_same_bits(compiled, eager, any_nan=True)
+        except AssertionError as error:
+            raise AssertionError(f"result {position}: {error}") from None
+    return "\n".join(sources)
+
+
+def native_calls(code):
+    return set(re.findall(r"= torch\.ops\.exact\._(\w+)\.default\(", code))
+
+
+def kernel_count(code):
+    return len(re.findall(r"^ +(cpp_fused\w+\(|triton_\w+\.run\()", code, re.MULTILINE))
+
+
+def hard_triple(dtype, device, count=20_003):
+    draw = Sampler(count)
+    groups = (
+        structured(count, dtype, "cpu", 3),
+        (*_hard_cases.quotients(draw, dtype), draw.normal(dtype)),
+        _hard_cases.sums(draw, dtype),
+        (_hard_cases.squares(draw, dtype), draw.normal(dtype), draw.normal(dtype)),
+        torch.meshgrid([specials(dtype)] * 3, indexing="ij"),
+    )
+    return [torch.cat([x.flatten() for x in parts]).to(device) for parts in zip(*groups)]
+
+
+@fuses
+@each("dtype", FLOATS)
+def test_every_op_on_hard_operands(device, dtype):
+    code = compare_with_eager(
+        lambda *x: [call(*x[: call.arity]) for call in CALLS], *hard_triple(dtype, device)
+    )
+    opaque = {"fmod", "remainder"} if device.type == "cpu" else set()
+    assert native_calls(code) == opaque | ({"rsqrt"} if dtype == torch.float64 else set())
+
+
+def test_rsqrt_of_every_float32_significand(device):
+    operands, results = every_float32_significand()
+    assert_same_bits(torch.compile(exact_ops.rsqrt)(operands.to(device)), results)
+
+
+@each("dtype", FLOATS)
+def test_numbers(device, dtype):
+    def function(a, b, c):
+        results = [
+            DIV(a, number) for number in (0.1, 3, 0.0, -0.0, 1e-42, 1e300, 2**62 + 2**38 + 1, 2**63)
+        ]
+        results += [DIV(3, a), FLOOR(a, 0.1), FLOOR(-7, a), ROUNDED[2](a, 0.3), exact_ops.div(1, 3)]
+        results += [FMA(a, 1 + 2**-20, c), FMA(a, b, -0.0), FMA(a, 1e-30, 1e-44)]
+        results += [exact_ops.lerp(a, b, weight) for weight in (0.1, 0.9, 1)]
+        return [*results, exact_ops.addcdiv(a, b, c), exact_ops.addcmul(a, b, c, value=1 + 2**-30)]
+
+    compare_with_eager(function, *hard_triple(dtype, device, 2001))
+
+
+@each("dtype", FLOATS[:2])
+def test_16_bit_values_are_rounded_between_fused_ops(device, dtype):
+    def function(a, b, c):
+        chained = exact_ops.lerp(DIV(a * 1.7, b), exact_ops.sqrt(c), 0.3)
+        return chained, DIV(a, b).float(), DIV(a * b, c.float())
+
+    compare_with_eager(function, *hard_triple(dtype, device, 2001))
+
+
+@each("dtype", INTEGERS)
+def test_integers(device, dtype):
+    a, b = structured(20_003, dtype, device, 2)
+    b = b.masked_fill(b == 0, 1) if device.type == "cpu" else b
+
+    def function(a, b, wide):
+        minus = [FLOOR(a, -1), FLOOR(a, -5), ROUNDED[2](a, -5)] if dtype.is_signed else []
+        by_number = [call(a, 7) for call in BINARY] + [
+            DIV(a, 2**24 + 1),
+            DIV(a, 0.1),
+            FLOOR(a, wide),
+        ]
+        return [call(a, b) for call in BINARY] + [call(a) for call in UNARY] + by_number + minus
+
+    compare_with_eager(function, a, b, torch.tensor(2**32 + 3, device=device))
+
+
+def test_zero_divisor_still_raises_on_the_cpu():
+    with pytest.raises(RuntimeError, match="division by zero"):
+        torch.compile(FLOOR, fullgraph=True)(torch.arange(4), torch.arange(4))
+
+
+def test_mixed_types_layouts_and_devices(device):
+    def function(half, rows, flags, host, on_device):
+        results = [DIV(half, rows), DIV(half.T, rows.T.double()), DIV(half, flags), DIV(flags, 3)]
+        results += [
+            DIV(half, host),
+            DIV(host * 2, half),
+            DIV(half, on_device),
+            DIV(half[:0], rows[:0]),
+        ]
+        ramp = torch.arange(-3, 64, device=device).float()
+        return [*results, FORMULAS[3](rows, ramp, -ramp), FORMULAS[0](ramp * 4, ramp, 0.9)]
+
+    scalar = torch.tensor(0.1, dtype=torch.float64)
+    operands = ordinary([9, 67], torch.bfloat16), ordinary([9, 1]), ordinary([67]) > 0
+    compare_with_eager(
+        function, *(x.to(device) for x in operands), scalar, scalar.to(device, copy=True)
+    )
+
+
+@fuses
+@each("dtype", [torch.float32, torch.bfloat16])
+def test_quantisation_is_one_kernel(device, dtype):
+    def quantise(x, scale):
+        return [exact_ops.div(x * 1.7, scale).round().clamp(-127, 127).to(torch.int8)]
+
+    x = ordinary([512, 1000], dtype, device)
+    code = compare_with_eager(quantise, x, x.abs().amax(1, keepdim=True) / 100)
+    assert (kernel_count(code), native_calls(code)) == (1, set())
+
+
+@each("dtype", [torch.float32, torch.bfloat16])
+def test_gradients(device, dtype):
+    def function(*leaves):
+        calls = [call for call in CALLS if call not in ROUNDED[1:]]
+        results = [call(*leaves[3 * k : 3 * k + call.arity]) for k, call in enumerate(calls)]
+        return [*results, DIV(leaves[-1], 0.0), exact_ops.lerp(leaves[-2], leaves[-3], 0.9)]
+
+    *values, gradient = structured(3001, dtype, device, 3 * len(CALLS) + 1)
+
+    def gradients(function):
+        leaves = [x.clone().requires_grad_() for x in values]
+        results = function(*leaves)
+        torch.autograd.backward(results, [gradient] * len(results))
+        return [leaf.grad for leaf in leaves if leaf.grad is not None]
+
+    for compiled, eager in zip(
+        gradients(torch.compile(function, fullgraph=True)), gradients(function), strict=True
+    ):
+        assert_same_bits(compiled, eager, any_nan=True)
+
+
+def test_native_operator_runs_under_unsafe_math():
+    with config.patch({"cpp.enable_unsafe_math_opt_flag": True}):
+        assert native_calls(compare_with_eager(lambda x: [DIV(x, 0.1)], ordinary([1000]))) == {
+            "div"
+        }
+
+
+def test_contraction_changes_nothing():
+    with config.patch({"cpp.enable_floating_point_contract_flag": "fast"}):
+        compare_with_eager(
+            lambda *x: [call(*x) for call in FORMULAS], *hard_triple(torch.float16, "cpu", 2001)
+        )
+
+
+def test_cuda_graphs(gpu):
+    def function(x, y):
+        return exact_ops.rsqrt(DIV(x, 0.1).abs().double()) + FMA(x, y, 3) + FLOOR(y, 0.3)
+
+    torch._dynamo.utils.counters.clear()
+    compiled = torch.compile(function, mode="reduce-overhead", fullgraph=True)
+    for seed in range(4):
+        outcomes = []
+        for run in (compiled, function):
+            x, y = (
+                ordinary([1000], device=gpu, seed=seed).requires_grad_(),
+                ordinary([1000], device=gpu),
+            )
+            result = run(x, y)
+            result.sum().backward()
+            outcomes.append((result.detach().clone(), x.grad.clone()))
+        for ours, eager in zip(*outcomes):
+            assert_same_bits(ours, eager)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    assert torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False).roots
+
+
+COMPILE_A_ROOT = """if True:
+    import torch, exact_ops
+    from torch._inductor import config
+    {prepare}
+    before = config.get_config_copy()
+    result = torch.compile(exact_ops.sqrt)(torch.tensor([4.0]))
+    changed = [name for name, value in config.get_config_copy().items() if value != before[name]]
+    print(result.item(), *changed)
+"""
+
+
+@fuses
+def test_changed_lowering_is_not_served_from_the_cache(tmp_path):
+    package = tmp_path / "exact_ops"
+    for folder in exact_ops.__path__:
+        shutil.copytree(folder, package, dirs_exist_ok=True)
+    paths = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+
+    def compile_a_root(prepare=""):
+        script = COMPILE_A_ROOT.format(prepare=prepare)
+        process = run_python("-c", script, env=os.environ | {"PYTHONPATH": paths})
+        assert process.returncode == 0, process.stderr
+        return process.stdout.split()
+
+    assert compile_a_root() == ["2.0", "unsafe_marked_cacheable_functions"]
+    formulas = Path(package, "_inductor", "formulas.py")
+    formulas.write_text(formulas.read_text().replace("x.sqrt(a)", "x.neg(x.sqrt(a))"))
+    assert compile_a_root()[0] == "-2.0"
+    # With no version counted as tested, the native operator runs in place of the spoilt lowering.
+    formulas.write_text(formulas.read_text() + "\n")
+    assert compile_a_root("exact_ops._integrations.TESTED_INDUCTORS = ()")[0] == "2.0"

@@ -1,0 +1,210 @@
+"""Dynamo, symbolic shapes and numbers, torch.export and opcheck."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import exact_ops
+from support import (
+    CALLS,
+    DIV,
+    FLOOR,
+    ROOT,
+    assert_same_bits,
+    each,
+    operands_for,
+    ordinary,
+    run_python,
+)
+
+NAMESPACES = pytest.mark.parametrize(
+    "ops", [exact_ops, torch.ops.exact], ids=["functions", "operators"]
+)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def assert_compiles_once(function, calls, backend="inductor"):
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(function, backend=counter, dynamic=True, fullgraph=True)
+    frames = []
+    for arguments in calls:
+        for ours, eager in zip(compiled(*arguments), function(*arguments), strict=True):
+            assert_same_bits(ours, eager, any_nan=True)
+            assert ours.device == eager.device
+        frames.append(counter.frame_count)
+    assert frames == frames[:1] * len(calls)
+
+
+@each("form", ["__call__", "operator"])
+def test_every_op_with_dynamic_shapes(device, form):
+    def function(*operands):
+        return [getattr(call, form)(*operands[: call.arity]) for call in CALLS]
+
+    sizes = ((5, 7), (9, 4), (33, 70))
+    calls = [
+        [ordinary(shape, device=device, seed=k) for k, shape in enumerate(([m, n], [n], [m, 1]))]
+        for m, n in sizes
+    ]
+    assert_compiles_once(function, calls)
+
+
+@NAMESPACES
+@each("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_symbolic_floats(device, ops, dtype):
+    def function(x, y, a):
+        return (
+            ops.floor_divide(x, a * 1.234),
+            x + ops.floor_divide(a * 1.234, 8.234),
+            ops.div(a, x),
+            ops.addcdiv(x, y, x, value=a),
+            ops.addcmul(x, y, x, value=-a),
+            ops.lerp(x, y, a),
+            ops.fma(x, a, 0.1),
+        )
+
+    x, y = operands_for(DIV, [300], dtype, device)
+    assert_compiles_once(function, [(x, y, a) for a in (0.3, 1.0, 17.1, 0.0, -2.5e-3)])
+
+
+@NAMESPACES
+def test_symbolic_ints(device, ops):
+    def function(x, integers, a):
+        return (
+            ops.floor_divide(x, a * 1.234),
+            x + ops.floor_divide(a * 1.234, 8.234),
+            ops.div(x, x.shape[0]),
+            ops.div(a, x.shape[0]),
+            ops.div(integers, a),
+            ops.floor_divide(integers, a),
+            ops.remainder(a + 5, integers),
+            ops.addcmul(x, x, x, value=a),
+        )
+
+    def arguments(size, a):
+        return ordinary([size], device=device), ordinary([size], torch.int32, device), a
+
+    assert_compiles_once(
+        function,
+        [arguments(10, 3), arguments(17, 41), arguments(90, 2**24 + 1), arguments(4, 1001)],
+    )
+
+
+def test_symbolic_int_is_checked_like_a_python_int(device):
+    compiled = torch.compile(lambda x, n: FLOOR(x, n - 5), backend="aot_eager", dynamic=True)
+    x = torch.ones(4, dtype=torch.int8, device=device)
+    assert compiled(x, 4).tolist() == [-1] * 4
+    for n, cause in ((5, "division by zero"), (300, "cannot hold")):
+        with pytest.raises(RuntimeError, match=cause):
+            compiled(x, n)
+
+
+def test_sizes_that_depend_on_data():
+    def function(x):
+        chosen = x[x > 0]
+        return DIV(chosen[:, None], x), DIV(x, chosen.shape[0]), FLOOR(x.long(), chosen.shape[0])
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_compiles_once(
+            function, [[ordinary([20], seed=seed)] for seed in range(2)], "aot_eager"
+        )
+
+
+@NAMESPACES
+def test_out(device, ops):
+    def function(x, y, wide):
+        ops.div(x, y, out=x)
+        ops.sqrt(y, out=wide)
+        return ops.addcmul(x, y, y, value=0.1, out=y), x, wide
+
+    def arguments():
+        return *operands_for(DIV, [4, 5], device=device), torch.zeros(
+            4, 5, dtype=torch.float64, device=device
+        )
+
+    given, eager = arguments(), arguments()
+    results = torch.compile(function, fullgraph=True)(*given)
+    for ours, wanted in zip((*results, *given), (*function(*eager), *eager)):
+        assert_same_bits(ours, wanted, any_nan=True)
+
+
+def test_out_that_is_strided_or_empty():
+    def function(x):
+        exact_ops.div(x[:, :2], 3, out=x[:, 2:])
+        return x, exact_ops.sqrt(x, out=torch.empty(0))
+
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    for ours, wanted in zip(compiled(ordinary([3, 4])), function(ordinary([3, 4]))):
+        assert_same_bits(ours, wanted)
+
+
+class EveryOp(torch.nn.Module):
+    def forward(self, a, b, c):
+        results = [call(*(a, b, c)[: call.arity]) for call in CALLS]
+        return *results, DIV(a, a.shape[0]), torch.ops.exact.div(3, b), exact_ops.fma(a, 0.1, -0.0)
+
+
+@each("decomposed", [False, True])
+@each("strict", [False, True])
+def test_export_save_and_load(device, strict, decomposed):
+    batch = {0: torch.export.Dim("batch")}
+    example = tuple(operands_for(CALLS[-1], [4, 6], device=device))
+    program = torch.export.export(EveryOp(), example, dynamic_shapes=[batch] * 3, strict=strict)
+    file = io.BytesIO()
+    torch.export.save(program.run_decompositions() if decomposed else program, file)
+    file.seek(0)
+    assert_behaves_like_every_op(torch.export.load(file).module(), device)
+
+
+def assert_behaves_like_every_op(module, device):
+    def run(module):
+        leaves = [x.abs().requires_grad_() for x in operands_for(CALLS[-1], [9, 6], device=device)]
+        results = module(*leaves)
+        return *results, *torch.autograd.grad(results[0].sum(), leaves[:2])
+
+    for ours, eager in zip(run(module), run(EveryOp()), strict=True):
+        assert_same_bits(ours, eager)
+
+
+def test_schemas_never_change():
+    # Exported programs name these. Add lines for new operators, and never edit one.
+    schemas = {
+        str(schema)
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith("exact::")
+    }
+    promised = set((ROOT / "tests/data/schemas.txt").read_text().splitlines())
+    assert promised <= schemas
+    assert {schema for schema in schemas - promised if not schema.startswith("exact::_")} == set()
+
+
+@each("call", CALLS)
+def test_opcheck(device, call):
+    operands = [x.abs().requires_grad_() for x in operands_for(call, [3, 4], device=device)]
+    operator = getattr(torch.ops.exact, call.name)
+    torch.library.opcheck(operator.default, operands, call.options)
+    plain = [x.detach().T for x in operands]
+    torch.library.opcheck(operator.out, plain, {**call.options, "out": torch.empty_like(plain[0])})
+    if call.arity == 2:
+        torch.library.opcheck(operator.Scalar_Tensor, (3.5, operands[0]), call.options)
+    if not call.options and call.name != "addcmul":
+        torch.library.opcheck(
+            getattr(torch.ops.exact, f"_{call.name}").default, (*plain, torch.float32)
+        )
+
+
+def test_import_and_eager_calls_load_no_compiler():
+    script = """if True:
+        import sys, torch, exact_ops
+        x = torch.ones(3, requires_grad=True)
+        exact_ops.div(x, 3).sum().backward()
+        exact_ops.floor_divide(torch.arange(3), 3)
+        slow = ("torch._inductor", "torch._dynamo", "torch.distributed.tensor")
+        print([name for name in slow if name in sys.modules])
+    """
+    assert run_python("-c", script).stdout.strip() == "[]"
