@@ -30,18 +30,19 @@ def backends() -> dict[str, str]:
     return found
 
 
-def _refuse(op: Op, *arguments: Any) -> NoReturn:
-    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+def why_no_kernel(tensors: list[Tensor]) -> str:
     for tensor in tensors:
         if tensor.is_nested or tensor.layout is not torch.strided:
             kind = "nested" if tensor.is_nested else tensor.layout
-            raise op.error(f"{kind} tensors are not supported")
+            return f"{kind} tensors are not supported"
     device = next(tensor.device.type for tensor in tensors if not tensor.is_cpu)
     if device in _HOW_TO_BUILD:
-        raise op.error(
-            f"exact-ops was built without its {device} back end; {_HOW_TO_BUILD[device]}"
-        )
-    raise op.error(f"there is no back end for {device} tensors")
+        return f"exact-ops was built without its {device} back end; {_HOW_TO_BUILD[device]}"
+    return f"there is no back end for {device} tensors"
+
+
+def _refuse(op: Op, *arguments: Any) -> NoReturn:
+    raise op.error(why_no_kernel([x for x in arguments if isinstance(x, Tensor)]))
 
 
 # The dispatcher picks these only where no device's own kernel is registered.
