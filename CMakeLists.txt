@@ -22,9 +22,11 @@ add_link_options(${EXACT_FLOAT_FLAGS})
 include(cmake/torch.cmake)
 
 add_library(exact_common OBJECT
+    csrc/layout/adam_update.cpp
     csrc/layout/overlap.cpp
     csrc/layout/plan.cpp
     csrc/layout/result.cpp
+    csrc/torch/adam.cpp
     csrc/torch/call.cpp
     csrc/torch/tensor.cpp)
 target_link_libraries(exact_common PUBLIC torch_stable)
@@ -37,11 +39,16 @@ function(add_backend name)
 endfunction()
 
 add_backend(exact_cpu
+    csrc/cpu/adam.cpp
+    csrc/cpu/adam_avx2.cpp
+    csrc/cpu/adam_avx512.cpp
+    csrc/cpu/adam_baseline.cpp
     csrc/cpu/isa.cpp
     csrc/cpu/isa_avx2.cpp
     csrc/cpu/isa_avx512.cpp
     csrc/cpu/isa_baseline.cpp
     csrc/cpu/run.cpp
+    csrc/torch/adam_cpu.cpp
     csrc/torch/cpu.cpp
     csrc/torch/schemas.cpp)
 

@@ -54,11 +54,13 @@ endif()
 set(EXACT_CUDA_FLOAT_FLAGS --fmad=false --ftz=false --prec-div=true --prec-sqrt=true)
 
 add_backend(exact_cuda
+    csrc/cuda/adam.cu
     csrc/cuda/results_bfloat16.cu
     csrc/cuda/results_float16.cu
     csrc/cuda/results_float32.cu
     csrc/cuda/results_float64.cu
     csrc/cuda/results_integers.cu
     csrc/cuda/run.cpp
+    csrc/torch/adam_cuda.cpp
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")

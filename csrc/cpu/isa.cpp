@@ -19,10 +19,10 @@ bool has_avx512() {
 
 const InstructionSet kWidestFirst[] = {
 #ifdef __x86_64__
-    {"avx512", has_avx512, avx512::find_kernel},
-    {"avx2", has_avx2, avx2::find_kernel},
+    {"avx512", has_avx512, avx512::find_kernel, avx512::run_adam},
+    {"avx2", has_avx2, avx2::find_kernel, avx2::run_adam},
 #endif
-    {"baseline", [] { return true; }, baseline::find_kernel},
+    {"baseline", [] { return true; }, baseline::find_kernel, baseline::run_adam},
 };
 
 std::atomic<const InstructionSet*> in_use{nullptr};

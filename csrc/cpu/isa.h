@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "adam_kernels.h"
 #include "kernels.h"
 
 namespace exact::cpu {
@@ -11,6 +12,7 @@ struct InstructionSet {
   const char* name;
   bool (*is_supported)();
   Kernel (*find_kernel)(const Plan&);
+  AdamKernel* run_adam;
 };
 
 // Both throw for a name that is unknown, or a set that the CPU lacks.
