@@ -138,7 +138,9 @@ def test_out_that_is_strided_or_empty():
         exact_ops.div(x[:, :2], 3, out=x[:, 2:])
         return x, exact_ops.sqrt(x, out=torch.empty(0))
 
-    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(
+        function, backend="aot_eager"
+    )  # resizing breaks the graph, as in torch
     for ours, wanted in zip(compiled(ordinary([3, 4])), function(ordinary([3, 4]))):
         assert_same_bits(ours, wanted)
 

@@ -18,7 +18,7 @@ from ._table import LIBRARY, OPS, Op
 
 def needs_derivative(tensors: Sequence[Tensor]) -> bool:
     """Errs towards yes."""
-    if forward_ad._current_level >= 0 or torch.compiler.is_dynamo_compiling():
+    if forward_ad._current_level >= 0:
         return True
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 

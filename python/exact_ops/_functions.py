@@ -21,8 +21,6 @@ def _run(op: _table.Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor
         return call(op, operands, out)
     # Dynamo, torch.export and tensor subclasses get to see the public operator.
     checked = [x if is_tensor_like(x) else checked_number(op, i, x) for i, x in enumerate(operands)]
-    if any(type(x) is int and not -(2**63) <= x < 2**63 for x in checked):
-        return call(op, checked, out)  # too large for a schema's Scalar
     if out is None:
         return call_operator(op, checked)
     if not is_dynamo_compiling():

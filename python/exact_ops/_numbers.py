@@ -53,7 +53,7 @@ def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dty
 
 def box(op: Op, operands: Sequence[Operand]) -> list[Tensor]:
     """The operands, with each number, exactly, as a 0-dim tensor."""
-    if not (torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack()):
+    if not torch._C._len_torch_dispatch_stack():
         return [x if isinstance(x, Tensor) else _box(op, x, _CPU) for x in operands]
     # A traced graph cannot become a CUDA graph if it holds a CPU tensor.
     device = next((x.device for x in operands if isinstance(x, Tensor) and x.is_cuda), _CPU)

@@ -11,11 +11,13 @@ import itertools
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
 
 from . import _autograd, _vmap  # noqa: F401 (they register kernels)
 from ._call import call
-from ._ops import ops
+from ._ops import add_op_namespace_prefix, ops
 from ._promotion import Operand
 from ._table import DIV, LIBRARY, OPS, TRUNC_DIVIDE, Op, division
 
@@ -52,6 +54,11 @@ def _kernel(
     return call(op, (*operands, value) if op.takes_value else operands, out)
 
 
+def _kernel_under(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Tensor:
+    with mode:
+        return operator.decompose(*arguments, **keywords)
+
+
 def call_operator(op: Op, operands: list[Operand], **keywords: Any) -> Tensor:
     """Calls the public operator that leads to the native `op`."""
     if op is TRUNC_DIVIDE:
@@ -67,3 +74,9 @@ for _op in OPS:
             LIBRARY.define(_schema)
             for _key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
                 LIBRARY.impl(_name, partial(_kernel, _op), _key)
+            if "(Scalar" in _schema and "Tensor " not in _schema:
+                # Given symbolic floats alone, the fake mode would run the kernel on their values,
+                # and so tie the graph to them.
+                torch.library.register_torch_dispatch(
+                    add_op_namespace_prefix(_name), FakeTensorMode, _kernel_under, lib=LIBRARY
+                )

@@ -131,8 +131,12 @@ def _lower(op: Op, *arguments: Any) -> Any:
     device = node.meta["val"].device
     operands = [_describe(argument) for argument in node.args[:-1]]
     back_end = _back_end(device, [dtype, *(operand.dtype for operand in operands)])
-    x = back_end and back_end(torch.float64 if dtype.itemsize == 8 else torch.float32)
-    if not (x and _keeps_bits(op, x, operands, dtype)):
+    x = (
+        None
+        if back_end is None
+        else back_end(torch.float64 if dtype.itemsize == 8 else torch.float32)
+    )
+    if x is None or not _keeps_bits(op, x, operands, dtype):
         return lowering.fallback_handler(op.differentiable, add_to_fallback_set=False)(*arguments)
 
     boxes = lowering.broadcast_tensors(
