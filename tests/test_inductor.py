@@ -93,6 +93,16 @@ def test_rsqrt_of_every_float32_significand(device):
     assert_same_bits(torch.compile(exact_ops.rsqrt)(operands.to(device)), results)
 
 
+def test_every_pair_of_bfloat16(gpu):
+    # On a GPU this lowering has a shortcut of its own.
+    values = torch.arange(-(2**15), 2**15, dtype=torch.int16, device=gpu).view(torch.bfloat16)
+    compiled = torch.compile(DIV, fullgraph=True)
+    for divisors in values[:, None].split(2**12):
+        fused, native = compiled(values, divisors), DIV(values, divisors)
+        same = fused.view(torch.int16) == native.view(torch.int16)
+        assert (same | (fused.isnan() & native.isnan())).all()
+
+
 @each("dtype", FLOATS)
 def test_numbers(device, dtype):
     def function(a, b, c):

@@ -48,6 +48,10 @@ class Arithmetic(ABC):
     def truncating_div(self, a: Value, b: Value) -> Value:
         """Of two values of the integer type; `b` is neither 0 nor -1."""
 
+    def div_of_bfloat16(self, a: Value, b: Value) -> Value:
+        """For two bfloat16 values: any float32 that rounds to bfloat16 as their quotient does."""
+        return self.div(a, b)
+
     # Inductor folds its own + and * on constants and indices in higher precision, and a compiler
     # may contract them. Both leave an fma alone.
     def mul(self, a: Value, b: Value) -> Value:

@@ -116,13 +116,14 @@ def _reader(
     return read
 
 
-def _evaluate(op: Op, x: Arithmetic, dtype: torch.dtype, values: Sequence[Value]) -> Value:
+def _formula(op: Op, operands: Sequence[_Operand], dtype: torch.dtype) -> Callable[..., Value]:
     if not dtype.is_floating_point:
-        return of_integers(op, x, *values)
-    if dtype not in _16_BITS:
-        return OF_FLOATS[op](x, *values)
-    wide = x.fma_to_odd(*values) if op is _table.FMA else OF_FLOATS[op](x, *values)
-    return x.round_to_16_bits(wide, dtype)
+        return partial(of_integers, op)
+    if op is _table.FMA and dtype in _16_BITS:
+        return lambda x, a, b, c: x.fma_to_odd(a, b, c)
+    if op is _table.DIV and all(operand.dtype is torch.bfloat16 for operand in operands):
+        return lambda x, a, b: x.div_of_bfloat16(a, b)
+    return OF_FLOATS[op]
 
 
 def _lower(op: Op, *arguments: Any) -> Any:
@@ -143,13 +144,14 @@ def _lower(op: Op, *arguments: Any) -> Any:
         *(lowering.maybe_copy_cpu_scalar(box, device) for box in boxes)
     )
     readers = [_reader(x, operand, box, dtype) for operand, box in zip(operands, boxes)]
+    formula = _formula(op, operands, dtype)
+
+    def body(index: Any) -> Value:
+        value = formula(x, *(read(index) for read in readers))
+        return ops.to_dtype(x.round_to_16_bits(value, dtype) if dtype in _16_BITS else value, dtype)
+
     return ir.Pointwise.create(
-        device=device,
-        dtype=dtype,
-        inner_fn=lambda index: ops.to_dtype(
-            _evaluate(op, x, dtype, [read(index) for read in readers]), dtype
-        ),
-        ranges=boxes[0].get_size(),
+        device=device, dtype=dtype, inner_fn=body, ranges=boxes[0].get_size()
     )
 
 

@@ -51,6 +51,15 @@ class PtxArithmetic(Arithmetic):
             div.rn.F q, q, $2; @zero mul.rn.F q, q, $1; mov.F $0, q;"""
         return self._asm(text, a, b)
 
+    def div_of_bfloat16(self, a: Value, b: Value) -> Value:
+        # div.full is within 2 ulps, and half the work of div.rn. A quotient of 8-bit significands
+        # is a relative 2^-17 or more from any midpoint, unless it is subnormal and a tie. Scaling
+        # down and up rounds off the last 4 bits of a subnormal, which restores the tie.
+        text = f"""
+            .reg .F q; div.full.F q, $1, $2;
+            mul.rn.F q, q, {self._literal(2.0**-4)}; mul.rn.F $0, q, {self._literal(2.0**4)};"""
+        return self._asm(text, a, b)
+
     def sqrt(self, a: Value) -> Value:
         text = f"""
             .reg .pred zero; .reg .F root;
