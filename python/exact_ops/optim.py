@@ -76,7 +76,7 @@ class Adam(torch.optim.Adam):
         super().__setstate__(state)
         for group in self.param_groups:
             for param in group["params"]:
-                if (own := self.state.get(param)) and not own["step"].is_cpu:
+                if own := self.state.get(param):
                     own["step"] = own["step"].cpu()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -94,6 +94,8 @@ class Adam(torch.optim.Adam):
         try:
             with torch.no_grad():
                 self._step_all_or_none()
+        except KeyError as name:
+            raise RuntimeError(self._named(f"a parameter's state or group has no {name}")) from None
         except (RuntimeError, ValueError) as error:
             error.args = (self._named(error),)
             raise
@@ -102,7 +104,7 @@ class Adam(torch.optim.Adam):
         # Dynamo itself sets `capturable` in any group that a compiled function touches.
         options = [_read_options(group, ("fused", "differentiable")) for group in self.param_groups]
         batches: dict[torch.device, Batch] = defaultdict(Batch)
-        first_states = {}
+        replaced = {}
         wrappers = []
         for index, group in enumerate(self.param_groups):
             amsgrad = options[index].amsgrad
@@ -112,20 +114,19 @@ class Adam(torch.optim.Adam):
                     continue
                 state = self.state.get(param)
                 if not state:
-                    state = first_states[param] = _first_state(param, amsgrad)
+                    state = replaced[param] = _first_state(param, amsgrad)
+                elif not state["step"].is_cpu:  # someone moved the whole state
+                    state = replaced[param] = state | {"step": state["step"].cpu()}
                 if type(param) not in _PLAIN:
                     wrappers += [param, *(state[name] for name in MOMENTS if name in state)]
                     param, grad, state = local_shards(param, grad, state)
-                try:
-                    batches[param.device].add(param, grad, state, index, amsgrad)
-                except KeyError as name:
-                    raise RuntimeError(f"a parameter in group {index} has no {name}") from None
+                batches[param.device].add(param, grad, state, index, amsgrad)
         run(batches, options)
         torch._C._increment_version(wrappers)
-        for param, state in first_states.items():
+        for param, state in replaced.items():
             self.state[param].update(state)
 
-    def _named(self, cause: Exception) -> str:
+    def _named(self, cause: object) -> str:
         return f"exact_ops.optim.{'AdamW' if isinstance(self, AdamW) else 'Adam'}: {cause}"
 
 
