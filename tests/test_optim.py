@@ -132,6 +132,16 @@ def test_expanded_gradient_shared_by_two_parameters(device):
     check_step(optim.AdamW(params))
 
 
+def test_gradient_with_a_lazy_negation(device):
+    (param,) = make_params([[40]], device=device)
+    param.grad = torch.view_as_complex(ordinary([40, 2], device=device)).conj().imag
+    assert param.grad.is_neg()
+    optimizer = optim.AdamW([param])
+    wanted = defined_snapshot(optimizer)
+    optimizer.step()
+    assert_same_snapshot(snapshot(optimizer), wanted)
+
+
 def test_parameters_that_interleave_in_one_buffer(device):
     check_steps(optim.AdamW(ordinary([30, 12], device=device).split(4, dim=1)))
 
