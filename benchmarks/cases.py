@@ -24,8 +24,7 @@ class Maker:
         shape = shape or (self.side, self.side)
         if self.dtype.is_floating_point:
             return torch.randn(shape, dtype=self.dtype, device=self.device)
-        values = torch.randint(1, 2**31 - 1, shape, dtype=self.dtype, device=self.device)
-        return values * (values % 2 * 2 - 1)
+        return torch.randint(1 - 2**31, 2**31, shape, dtype=self.dtype, device=self.device)
 
 
 @dataclass(frozen=True)
@@ -107,4 +106,32 @@ WIDER = (
     Case("floor_divide", "floor_divide", _integer_pair, dtypes=_INTEGERS),
     Case("floor_divide by a number", "floor_divide", lambda make: (make(), 7), dtypes=_INTEGERS),
     Case("div", "div", _integer_pair, dtypes=_INTEGERS),
+)
+
+
+def _filled(*values: float) -> Callable[[Maker], tuple[Tensor, ...]]:
+    return lambda make: tuple(make().fill_(value) for value in values)
+
+
+_SINGLE, _DOUBLE = (torch.float32,), (torch.float64,)
+
+# Every element takes the slow path, and the longest way through it.
+WORST = (
+    Case("div, subnormals", "div", _filled(1e-40, 3e-41), dtypes=_SINGLE),
+    Case("floor_divide, 1e30 by 3", "floor_divide", _filled(1e30, 3), dtypes=_SINGLE + _DOUBLE),
+    Case("div, trunc, 1e30 by 3", "div", _filled(1e30, 3), {"rounding_mode": "trunc"}, _SINGLE),
+    Case("fmod, 3e38 by 7e-43", "fmod", _filled(3e38, 7e-43), dtypes=_SINGLE),
+    Case("fmod, 1e308 by 7e-321", "fmod", _filled(1e308, 7e-321), dtypes=_DOUBLE),
+    Case("rsqrt, 1 - 2^-23", "rsqrt", _filled(1 - 2**-23), dtypes=_SINGLE),
+    Case("rsqrt, 1 - 2^-52", "rsqrt", _filled(1 - 2**-52), dtypes=_DOUBLE),
+    Case(
+        "fma, product below 2^-100", "fma", _filled(1e-17, 1e-17, 1e-34), dtypes=(torch.bfloat16,)
+    ),
+    Case("floor_divide, 2^62 by 7", "floor_divide", _filled(2**62, 7), dtypes=(torch.int64,)),
+    Case(
+        "div, a tie of large integers",
+        "div",
+        _filled(3 * (2**24 + 1) << 36, 3),
+        dtypes=(torch.int64,),
+    ),
 )

@@ -7,20 +7,25 @@ contiguous torch.add on the CPU. Every contestant writes to the same `out`.
 from __future__ import annotations
 
 import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 import exact_ops
-from cases import CORE, WIDER, Case, Maker
+from cases import CORE, WIDER, WORST, Case, Maker
 from timing import default_device, print_header, print_row, race
 
-_PEERS = ("torch", "torch.compile", ".double()")
+SUITES = {"core": CORE, "wider": WIDER, "worst": WORST}
+OPTIONAL_PEERS = ("torch.compile", ".double()")
+_JUDGED_ELEMENTS = 1 << 18
 
 
-def _contestants(
-    case: Case, operands: tuple[Any, ...], out: Tensor
+def contestants(
+    case: Case, operands: Sequence[Any], out: Tensor
 ) -> dict[str, Callable[[], object]]:
     ours = getattr(exact_ops, case.op)
     theirs = (
@@ -33,7 +38,6 @@ def _contestants(
         wide = (x.double() if isinstance(x, Tensor) else x for x in operands)
         out.copy_(theirs(*wide, **case.options))
 
-    torch.compiler.reset()
     compiled = torch.compile(lambda out, *xs: out.copy_(theirs(*xs, **case.options)), dynamic=False)
     return {
         "exact-ops": lambda: ours(*operands, **case.options, out=out),
@@ -43,50 +47,73 @@ def _contestants(
     }
 
 
-def _yardstick(
-    side: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Callable[[], object], int]:
-    a, b, out = (Maker(side, dtype, device)() for _ in range(3))
+def _share_wrong(case: Case, operands: Sequence[Any], out: Tensor) -> float:
+    """The referee's verdict on the start of `out`."""
+    start = slice(_JUDGED_ELEMENTS // out[0].numel() + 1)
+    sample = [x.expand(out.shape)[start] if isinstance(x, Tensor) else x for x in operands]
+    return exact_ops.testing.judge(out[start], case.op, *sample, **case.options).share
+
+
+def _yardstick(side: int, device: torch.device) -> tuple[Callable[[], object], int]:
+    a, b, out = (Maker(side, torch.float32, device)() for _ in range(3))
     if device.type == "cpu":
         return lambda: torch.add(a, b, out=out), 3 * a.nbytes
     return lambda: out.copy_(a), 2 * a.nbytes
 
 
+def measure(case: Case, make: Maker, names: Sequence[str], yardstick: Any) -> dict[str, Any]:
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    operands = case.operands(make)
+    out = getattr(exact_ops, case.op)(*operands, **case.options)
+    functions = {name: f for name, f in contestants(case, operands, out).items() if name in names}
+    move, bytes_a_move = yardstick
+    seconds = race({"memory": move} | functions, make.device)
+    moved = out.nbytes + sum(x.nbytes for x in operands if isinstance(x, Tensor))
+    row = {"case": case.name, "dtype": str(make.dtype).removeprefix("torch."), "bytes": moved}
+    for name, function in functions.items():
+        function()
+        row[name] = {
+            "seconds": seconds[name],
+            "of_bandwidth": seconds["memory"] * moved / bytes_a_move / seconds[name],
+            "wrong": _share_wrong(case, operands, out),
+        }
+    return row
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=["core"])
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--side", type=int, help="default: 4096 on the CPU, 12288 on a GPU")
-    parser.add_argument("--all", action="store_true", help="add the other layouts, ops and types")
     parser.add_argument("--only", default="", help="only the cases whose name has this text")
-    parser.add_argument(
-        "--peers", nargs="*", choices=_PEERS[1:], default=_PEERS[1:], help="besides torch"
-    )
+    parser.add_argument("--peers", nargs="*", choices=OPTIONAL_PEERS, default=OPTIONAL_PEERS)
+    parser.add_argument("--json", type=Path, help="also write the results here, for chart.py")
     arguments = parser.parse_args()
     device = arguments.device
     side = arguments.side or (4096 if device.type == "cpu" else 12288)
     names = ["exact-ops", "torch", *arguments.peers]
 
-    print(f"{exact_ops.backends().get(device.type)}, torch {torch.__version__}, {side}² elements\n")
+    title = f"{exact_ops.backends().get(device.type)}, torch {torch.__version__}, {side}² elements"
+    print(title, end="\n\n")
     print_header("case", "dtype", "GB/s", *names, "times torch")
-    yardstick, yardstick_bytes = _yardstick(side, torch.float32, device)
-    for case in CORE + WIDER if arguments.all else CORE:
-        for dtype in case.dtypes if arguments.only in case.name else ():
-            torch.manual_seed(0)
-            operands = case.operands(Maker(side, dtype, device))
-            out = getattr(exact_ops, case.op)(*operands, **case.options)
-            contestants = _contestants(case, operands, out)
-            seconds = race(
-                {"memory": yardstick} | {name: contestants[name] for name in names}, device
-            )
-            moved = out.nbytes + sum(x.nbytes for x in operands if isinstance(x, Tensor))
-            at_memory_speed = seconds["memory"] * moved / yardstick_bytes
+    yardstick, rows = _yardstick(side, device), []
+    for case in (
+        case for suite in arguments.suites for case in SUITES[suite] if arguments.only in case.name
+    ):
+        for dtype in case.dtypes:
+            rows.append(row := measure(case, Maker(side, dtype, device), names, yardstick))
+            ours = row["exact-ops"]["seconds"]
+            shares = (row[name]["of_bandwidth"] for name in names)
             print_row(
                 case.name,
-                str(dtype).removeprefix("torch."),
-                round(moved / seconds["exact-ops"] / 1e9),
-                *(at_memory_speed / seconds[name] for name in names),
-                seconds["torch"] / seconds["exact-ops"],
+                row["dtype"],
+                f"{row['bytes'] / ours / 1e9:.1f}",
+                *shares,
+                row["torch"]["seconds"] / ours,
             )
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"title": title, "results": rows}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,10 @@ from typing import Callable
 
 import torch
 
-_ROUNDS = 15
-_SECONDS_PER_ROUND = 0.01
+_ROUNDS = 15  # on the CPU, whose times vary far more than a GPU's
+_FEWEST_ROUNDS = 5
+_SECONDS_PER_ROUND = 0.004
+_SECONDS_PER_RACE = 2
 
 
 def _seconds(function: Callable[[], object], device: torch.device, calls: int) -> float:
@@ -36,7 +38,10 @@ def race(functions: Mapping[str, Callable[[], object]], device: torch.device) ->
         function()  # compiles, and touches fresh pages
         calls[name] = max(1, round(_SECONDS_PER_ROUND / _seconds(function, device, 1)))
     samples: dict[str, list[float]] = {name: [] for name in functions}
-    for _ in range(_ROUNDS):
+    deadline = time.monotonic() + _SECONDS_PER_RACE
+    for done in range(_ROUNDS if device.type == "cpu" else _FEWEST_ROUNDS):
+        if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+            break
         for name, function in functions.items():
             samples[name].append(_seconds(function, device, calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}

@@ -88,6 +88,12 @@ def test_every_16_bit_operand(target, call, dtype):
     call.check(torch.arange(-(2**15), 2**15, dtype=torch.int16, device=target).view(dtype))
 
 
+def test_trunc_of_every_pair_of_bfloat16_significands(target):
+    significands = torch.arange(128, 256, device=target).bfloat16()
+    scales = 2.0 ** torch.arange(-9, 40, device=target)
+    BINARY[2].check((significands[:, None, None] * scales).bfloat16(), significands[:, None])
+
+
 def test_rsqrt_of_every_float32_significand(target):
     operands, results = every_float32_significand()
     assert_same_bits(exact_ops.rsqrt(operands.to(target)), results)

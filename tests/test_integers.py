@@ -60,6 +60,15 @@ def test_int64_at_the_edge_of_the_quick_path(target, call):
     call.check(a.to(target), b.to(target))
 
 
+@each("call", ROUNDED)
+def test_int64_by_a_number(target, call):
+    draw = Sampler(300)
+    extremes = torch.tensor([-(2**63), 1 - 2**63, -1, 0, 2**63 - 1])
+    for b in {*ordinary([200], torch.int64).tolist(), 2, 3, 7, 2**62, 2**62 + 1, 2**63 - 1} - {-1}:
+        multiples = draw.nudged(draw.structured(torch.int64) // b * b)
+        call.check(torch.cat([multiples, extremes // b * b, extremes]).to(target), b)
+
+
 @each("result", FLOATS)
 @each("dtype", (*INTEGERS, torch.bool))
 def test_true_division_rounds_the_exact_quotient(target, dtype, result, default_dtype):

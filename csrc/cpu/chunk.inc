@@ -115,6 +115,11 @@ EXACT_INLINE bool all_set(const Flag* flags) {
 inline constexpr int kCacheLine = 64;
 
 template <class T>
+EXACT_INLINE void prefetch(const T* first, int64_t count) {
+  for (int64_t i = 0; i < count; i += kCacheLine / sizeof(T)) __builtin_prefetch(first + i);
+}
+
+template <class T>
 EXACT_INLINE bool can_stream(const T* to) {
   return EXACT_VECTOR_BITS >= 256 && uintptr_t(to) % kCacheLine == 0;
 }

@@ -58,9 +58,7 @@ void run_block(const Block& shared_block) {
         x[k] = local[k];
         if (block.inputs[k].kind == Source::stored) {
           const T* stored = reinterpret_cast<const T*>(rows[k]) + column;
-          for (size_t line = 0; line < kChunk * sizeof(T); line += kCacheLine) {
-            __builtin_prefetch(reinterpret_cast<const char*>(stored) + line + kPrefetchBytes);
-          }
+          prefetch(stored + kPrefetchBytes / sizeof(T), kChunk);
           if constexpr (kIs16Bit<T>) {
             widen_chunk(stored, local[k]);
           } else {

@@ -25,6 +25,7 @@ void gather(const Patch& patch, void* buffer) {
   } else if (rows > 1 && (columns <= 8 || row_stride < column_stride)) {
     // Short rows or a transposed source: the longer or closer run goes down the columns.
     for (int64_t c = 0; c < columns; ++c) {
+      if (row_stride == 1) prefetch(from + (c + kPrefetchColumns) * column_stride, rows);
       for (int64_t r = 0; r < rows; ++r) {
         to[r * columns + c] = C(widen(from[r * row_stride + c * column_stride]));
       }

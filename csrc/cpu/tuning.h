@@ -31,5 +31,7 @@ inline constexpr int64_t kStreamingBytes = 32 << 20;
 
 // How far ahead of the loads to prefetch. Hardware stops at each page, and is 10-25% slower alone.
 inline constexpr int kPrefetchBytes = 2048;
+// Each column of a transposed operand is on a page of its own, where hardware prefetches nothing.
+inline constexpr int kPrefetchColumns = 8;
 
 }  // namespace exact::cpu

@@ -7,6 +7,7 @@
 #include "integer_ratio.h"
 #include "rounded_division.h"
 #include "rsqrt.h"
+#include "shortcuts.h"
 
 // X(name of the operator, op as a template over the result's type)
 #define EXACT_OPERATORS(X)     \
@@ -23,12 +24,16 @@
   X(addcdiv, Addcdiv)          \
   X(addcmul, Addcmul)
 
-// The operators, and the kernels that div and reciprocal run on integers.
-#define EXACT_KERNELS(X)     \
-  EXACT_OPERATORS(X)         \
-  X(int32_ratio, Int32Ratio) \
-  X(int64_ratio, Int64Ratio) \
-  X(uint64_ratio, UInt64Ratio)
+// The operators, and the kernels that layout/kernel_choice.h may put in their place.
+#define EXACT_KERNELS(X)              \
+  EXACT_OPERATORS(X)                  \
+  X(int32_ratio, Int32Ratio)          \
+  X(int64_ratio, Int64Ratio)          \
+  X(uint64_ratio, UInt64Ratio)        \
+  X(rsqrt_16, Rsqrt16)                \
+  X(trunc_bfloat16, TruncBFloat16)    \
+  X(floor_by_divider, FloorByDivider) \
+  X(remainder_by_divider, RemainderByDivider)
 
 namespace exact {
 

@@ -49,9 +49,11 @@ inline Real quotient(Real a, Real b) {
 }
 
 // Newton's iteration from above; the last bit is sticky.
-inline u128 sticky_root(u128 n, bool n_is_inexact) {
-  u128 root = u128(1) << (bit_length(n) + 1) / 2;
-  for (u128 next; (next = (root + n / root) / 2) < root;) root = next;
+template <class Word>
+Word sticky_root(Word n, bool n_is_inexact) {
+  const int half = (bit_length(n) + 1) / 2;
+  Word root = ((Word(1) << half) + (n >> half)) / 2;
+  for (Word next; (next = (root + n / root) / 2) < root;) root = next;
   return root | (n_is_inexact || root * root != n);
 }
 
@@ -61,22 +63,30 @@ inline Real ready_for_root(Real x, int bits) {
   return x.exponent % 2 ? x.stretched(bits + 1) : x;
 }
 
-inline Real square_root(Real a) {
+// The roots take the operand's format, since float32 needs only 64-bit words, which are far
+// quicker.
+inline Real square_root(Real a, Format format) {
   if (a.negative && !a.is_zero()) return not_a_number();
   if (!is_ordinary(a)) return a;
-  a = ready_for_root(a, 116);
-  return {Real::finite, false, sticky_root(a.significand, false), a.exponent / 2};
+  const bool wide = format.precision > 24;
+  a = ready_for_root(a, wide ? 116 : 58);
+  const u128 root =
+      wide ? sticky_root(a.significand, false) : sticky_root(uint64_t(a.significand), false);
+  return {Real::finite, false, root, a.exponent / 2};
 }
 
 // The floor of a root is the floor of the root of the floor.
-inline Real reciprocal_root(Real a) {
+inline Real reciprocal_root(Real a, Format format) {
   if (a.negative && !a.is_zero()) return not_a_number();
   if (!is_ordinary(a)) return quotient(integer(1), a);
-  a = ready_for_root(a, 53);
-  const u128 upper = u128(1) << 110, lower = upper % a.significand << 60;  // 2^170, in two steps
-  const u128 inverse = upper / a.significand << 60 | lower / a.significand;
-  return {Real::finite, false, sticky_root(inverse, lower % a.significand != 0),
-          -85 - a.exponent / 2};
+  const bool wide = format.precision > 24;
+  a = ready_for_root(a, format.precision);
+  const int first = wide ? 110 : 52, second = wide ? 60 : 30;  // 2^(first + second), in two steps
+  const u128 upper = u128(1) << first, lower = upper % a.significand << second;
+  const u128 inverse = upper / a.significand << second | lower / a.significand;
+  const bool inexact = lower % a.significand != 0;
+  const u128 root = wide ? sticky_root(inverse, inexact) : sticky_root(uint64_t(inverse), inexact);
+  return {Real::finite, false, root, -(first + second + a.exponent) / 2};
 }
 
 // Of ordinary operands: the quotient's magnitude as an integer, rounded toward zero or away from

@@ -73,13 +73,13 @@ inline __int128 floor_of(__int128 a, __int128 b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
-template <Real (*Operation)(Real)>
-Real unary(const Real* x, Format) {
-  return Operation(x[0]);
+template <Real (*Operation)(Real, Format)>
+Real unary(const Real* x, Format compute) {
+  return Operation(x[0], compute);
 }
 
 template <Real (*Operation)(Real, Real)>
-Real binary(const Real* x, Format) {
+__attribute__((flatten)) Real binary(const Real* x, Format) {
   return Operation(x[0], x[1]);
 }
 

@@ -26,14 +26,23 @@ class Column {
 
   uint64_t get(int64_t i) const {
     uint64_t bits = 0;
-    for (int b = 0; b < type.bytes; ++b) bits |= uint64_t(uint8_t(data_[i * step_ + b])) << 8 * b;
+    copy(&bits, data_ + i * step_);
     return bits;
   }
-  void set(int64_t i, uint64_t bits) const { std::memcpy(data_ + i * step_, &bits, type.bytes); }
+  void set(int64_t i, uint64_t bits) const { copy(data_ + i * step_, &bits); }
 
   const Type& type;
 
  private:
+  void copy(void* to, const void* from) const {
+    switch (type.bytes) {  // a constant size makes it one move
+      case 1: std::memcpy(to, from, 1); break;
+      case 2: std::memcpy(to, from, 2); break;
+      case 4: std::memcpy(to, from, 4); break;
+      default: std::memcpy(to, from, 8);
+    }
+  }
+
   char* data_;
   int64_t step_;
 };
@@ -49,8 +58,9 @@ void evaluate_integers(const Rule& rule, const std::vector<Column>& operands, co
   }
 }
 
-void evaluate_reals(const std::string& op, const std::vector<Column>& operands, const Column& out,
-                    int64_t count) {
+__attribute__((flatten)) void evaluate_reals(const std::string& op,
+                                             const std::vector<Column>& operands, const Column& out,
+                                             int64_t count) {
   const Rule& rule = kRules.at(op);
   const Format compute = kTypes.at(out.type.bytes == 8 ? "float64" : "float32").format;
   bool all_integers = true, all_of_result_type = true;
@@ -67,7 +77,7 @@ void evaluate_reals(const std::string& op, const std::vector<Column>& operands, 
     Real x[4];
     for (size_t k = 0; k < operands.size(); ++k) {
       x[k] = real_value(operands[k].get(i), operands[k].type);
-      if (!exact_operands) x[k] = round(x[k], compute);
+      if (!exact_operands && !all_of_result_type) x[k] = round(x[k], compute);
     }
     const Real result = rule.real(x, compute);
     out.set(i, encode(rounds_straight ? result : round(result, compute), out.type.format));

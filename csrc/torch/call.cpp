@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "../layout/kernel_choice.h"
 #include "../layout/overlap.h"
 #include "../layout/result.h"
 
@@ -72,39 +73,6 @@ void check_out(const View& out, const Shape& shape, DType result, const Inputs& 
   }
 }
 
-// A constant as one more operand. The kernels only read it.
-View constant(const int32_t& value) {
-  return {reinterpret_cast<char*>(const_cast<int32_t*>(&value)),
-          DType::int32,
-          0,
-          nullptr,
-          nullptr,
-          true};
-}
-
-bool fits_int32(const View& input) {
-  if (input.dtype < DType::int64) return true;
-  if (input.rank != 0 || !input.on_host) return false;
-  const int64_t value = read_as<int64_t>(input.data, input.dtype);
-  return value == int32_t(value);
-}
-
-// True division of integers takes them exactly, and so has kernels of its own.
-OpId choose_kernel(OpId op, Inputs& inputs) {
-  static constexpr int32_t kConstants[] = {0, 1, 2, 3};
-  if (op != OpId::div && op != OpId::reciprocal) return op;
-  if (std::any_of(inputs.begin(), inputs.end(),
-                  [](const View& input) { return is_float(input.dtype); }))
-    return op;
-  if (op == OpId::reciprocal) inputs = {2, {constant(kConstants[1]), inputs.views[0]}};
-  const View &a = inputs.views[0], &b = inputs.views[1];
-  if (const int is_unsigned = (a.dtype == DType::uint64) + 2 * (b.dtype == DType::uint64)) {
-    inputs.views[inputs.count++] = constant(kConstants[is_unsigned]);
-    return OpId::uint64_ratio;
-  }
-  return fits_int32(a) && fits_int32(b) ? OpId::int32_ratio : OpId::int64_ratio;
-}
-
 // The stack holds the operands, the result's dtype and, for `_into`, `out`.
 void call(OpId op, int arity, bool into, StableIValue* stack) {
   Tensor tensors[kMaxInputs], out;
@@ -129,8 +97,8 @@ void call(OpId op, int arity, bool into, StableIValue* stack) {
     destination = out.write();
   }
   if (destination.extent() != 0) {
-    const OpId kernel = choose_kernel(op, inputs);
-    run_on_device(make_plan(kernel, result, destination, inputs), device, !into);
+    const KernelChoice choice(op, result, inputs);
+    run_on_device(make_plan(choice.kernel, result, destination, choice.inputs), device, !into);
   }
   if (!into) stack[0] = out.release();
 }

@@ -64,10 +64,20 @@ def integer_quotients(draw: Sampler, dtype: torch.dtype, precision: int) -> tupl
 
 
 def squares(draw: Sampler, dtype: torch.dtype) -> Tensor:
-    """Numbers whose root, or reciprocal root, is exact or near a number with few bits."""
-    limit = 2 ** (FORMATS[dtype][1] - 1)
-    square = draw.floats(torch.float64, draw.between(-limit // 2 - 12, limit // 2)).square()
-    return draw.nudged(draw.one_of(square, 1 / square).to(dtype))
+    """Numbers whose root is beside a midpoint, or whose root or reciprocal root is nearly exact."""
+    precision, exponent_bits, _ = FORMATS[dtype]
+    limit = 2 ** (exponent_bits - 1)
+    exponents = draw.between(-limit // 2 - 12, limit // 2)
+    square = draw.floats(torch.float64, exponents).square()
+    # A midpoint m whose square is k more than a float: Newton's method modulo 2^(p + 2).
+    k = 8 * draw.between(-(2 ** (precision // 4)), 2 ** (precision // 4)) + 1
+    inverse_root = torch.ones_like(k)
+    for _ in range(6):
+        inverse_root = inverse_root * (3 - k * inverse_root * inverse_root >> 1)
+    m = k * inverse_root & 2 ** (precision + 1) - 1
+    below = (torch.maximum(m, 2 ** (precision + 1) - m) >> 1).double()
+    beside_midpoint = _scaled(below * (below + 1), 2 * (exponents - precision), dtype)
+    return draw.one_of(beside_midpoint, draw.nudged(draw.one_of(square, 1 / square).to(dtype)))
 
 
 def sums(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:

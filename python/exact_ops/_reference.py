@@ -91,7 +91,7 @@ def resolve(
 def evaluate(rule: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     from . import _referee  # absent from kernel hub builds
 
-    shape = torch.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = torch.broadcast_tensors(*operands)[0].shape
     flat = [x if x.numel() == 1 else x.expand(shape).contiguous() for x in operands]
     result = torch.empty(shape, dtype=dtype, device="cpu")
 
@@ -103,7 +103,7 @@ def evaluate(rule: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tenso
         count = min(_CHUNK, result.numel() - start)
         _referee.evaluate(rule, [array(x, start) for x in flat], array(result, start), count)
 
-    starts = range(0, result.numel(), _CHUNK)
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list((pool.map if len(starts) > 1 else map)(evaluate_chunk, starts))
+    starts, threads = range(0, result.numel(), _CHUNK), torch.get_num_threads()
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if min(len(starts), threads) > 1 else map)(evaluate_chunk, starts))
     return result

@@ -15,7 +15,7 @@ FORMATS = {
 
 
 class Sampler:
-    """Draws CPU tensors of `count` elements with integer arithmetic, so all machines draw alike."""
+    """Draws CPU tensors of `count` elements that are the same on every machine."""
 
     def __init__(self, count: int, seed: int = 0) -> None:
         self.count = count
@@ -72,6 +72,7 @@ class Sampler:
         return self.floats(dtype, exponents)
 
     def nudged(self, values: Tensor) -> Tensor:
-        """The values, or their next neighbours."""
+        """The values, or their next neighbours. A NaN stays, as its bits vary with the CPU."""
         integer = FORMATS[values.dtype][2] if values.is_floating_point() else values.dtype
-        return (values.view(integer) + self.between(-1, 1).to(integer)).view(values.dtype)
+        steps = self.between(-1, 1).masked_fill(values.isnan(), 0).to(integer)
+        return (values.view(integer) + steps).view(values.dtype)

@@ -1,0 +1,75 @@
+// Cheaper kernels for operands of which more is known than their compute type.
+#pragma once
+
+#include "rounded_division.h"
+#include "rsqrt.h"
+
+namespace exact {
+
+// For a 16-bit operand, two float32 roundings stay clear of every 16-bit midpoint: the tests try
+// all operands.
+template <class T>
+struct TwiceRoundedRsqrt : Signature<T, 1> {
+  static constexpr bool kExists = kIs16Bit<T>;
+  static EXACT_INLINE Quick<float> quick(float a) { return {1 / libm::sqrt(a)}; }
+};
+
+// A quotient of bfloat16 that is no integer is 2^-8 or more from one, so float32 rounds it up to
+// one only from 2^16 on. There that never changes the bfloat16: the tests try all significands.
+template <class T>
+struct UncheckedTrunc : Signature<T, 2> {
+  static constexpr bool kExists = std::is_same_v<T, BFloat16>;
+  static EXACT_INLINE Quick<float> quick(float a, float b) { return {libm::trunc(a / b)}; }
+};
+
+// A GPU runs the general ops at the speed of memory.
+template <class T>
+using Rsqrt16 = std::conditional_t<kOnGpu, Rsqrt<T>, TwiceRoundedRsqrt<T>>;
+template <class T>
+using TruncBFloat16 = std::conditional_t<kOnGpu, TruncDivide<T>, UncheckedTrunc<T>>;
+
+// For 0 <= n < 2^63, n / divisor is the high word of n * multiplier, shifted (Granlund and
+// Montgomery). The divisor is 2 or more.
+struct Int64Divider {
+  int64_t multiplier, shift;
+
+  static Int64Divider by(int64_t divisor) {
+    const int shift = 63 - leading_zeros(divisor - 1);
+    uint64_t quotient = 0, rest = uint64_t(1) << shift;  // long division of 2^(64 + shift)
+    for (int i = 0; i < 64; ++i) {
+      const bool digit = (rest *= 2) >= uint64_t(divisor);
+      rest -= digit ? divisor : 0;
+      quotient = quotient * 2 + digit;
+    }
+    return {int64_t(quotient + (rest != 0)), shift};
+  }
+};
+
+EXACT_INLINE uint64_t high_product(uint64_t a, uint64_t b) {
+#if defined(__CUDA_ARCH__)
+  return __umul64hi(a, b);
+#elif defined(SYCL_LANGUAGE_VERSION)
+  return sycl::mul_hi(a, b);
+#else
+  return uint64_t(static_cast<unsigned __int128>(a) * b >> 64);
+#endif
+}
+
+// No device divides int64 quickly. The floor of a negative a / b is ~(~a / b).
+template <Part kPart, class T>
+struct ByDivider : Signature<T, 4> {
+  static constexpr bool kExists = std::is_same_v<T, int64_t>;
+
+  static EXACT_INLINE Quick<T> quick(T a, T b, T multiplier, T shift) {
+    const T sign = a >> 63;
+    const T floor = T(high_product(a ^ sign, multiplier) >> shift) ^ sign;
+    return {kPart == Part::floor ? floor : T(uint64_t(a) - uint64_t(floor) * uint64_t(b))};
+  }
+};
+
+template <class T>
+using FloorByDivider = ByDivider<Part::floor, T>;
+template <class T>
+using RemainderByDivider = ByDivider<Part::remainder, T>;
+
+}  // namespace exact

@@ -1,0 +1,158 @@
+"""The quick tier of `verify`: its digests on every back end and on Arm, and that it can fail."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+import torch
+
+from exact_ops import __main__, _verify
+from exact_ops._sweeps import sweeps
+from support import ROOT
+
+QUICK = list(sweeps(full=False))
+FLOAT_FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
+
+
+def documented():
+    """For each op and dtype: the quick digest, and the number of cases in the full tier."""
+    pattern = r"^\| (\w+) \| (\w*) ?\| `(\w{16})` \| ([\d,]+) \|"
+    rows = re.findall(pattern, (ROOT / "docs/verify.md").read_text(), re.MULTILINE)
+    return {(op, dtype): (digest, int(cases.replace(",", ""))) for op, dtype, digest, cases in rows}
+
+
+def assert_has_documented_digests(candidate):
+    rows = _verify.with_total(_verify.verify({"it": candidate}, QUICK)["it"])
+    assert [row.first for row in rows if row.wrong] == []
+    assert {(row.op, row.dtype): row.digest for row in rows} == {
+        key: row[0] for key, row in documented().items()
+    }
+
+
+def test_quick_digests(target):
+    assert_has_documented_digests(_verify.on_device(target))
+
+
+def test_full_tier_has_the_documented_size_and_covers_every_pattern():
+    for sweep in sweeps(full=True):
+        first, last = sweep.operands(0), sweep.operands(sweep.chunks - 1)
+        cases = sweep.chunks * len(first[0])
+        assert {documented()[op, str(sweep.dtype)[6:]][1] for op in sweep.ops} == {cases}
+        if cases == 2**32:
+            patterns = torch.cat([torch.stack(part, 1).view(torch.int32) for part in (first, last)])
+            assert torch.equal(
+                patterns.flatten().sort().values, torch.arange(-(2**20), 2**20).int()
+            )
+
+
+def test_command_prints_digests_and_fails_for_a_wrong_result(monkeypatch, capsys):
+    monkeypatch.setattr(_verify, "sweeps", lambda full: QUICK[3:4])
+    assert __main__.main(["verify", "--device", "cpu"]) == 0
+    assert re.search(
+        rf"div +uint8 +65,536 +0  {documented()['div', 'uint8'][0]}", capsys.readouterr().out
+    )
+    monkeypatch.setattr(_verify, "call", lambda op, x, out: x[0] * (1 / x[1]))
+    assert __main__.main(["verify", "--device", "cpu"]) == 1
+    printed = capsys.readouterr().out
+    assert "WRONG: uint8 div" in printed
+    assert documented()["div", "uint8"][0] not in printed
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def build_core(compiler, csrc, program, *flags):
+    sources = [csrc / name for name in ("cpu/isa_baseline.cpp", "cpu/run.cpp", "layout/plan.cpp")]
+    command = [
+        compiler,
+        "-std=c++17",
+        *flags,
+        *FLOAT_FLAGS,
+        f"-I{csrc}",
+        ROOT / "tests/core/runner.cpp",
+    ]
+    subprocess.run([*command, *sources, "-o", program], check=True)
+
+
+def as_candidate(*command):
+    def run(names, operands):
+        dtype = operands[0].dtype
+        data = torch.stack(operands).view(torch.uint8).numpy().tobytes()
+        for name in names:
+            result = torch.float32 if name == "div" and not dtype.is_floating_point else dtype
+            arguments = [
+                name,
+                str(dtype)[6:],
+                str(result)[6:],
+                str(len(operands)),
+                str(len(operands[0])),
+            ]
+            output = subprocess.run(
+                [*command, *arguments], input=data, stdout=subprocess.PIPE, check=True
+            )
+            yield torch.frombuffer(bytearray(output.stdout), dtype=result)
+
+    return run
+
+
+def test_quick_digests_on_arm(tmp_path):
+    compiler = "aarch64-linux-gnu-g++"
+    require(compiler, "qemu-aarch64")
+    build_core(compiler, ROOT / "csrc", tmp_path / "runner", "-O3", "-static")
+    assert_has_documented_digests(as_candidate("qemu-aarch64", tmp_path / "runner"))
+    # The rest of the CPU library compiles for Arm too.
+    rest = [path for folder in ("cpu", "layout") for path in (ROOT / "csrc" / folder).glob("*.cpp")]
+    subprocess.run([compiler, "-std=c++17", "-fsyntax-only", *rest], check=True)
+
+
+# A file, a piece of it and what replaces that; and the op and dtypes that must then be wrong.
+BUGS = {
+    "multiplies by the reciprocal": (
+        "math/portable.h",
+        "return a / b;",
+        "return a * (1 / b);",
+        "div",
+        {"float32", "float64"},
+    ),
+    "splits the fma": (
+        "math/fma.h",
+        "return {fused};",
+        "return {a * b + c};",
+        "fma",
+        {"float32", "float64"},
+    ),
+    "flushes subnormals": (
+        "cpu/float_mode.h",
+        "kDefault = 0x1f80",
+        "kDefault = 0x9fc0",
+        "sqrt",
+        {"float32", "float64"},
+    ),
+    "rounds a 16-bit fma twice": (
+        "math/fma.h",
+        "{round_to_odd(fused, error),",
+        "{fused,",
+        "fma",
+        {"float16", "bfloat16"},
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_planted_bug_is_caught(bug, tmp_path):
+    require("x86_64-linux-gnu-g++")
+    name, right, wrong, op, dtypes = BUGS[bug]
+    csrc = shutil.copytree(ROOT / "csrc", tmp_path / "csrc")
+    source = (csrc / name).read_text()
+    assert source.count(right) == 1
+    (csrc / name).write_text(source.replace(right, wrong))
+    build_core("x86_64-linux-gnu-g++", csrc, tmp_path / "runner", "-O0")
+    chosen = [type(s)((op,), s.dtype, 1, s.operands) for s in QUICK if op in s.ops]
+    rows = _verify.verify({"it": as_candidate(tmp_path / "runner")}, chosen)["it"]
+    caught = {row.dtype for row in rows if row.wrong}
+    assert dtypes <= caught
+    assert op != "fma" or dtypes == caught
