@@ -1,6 +1,7 @@
 """Streams and graphs, and the formulas against torch's own CUDA kernels."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -34,6 +35,23 @@ def test_runs_on_the_current_stream():
     assert not stream.query(), "the call waited for the device"
     stream.synchronize()
     assert (result == 0.25).all()
+
+
+@needs_cuda
+def test_many_threads_with_a_stream_each():
+    def work(seed):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = ordinary([100_003], device="cuda", seed=seed)
+            return chain(x).cpu()
+
+    def chain(x):
+        for step in range(20):
+            x = DIV(x, 1.1 + step, out=x) if step % 2 else exact_ops.lerp(x, x.flip(0), 0.3)
+        return x
+
+    with ThreadPoolExecutor(16) as pool:
+        for seed, result in enumerate(pool.map(work, range(16))):
+            assert_same_bits(result, chain(ordinary([100_003], seed=seed)))
 
 
 @needs_cuda
