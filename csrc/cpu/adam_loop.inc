@@ -4,12 +4,16 @@ namespace {
 
 #include "chunk.inc"
 
+// Elements to a round of the loop. With whole chunks, float32 sent its prefetches in bursts, and
+// was 8% slower on Zen 3.
+template <class T>
+constexpr int kRound = kIs16Bit<T> ? kChunk : kCacheLine / sizeof(T);
+
 // Memory sets the pace for these types, so they are stepped where they lie.
 template <class F, bool Amsgrad>
-EXACT_INLINE void step_chunk(const AdamScalars<F>& scalars, F* p, const F* g, F* m, F* v,
-                             F* max_v) {
+EXACT_INLINE void step_line(const AdamScalars<F>& scalars, F* p, const F* g, F* m, F* v, F* max_v) {
 #pragma omp simd
-  for (int i = 0; i < kChunk; ++i) {
+  for (int i = 0; i < kRound<F>; ++i) {
     auto next = Adam<F, Amsgrad>::step(scalars, p[i], g[i], m[i], v[i], Amsgrad ? max_v[i] : F(0));
     p[i] = narrow<F>(next.p);
     m[i] = narrow<F>(next.m);
@@ -51,20 +55,20 @@ void step_chunks(const AdamUpdate& update, char* const* data, int64_t count) {
   // A copy, which the stores cannot alias.
   AdamScalars<Compute<T>> scalars = update.scalars_for<T>();
   scalars.decays_gradient = DecaysGradient;
-  for (int64_t start = 0; start < count; start += kChunk) {
+  for (int64_t start = 0; start < count; start += kRound<T>) {
     T* x[kMaxAdamOperands] = {};
 #pragma GCC unroll 5
     for (int k = 0; k < kOperands; ++k) {
       x[k] = reinterpret_cast<T*>(data[k]) + start;
-      for (size_t line = 0; line < kChunk * sizeof(T); line += kCacheLine) {
+      for (size_t line = 0; line < kRound<T> * sizeof(T); line += kCacheLine) {
         __builtin_prefetch(reinterpret_cast<const char*>(x[k]) + line + kPrefetchBytes);
       }
     }
     if constexpr (kIs16Bit<T>) {
       step_16_bit_chunk<T, Amsgrad>(scalars, x);
     } else {
-      step_chunk<T, Amsgrad>(scalars, x[kParam], x[kGrad], x[kExpAvg], x[kExpAvgSq],
-                             x[kMaxExpAvgSq]);
+      step_line<T, Amsgrad>(scalars, x[kParam], x[kGrad], x[kExpAvg], x[kExpAvgSq],
+                            x[kMaxExpAvgSq]);
     }
   }
 }
