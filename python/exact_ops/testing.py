@@ -7,7 +7,6 @@ An op is given by name, or as the torch or exact_ops function, and is followed b
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, Callable, Union
 
@@ -15,11 +14,11 @@ import torch
 from torch import Tensor
 
 from . import _reference
+from ._ulps import bits, worst_error
 
 __all__ = ["Offender", "Verdict", "assert_exact", "expected", "judge"]
 
 _OpName = Union[str, Callable[..., Any]]
-_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
@@ -70,29 +69,9 @@ def _name(op: _OpName) -> str:
     return op if isinstance(op, str) else op.__name__
 
 
-def _bits(tensor: Tensor) -> Tensor:
-    return tensor.view(_SIGNED[tensor.element_size()])
-
-
 def _hex(element: Tensor) -> str:
     digits = 2 * element.element_size()
-    return f"0x{int(_bits(element)) % 16**digits:0{digits}x}"
-
-
-def _max_ulps(results: Tensor, references: Tensor) -> float:
-    if bool((results.isnan() != references.isnan()).any()):
-        return math.inf
-    ranks = []
-    for values in (results, references):
-        rank = values.long()
-        if values.is_floating_point():
-            bits = _bits(values)
-            magnitude = (bits & torch.iinfo(bits.dtype).max).long()
-            rank = torch.where(bits < 0, -magnitude, magnitude).masked_fill(values.isnan(), 0)
-        ranks.append(rank)
-    # A difference may need all 64 bits; the offset makes signed order follow unsigned order.
-    gaps = torch.maximum(*ranks) - torch.minimum(*ranks)
-    return int((gaps ^ -(2**63)).max()) + 2**63
+    return f"0x{int(bits(element)) % 16**digits:0{digits}x}"
 
 
 def expected(op: _OpName, *operands: Any, **options: Any) -> Tensor:
@@ -115,7 +94,7 @@ def judge(
             f"{_name(op)} of these operands is {dtype} {list(reference.shape)}, "
             f"but the result is {result.dtype} {list(result.shape)}"
         )
-    wrong = _bits(result) != _bits(reference)
+    wrong = bits(result) != bits(reference)
     if not strict_nan:
         wrong &= ~(result.isnan() & reference.isnan())
     count = int(wrong.count_nonzero())
@@ -129,7 +108,7 @@ def judge(
         _hex(reference[index]),
     )
     return Verdict(
-        _name(op), result.numel(), count, _max_ulps(result[wrong], reference[wrong]), first
+        _name(op), result.numel(), count, worst_error(result[wrong], reference[wrong])[0], first
     )
 
 
