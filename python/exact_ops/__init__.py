@@ -1,6 +1,7 @@
 """Correctly rounded division, roots and FMA for PyTorch: the same bits on every device."""
 
 from . import testing
+from ._audit import audit
 from ._backends import backends
 from ._functions import (
     addcdiv,
@@ -15,16 +16,19 @@ from ._functions import (
     rsqrt,
     sqrt,
 )
+from ._mode import mode
 
 __all__ = [
     "addcdiv",
     "addcmul",
+    "audit",
     "backends",
     "div",
     "floor_divide",
     "fma",
     "fmod",
     "lerp",
+    "mode",
     "reciprocal",
     "remainder",
     "rsqrt",

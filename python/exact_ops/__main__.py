@@ -5,21 +5,72 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from contextlib import ExitStack
+from pathlib import Path
 
 from . import _selfcheck
+from ._audit import Auditor
+from ._script import run_script
+
+_JSON_HELP = "print JSON in place of the table"
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m exact_ops",
-        description="Count the wrong results of torch and of exact-ops on each device. "
-        "The exit status is 1 if exact-ops has any.",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
-    options = parser.parse_args(arguments)
+def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     report = _selfcheck.run()
     print(json.dumps(report, indent=2) if options.json else _selfcheck.render(report))
     return 0 if report["ok"] else 1
+
+
+def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    argv = options.script[1:] if options.script[0] == "--" else options.script
+    with ExitStack() as files:
+        try:
+            source = Path(argv[0]).read_bytes()
+            output = sys.stdout
+            if options.output:
+                output = files.enter_context(open(options.output, "w", encoding="utf-8"))
+        except OSError as error:
+            parser.error(f"audit: cannot open {error.filename!r}: {error.strerror}")
+        auditor = Auditor()
+        try:
+            with auditor:
+                return run_script(source, argv)
+        finally:
+            report = auditor.report()
+            print(report.to_json() if options.json else report, file=output)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m exact_ops",
+        description="With no command, count the wrong results of torch and of exact-ops on each "
+        "device. The exit status is 1 if exact-ops has any.",
+    )
+    parser.add_argument("--json", action="store_true", help=_JSON_HELP)
+    parser.set_defaults(run=_check)
+    commands = parser.add_subparsers(title="commands")
+
+    audit = commands.add_parser(
+        "audit",
+        help="find where a script's results are not exact",
+        usage="python -m exact_ops audit [-h] [--json] [--output FILE] script.py [args ...]",
+        description="Run a script unchanged, then report each line where torch divides or takes a "
+        "root, and how far from exact. The exit status is the script's.",
+    )
+    audit.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=_JSON_HELP)
+    audit.add_argument("--output", metavar="FILE", help="write the report here, not to stdout")
+    # PARSER is one word and then all the rest untouched, where REMAINDER would drop a `--`.
+    audit.add_argument(
+        "script", nargs=argparse.PARSER, metavar="script.py", help="the script and its arguments"
+    )
+    audit.set_defaults(run=_audit)
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    return options.run(parser, options)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,115 @@
+"""exact_ops.mode(), which reroutes torch's ops to ours."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Callable, TypeVar
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode
+from torch.utils._contextlib import context_decorator
+
+from ._checkpoint import carry_into_checkpoints
+from ._mode_tracing import only_inlined, run_while_tracing, show_to_modes, takes_bodies, traced_in
+from ._spellings import SPELLINGS, Call, has_one_for_each, operands_of, read, spelling_of
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _may_save(tensors: Sequence[Tensor]) -> bool:
+    """Whether autograd may keep an operand. Under vmap, a tensor hides that it requires grad."""
+    return torch.is_grad_enabled() and (
+        any(x.requires_grad for x in tensors) or torch._C._are_functorch_transforms_active()
+    )
+
+
+def _update(call: Call, target: Tensor) -> Tensor:
+    operands = call.operands
+    if _may_save([x for x in operands if isinstance(x, Tensor)]):
+        old = target.clone()
+        operands = [old if x is target else x for x in operands]
+    elif not is_dynamo_compiling() and type(target) in (Tensor, torch.nn.Parameter):
+        return call.run(operands, out=target)
+    result = call.run(operands)
+    fits = target.is_floating_point() or not (
+        result.is_floating_point() or target.dtype is torch.bool
+    )
+    if not fits or result.shape != target.shape:
+        raise RuntimeError(
+            f"exact_ops.{call.op}: the result is {result.dtype} {list(result.shape)}, which cannot "
+            f"be stored in place in {target.dtype} {list(target.shape)}"
+        )
+    return target.copy_(result)
+
+
+def _run(call: Call, in_place: bool) -> Tensor:
+    if in_place:
+        return _update(call, call.operands[0])
+    return call.run(call.operands, out=call.target)
+
+
+@cache
+def _prepare_torch_once() -> None:
+    # torch's list lacks the `_foreach_` functions, and a few such as torch.sqrt_.
+    show_to_modes(function for function in SPELLINGS if inspect.isbuiltin(function))
+    carry_into_checkpoints(mode)
+
+
+@run_while_tracing  # Dynamo would look through the cache
+def _prepare_torch() -> None:
+    _prepare_torch_once()
+
+
+class mode(TorchFunctionMode):
+    """A context manager and decorator in which this thread's divisions, roots, remainders, `lerp`,
+    `addcdiv` and `addcmul` are exact, however they are spelt. docs/mode.md has the limits.
+
+    >>> with exact_ops.mode():
+    ...     codes = torch.round(weights / scales)
+    """
+
+    def __init__(self) -> None:
+        _prepare_torch()
+
+    def __call__(self, function: _Function) -> _Function:
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "exact_ops.mode: cannot decorate an async function, as the mode belongs to a "
+                "thread; use `with exact_ops.mode():` between its awaits"
+            )
+        return context_decorator(lambda: mode(), function)
+
+    @only_inlined
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        spelling = spelling_of(func)
+        if spelling is None:
+            if is_dynamo_compiling() and takes_bodies(func):
+                # torch has taken the mode off its stack for the length of this call.
+                args = [traced_in(self, x) if callable(x) else x for x in args]
+            return func(*args, **kwargs)
+        calls = read(spelling, args, kwargs)
+        if not spelling.foreach and calls and calls[0] is not None:
+            return _run(calls[0], spelling.in_place)
+        if all(call is None for call in calls):
+            return func(*args, **kwargs)
+        operands = operands_of(spelling, args, kwargs)
+        results: list[Tensor] = []
+        for i, call in enumerate(calls):
+            if call is None:  # this element of the lists is torch's
+                alone = [x[i : i + 1] if has_one_for_each(spelling, x) else x for x in operands]
+                out = {"out": kwargs["out"][i : i + 1]} if "out" in kwargs else {}
+                results += func(*alone, **out) or []
+            else:
+                results.append(_run(call, spelling.in_place))
+        return operands[0] if spelling.in_place else tuple(results)

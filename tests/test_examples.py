@@ -1,0 +1,19 @@
+"""Runs each file in examples/."""
+
+import re
+
+import pytest
+
+from support import ROOT, run_python
+
+OUTPUTS = {
+    "audit": r"audit\.py:\d+ +rsqrt +float32 +cpu +1 +\d+\.\d% +\d +\(.*\) gave",
+    "mode": r"puts [1-9]\d* of 1048576 weights in another bin",
+}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, tmp_path):
+    process = run_python(path, cwd=tmp_path)
+    assert process.returncode == 0, process.stderr
+    assert re.search(OUTPUTS.get(path.stem, r"\S"), process.stdout)
