@@ -1,6 +1,6 @@
 """Correctly rounded division, roots and FMA for PyTorch: the same bits on every device."""
 
-from . import testing
+from . import optim, testing
 from ._audit import audit
 from ._backends import backends
 from ._functions import (
@@ -29,6 +29,7 @@ __all__ = [
     "fmod",
     "lerp",
     "mode",
+    "optim",
     "reciprocal",
     "remainder",
     "rsqrt",
