@@ -10,6 +10,7 @@ import torch
 
 from . import _functions, testing
 from ._backends import backends
+from ._report import percent
 from ._samples import Sampler
 
 _COUNT = 1 << 16
@@ -92,10 +93,6 @@ def run() -> dict[str, Any]:
     }
 
 
-def _percent(share: float) -> str:
-    return "0" if share == 0 else "<0.1%" if share < 0.001 else f"{share:.1%}"
-
-
 def render(report: dict[str, Any]) -> str:
     in_use = ", ".join(f"{device} ({detail})" for device, detail in report["backends"].items())
     lines = [
@@ -105,7 +102,7 @@ def render(report: dict[str, Any]) -> str:
     ]
     cells = {
         (row["device"], row["op"], row["dtype"]): (
-            f"{_percent(row['torch']['share'])} / {_percent(row['exact_ops']['share'])}"
+            f"{percent(row['torch']['share'])} / {percent(row['exact_ops']['share'])}"
         )
         for row in report["results"]
     }
