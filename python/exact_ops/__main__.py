@@ -8,8 +8,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import _selfcheck
+from . import _selfcheck, _verify
 from ._audit import Auditor
+from ._backends import backends
 from ._script import run_script
 
 _JSON_HELP = "print JSON in place of the table"
@@ -40,6 +41,14 @@ def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
             print(report.to_json() if options.json else report, file=output)
 
 
+def _run_sweeps(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    usable = list(backends())
+    for device in options.device or ():
+        if device.partition(":")[0] not in usable:
+            parser.error(f"verify: no back end for {device!r}; there is {', '.join(usable)}")
+    return _verify.main(options.device or usable, options.full)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m exact_ops",
@@ -64,6 +73,18 @@ def _parser() -> argparse.ArgumentParser:
         "script", nargs=argparse.PARSER, metavar="script.py", help="the script and its arguments"
     )
     audit.set_defaults(run=_audit)
+
+    verify = commands.add_parser(
+        "verify",
+        help="run long sweeps against the referee",
+        description="Judge exact-ops on exhaustive and structured operands, and print a digest of "
+        "each op's results. The exit status is 1 if any is wrong.",
+    )
+    verify.add_argument(
+        "--full", action="store_true", help="about a core-hour, in place of seconds"
+    )
+    verify.add_argument("--device", action="append", help="may be repeated; default: every device")
+    verify.set_defaults(run=_run_sweeps)
     return parser
 
 
