@@ -1,6 +1,6 @@
 """Correctly rounded division, roots and FMA for PyTorch: the same bits on every device."""
 
-from . import optim, testing
+from . import _ops, layers, optim, testing  # noqa: F401 (_ops is first, to check torch's version)
 from ._audit import audit
 from ._backends import backends
 from ._functions import (
@@ -27,6 +27,7 @@ __all__ = [
     "floor_divide",
     "fma",
     "fmod",
+    "layers",
     "lerp",
     "mode",
     "optim",
