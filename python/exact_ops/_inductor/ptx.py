@@ -52,12 +52,21 @@ class PtxArithmetic(Arithmetic):
         return self._asm(text, a, b)
 
     def div_of_bfloat16(self, a: Value, b: Value) -> Value:
-        # div.full is within 2 ulps, and half the work of div.rn. A quotient of 8-bit significands
-        # is a relative 2^-17 or more from any midpoint, unless it is subnormal and a tie. Scaling
-        # down and up rounds off the last 4 bits of a subnormal, which restores the tie.
+        # A quotient of 8-bit significands is a relative 2^-17 or more from any midpoint, unless it
+        # is a subnormal tie; and a reciprocal good to half an ulp lands on that exactly. A per-row
+        # divisor so costs two multiplications an element, as Triton's inexact division does.
+        one = self._literal(1)
         text = f"""
-            .reg .F q; div.full.F q, $1, $2;
-            mul.rn.F q, q, {self._literal(2.0**-4)}; mul.rn.F $0, q, {self._literal(2.0**4)};"""
+            .reg .pred huge, tiny, special; .reg .F size, scale, b, estimate, e, r, a;
+            abs.F size, $2;
+            setp.gt.F huge, size, {self._literal(2.0**126)};
+            selp.F scale, {self._literal(0.25)}, {one}, huge;
+            setp.lt.F tiny, size, {self._literal(2.0**-126)};
+            selp.F scale, {self._literal(2.0**24)}, scale, tiny;
+            mul.rn.F b, $2, scale; rcp.approx.ftz.F estimate, b; neg.F b, b;
+            fma.rn.F e, b, estimate, {one}; fma.rn.F r, e, estimate, estimate;
+            setp.nan.F special, r, r; selp.F r, estimate, r, special;
+            mul.rn.F a, $1, scale; mul.rn.F $0, a, r;"""
         return self._asm(text, a, b)
 
     def sqrt(self, a: Value) -> Value:
