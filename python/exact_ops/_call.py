@@ -31,15 +31,12 @@ def apply(op: Op, operands: Sequence[Operand], dtype: torch.dtype) -> Tensor:
 
 def call(op: Op, operands: Sequence[Any], out: Tensor | None) -> Tensor:
     # The commonest call needs no promotion and no boxing. Each line here shows in its cost.
-    first = operands[0]
-    if out is None and type(first) is Tensor and not first.requires_grad:
-        dtype = first.dtype
-        for x in operands[1:]:
-            if type(x) is not Tensor or x.dtype is not dtype or x.requires_grad:
-                break
-        else:
-            if dtype in FLOATS and not op.takes_value and forward_ad._current_level < 0:
-                return op.bare(*operands, dtype)
+    if out is None and len(operands) == 2:
+        a, b = operands
+        if type(a) is Tensor is type(b) and not (a.requires_grad or b.requires_grad):
+            dtype = a.dtype
+            if dtype is b.dtype and dtype in FLOATS and forward_ad._current_level < 0:
+                return op.bare(a, b, dtype)
 
     checked: list[Operand] = []
     votes = []
