@@ -7,6 +7,16 @@
 #include "../math/dtype.h"
 #include "tuning.h"
 
+// A loop over the first `count` of the `most` dimensions in a job's arrays. SYCL unrolls it: one
+// variable index into the job makes each of Arc's threads copy all of it to scratch memory.
+#ifdef SYCL_LANGUAGE_VERSION
+#define EXACT_FOR_DIMENSIONS(d, count, most)                                  \
+  _Pragma("unroll") for (int d = 0; d < (most); ++d) if (d >= (count)) break; \
+  else
+#else
+#define EXACT_FOR_DIMENSIONS(d, count, most) _Pragma("unroll 1") for (int d = 0; d < (count); ++d)
+#endif
+
 namespace exact::gpu {
 
 // Division of a number below 2^31 by a constant, as a multiplication.

@@ -75,8 +75,7 @@ class Thread {
         packs[p] = clamped - rows[p] * job.packs;
       }
     }
-#pragma unroll 1
-    for (int d = 0; d < job.middle_rank; ++d) {
+    EXACT_FOR_DIMENSIONS(d, job.middle_rank, kMaxKernelRank - 2) {
 #pragma unroll
       for (int p = 0; p < kCount; ++p) {
         const uint32_t outer = job.middle_sizes[d].quotient(rows[p]);

@@ -1,6 +1,7 @@
 // The storage types as run-time values.
 #pragma once
 
+#include "float64_bits.h"
 #include "formats.h"
 
 // X(enumerator, type). uint64 holds Python ints from 2^63 up, and no tensor of a user.
@@ -33,6 +34,14 @@ inline constexpr DType kDTypeOf = DType{};
 EXACT_DTYPES(X)
 #undef X
 
+#ifdef __SYCL_DEVICE_ONLY__
+template <class T>
+using Visited = std::conditional_t<std::is_same_v<T, double>, Float64Bits, T>;
+#else
+template <class T>
+using Visited = T;
+#endif
+
 // Calls visit(T{}) for the type T that `dtype` stands for.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable  // the visitor may be for the host alone
@@ -41,7 +50,7 @@ template <class Visitor>
 EXACT_INLINE void visit_dtype(DType dtype, Visitor visit) {
   switch (dtype) {
 #define X(name, Type) \
-  case DType::name: visit(Type{}); break;
+  case DType::name: visit(Visited<Type>{}); break;
     EXACT_DTYPES(X)
 #undef X
   }
