@@ -114,8 +114,7 @@ struct StridedAdam {
     uint32_t rest = block * kThreads + thread;
     if (rest >= job.count) return;
     uint32_t offsets[kOperands] = {};
-#pragma unroll 1
-    for (int d = 0; d < job.rank; ++d) {
+    EXACT_FOR_DIMENSIONS(d, job.rank, kMaxKernelRank) {
       const uint32_t outer = job.sizes[d].quotient(rest);
       const uint32_t index = rest - outer * job.sizes[d].divisor;
       rest = outer;
