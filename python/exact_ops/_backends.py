@@ -13,6 +13,8 @@ from ._table import DIV, LIBRARY, OPS, Op
 
 _HOW_TO_BUILD = {
     "cuda": "with nvcc on PATH, run `EXACT_OPS_CUDA=ON pip install .` in its source folder",
+    "xpu": f"with the icpx of this torch (torch.version.xpu is {torch.version.xpu}) on PATH, "
+    "run `EXACT_OPS_SYCL=ON pip install --no-build-isolation .` in its source folder",
 }
 
 
@@ -30,6 +32,11 @@ def backends() -> dict[str, str]:
     return found
 
 
+def has_float64(device: str) -> bool:
+    """Arc A-series cards do not."""
+    return device != "xpu" or torch.xpu.get_device_properties().has_fp64
+
+
 def why_no_kernel(tensors: list[Tensor]) -> str:
     for tensor in tensors:
         if tensor.is_nested or tensor.layout is not torch.strided:
@@ -45,8 +52,10 @@ def _refuse(op: Op, *arguments: Any) -> NoReturn:
     raise op.error(why_no_kernel([x for x in arguments if isinstance(x, Tensor)]))
 
 
+_NESTED = ("NestedTensorCPU", "NestedTensorCUDA", "NestedTensorXPU")
+
 # The dispatcher picks these only where no device's own kernel is registered.
 for _op in OPS:
     for _form in _op.forms:
-        for _key in ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA"):
+        for _key in ("CompositeExplicitAutograd", *_NESTED):
             LIBRARY.impl(_form, partial(_refuse, _op), _key)

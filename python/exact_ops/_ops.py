@@ -7,9 +7,15 @@ import torch
 if torch.__version__ < "2.10":
     raise ImportError(f"exact-ops needs torch 2.10 or later, but found {torch.__version__}")
 
-for _backend, _torch_has_it in (("cpu", True), ("cuda", torch.version.cuda)):
-    _library = importlib.util.find_spec(f".libexact_{_backend}", __package__)
-    if _library and _torch_has_it:
+_backends = ["cpu"]
+if torch.version.cuda:
+    _backends.append("cuda")
+if torch.version.xpu:
+    # Such as 20250302. The library is named for its oneAPI release, and fits no other.
+    _backends.append(f"xpu_{torch.version.xpu[:4]}_{int(torch.version.xpu[4:6])}")
+
+for _backend in _backends:
+    if _library := importlib.util.find_spec(f".libexact_{_backend}", __package__):
         torch.ops.load_library(_library.origin)
 
 ops = torch.ops.exact

@@ -1,0 +1,34 @@
+// Binds the SYCL back end to torch's XPU device.
+#include "../sycl/adam.h"
+#include "../sycl/run.h"
+#include "adam.h"
+#include "call.h"
+
+// Every XPU torch exports this, but its header cannot be included beside the stable ABI's.
+extern "C" AOTI_TORCH_EXPORT AOTITorchError aoti_torch_get_current_xpu_stream(int32_t device_index,
+                                                                              void** queue);
+
+namespace exact {
+namespace {
+
+// A sycl::queue. It knows its device, so that need not be the current one.
+void* current_queue(Device device) {
+  void* queue;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_xpu_stream(device.index, &queue));
+  return queue;
+}
+
+void run_adam(const std::vector<AdamUpdate>& updates, Device device) {
+  xpu::run_adam(updates, current_queue(device));
+}
+
+}  // namespace
+
+void run_on_device(const Plan& plan, Device device, bool) { xpu::run(plan, current_queue(device)); }
+
+EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
+  implement_operators(library);
+  implement_adam<run_adam>(library);
+}
+
+}  // namespace exact

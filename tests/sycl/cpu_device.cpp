@@ -1,0 +1,57 @@
+// Lets the SYCL kernels serve CPU tensors, on the OpenCL CPU device, which reads host memory.
+#include <algorithm>
+#include <optional>
+#include <sycl/sycl.hpp>
+
+#include "../../csrc/sycl/adam.h"
+#include "../../csrc/sycl/run.h"
+#include "../../csrc/torch/adam.h"
+#include "../../csrc/torch/call.h"
+
+namespace exact {
+namespace {
+
+using torch::stable::detail::StableLibrary;
+
+sycl::queue& cpu_queue() {
+  static auto& queue = *new sycl::queue(sycl::cpu_selector_v, sycl::property::queue::in_order());
+  return queue;
+}
+
+void run_adam(const std::vector<AdamUpdate>& updates, Device) {
+  xpu::run_adam(updates, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
+// The newest registration wins, and the CPU back end's comes back when that one is dropped.
+void serve_cpu_tensors(bool on) {
+  static std::optional<StableLibrary> library;
+  library.reset();
+  if (!on) return;
+  cpu_queue();  // throws if there is no such device
+  library.emplace(StableLibrary::Kind::IMPL, "exact", "CPU", __FILE__, __LINE__);
+  implement_operators(*library);
+  implement_adam<run_adam>(*library);
+}
+
+}  // namespace
+
+void run_on_device(const Plan& cpu_plan, Device, bool) {
+  // An input that is one value goes by value, as a number does on a GPU. The rest is device memory.
+  Plan plan = cpu_plan;
+  for (int k = 0; k <= plan.arity; ++k) {
+    const int64_t* strides = plan.operands[k].strides;
+    plan.operands[k].on_host =
+        k > 0 && std::count(strides, strides + plan.shape.rank, 0) == plan.shape.rank;
+  }
+  xpu::run(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
+STABLE_TORCH_LIBRARY(exact_sycl_test, library) { library.def("serve_cpu_tensors(bool on) -> ()"); }
+
+STABLE_TORCH_LIBRARY_IMPL(exact_sycl_test, CompositeExplicitAutograd, library) {
+  library.impl("serve_cpu_tensors", TORCH_BOX(&serve_cpu_tensors));
+}
+
+}  // namespace exact
