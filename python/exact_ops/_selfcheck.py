@@ -9,7 +9,7 @@ from typing import Any, Callable
 import torch
 
 from . import _functions, testing
-from ._backends import backends
+from ._backends import backends, has_float64
 from ._report import percent
 from ._samples import Sampler
 
@@ -59,6 +59,8 @@ def _rows(devices: list[str]) -> Iterator[dict[str, Any]]:
     for device in devices:
         for check in _CHECKS:
             for dtype in check.dtypes:
+                if dtype is torch.float64 and not has_float64(device):
+                    continue
                 operands: list[Any] = [
                     (tensor.abs() if "sqrt" in check.op else tensor).to(device) if x is None else x
                     for x, tensor in zip(check.operands, samples[dtype])
