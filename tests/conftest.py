@@ -1,3 +1,7 @@
+import os
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -15,7 +19,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-GPUS = ["cuda"]
+GPUS = ["cuda", "xpu"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test at the point where exact-ops or torch finds that an Arc card has no float64."""
+    try:
+        return (yield)
+    except RuntimeError as error:
+        if re.search("float64, which .* does not have|^Required aspect fp64", str(error)):
+            pytest.skip("this device has no float64")
+        raise
 
 
 def _device(name):
@@ -35,9 +50,29 @@ def gpu(request):
     return _device(request.param)
 
 
-@pytest.fixture(params=["baseline", "avx2", "avx512", *GPUS])
+@pytest.fixture(scope="session")
+def sycl_build():
+    """The CMake build folder that holds the SYCL back end and its test libraries."""
+    if "EXACT_OPS_SYCL_BUILD" not in os.environ:
+        pytest.skip("needs the SYCL test libraries; .ci/sycl builds them and runs this")
+    return Path(os.environ["EXACT_OPS_SYCL_BUILD"])
+
+
+@pytest.fixture
+def sycl(sycl_build):
+    """The CPU, with its tensors served by the SYCL kernels on the OpenCL CPU device."""
+    torch.ops.load_library(sycl_build / "libexact_sycl_cpu_device.so")
+    torch.ops.exact_sycl_test.serve_cpu_tensors(True)
+    yield torch.device("cpu")
+    torch.ops.exact_sycl_test.serve_cpu_tensors(False)
+
+
+@pytest.fixture(params=["baseline", "avx2", "avx512", "sycl", *GPUS])
 def target(request):
     """A device, once for each set of kernels: the CPU comes with each instruction set in turn."""
+    if request.param == "sycl":
+        yield request.getfixturevalue("sycl")
+        return
     if request.param in GPUS:
         yield _device(request.param)
         return
@@ -48,6 +83,11 @@ def target(request):
         pytest.skip(f"this CPU lacks {request.param}")
     yield torch.device("cpu")
     torch.ops.exact._cpu_isa(before)
+
+
+@pytest.fixture
+def has_gpu_kernels(request, target):
+    return request.node.callspec.params["target"] in ("sycl", *GPUS)
 
 
 @pytest.fixture
