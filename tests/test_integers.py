@@ -110,12 +110,14 @@ def test_0_dim_tensor_is_cast_as_torch_casts_it(target, call):
 
 @each("dtype", INTEGERS)
 @each("call", ROUNDED)
-def test_zero_divisor_raises_on_the_cpu_and_gives_zero_on_a_gpu(target, call, dtype):
+def test_zero_divisor_raises_on_the_cpu_and_gives_zero_on_a_gpu(
+    target, has_gpu_kernels, call, dtype
+):
     a, b = ordinary([300, 400], dtype, target), ordinary([400, 300], dtype, target, seed=1)
     b[-1, -1] = 0
     for divisor in (b.T, b.T.contiguous(), b.T[-1], b[-1, -1]):
         out = torch.ones_like(a)
-        if target.type == "cpu":
+        if not has_gpu_kernels:
             with pytest.raises(RuntimeError, match=f"exact_ops.{call.name}.*division by zero"):
                 call(a, divisor, out=out)
             assert (out == 1).all()

@@ -108,13 +108,13 @@ LAYOUTS = {
 
 @each("dtype", FLOATS)
 @each("layout", LAYOUTS)
-def test_layouts(device, dtype, layout):
+def test_layouts(target, dtype, layout):
     for laid_out in ([0], [1], [2], [3], [4], range(5)):
         tensors, bases = [], []
         for k in range(5):
 
             def new(*shape, k=k, bases=bases):
-                values = ordinary(shape, dtype, device, k)
+                values = ordinary(shape, dtype, target, k)
                 bases.append(values.abs() if k >= 3 else values)
                 return bases[-1]
 
@@ -146,8 +146,8 @@ def test_parameters_that_interleave_in_one_buffer(device):
     check_steps(optim.AdamW(ordinary([30, 12], device=device).split(4, dim=1)))
 
 
-def test_more_dimensions_than_a_gpu_kernel_loops_over(device):
-    param = ordinary([2] * 12, device=device).permute(*reversed(range(12)))
+def test_more_dimensions_than_a_gpu_kernel_loops_over(target):
+    param = ordinary([2] * 12, device=target).permute(*reversed(range(12)))
     check_steps(optim.AdamW([param]), 1)
 
 
