@@ -1,0 +1,116 @@
+"""Builds the SYCL kernels for Arc B-series cards, and checks their machine code. Needs no card.
+
+Every float32 and 16-bit divide and root must be the correctly rounded sequence, with subnormals
+kept. Needs icpx, ocloc 26.27 or later, CMake, Ninja and pybind11.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pybind11
+from sycl_images import Image, link_got_precision_flags, read_images
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# What icpx, or the runtime, makes of the two flags at the device link.
+_ROUND_CORRECTLY = "-ze-fp32-correctly-rounded-divide-sqrt"
+
+# A correctly rounded divide is `math.invm` and a root `math.rsqtm`, each refined by seven `madm`.
+_SEQUENCE = re.compile(r"math\.(invm|rsqtm)\b(.*?)\bjoin\b", re.DOTALL)
+_REFINEMENTS = 7
+_APPROXIMATE = re.compile(r"math\.(?:inv|fdiv|sqt|rsqt)\b")
+_KEEPS_SUBNORMALS = 0x80  # in the control register
+
+# Arc divides wide integers by correcting an approximate reciprocal, which is exact.
+_INTEGER_DIVISION = re.compile(r"RoundedDivision<\(Part\)\d, (int|long),")
+_NO_DIVIDE = re.compile(r"<(Fma|Lerp|Addcmul|Sqrt|ByDivider)<")
+_TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt<|Adam<")
+
+
+def build(folder: Path) -> Path:
+    settings = {
+        "EXACT_OPS_SYCL": "ON",
+        "EXACT_OPS_CUDA": "OFF",
+        "Python_EXECUTABLE": sys.executable,
+        "pybind11_DIR": pybind11.get_cmake_dir(),
+    }
+    defines = [f"-D{name}={value}" for name, value in settings.items()]
+    subprocess.run(["cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *defines], check=True)
+    subprocess.run(["cmake", "--build", folder, "--target", "exact_sycl_kernels"], check=True)
+    return folder / "sycl_images.o"
+
+
+def compile_for_arc(image: Image, options: str) -> tuple[str, str]:
+    """The assembly and the resource list. icpx runs the same command to build ahead of time."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "kernel.spv").write_bytes(image.code)
+        for arguments in (
+            [*["-file", "kernel.spv", "-spirv_input", "-output_no_suffix", "-options"], options],
+            ["disasm", "-file", "kernel.bin", "-dump", "."],
+        ):
+            command = ["ocloc", *arguments, "-device", "bmg"]
+            result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if result.returncode:
+                sys.exit(f"ocloc failed on {image.kernel}:\n{result.stdout}{result.stderr}")
+        assembly = "".join(path.read_text() for path in folder.glob(".text.*.asm"))
+        return assembly, (folder / ".ze_info").read_text()
+
+
+def find_faults(kernel: str, assembly: str, resources: str) -> Iterator[str]:
+    if re.search("private_size|spill_size", resources):
+        yield "uses scratch memory"
+    if re.search(r"Packing<(?!1,)|DenseAdam", kernel) and not re.search(
+        r"load\.ugm\.(d32x[24]|d64|d64x2)\.a64", assembly
+    ):
+        yield "has no vector load"
+    if _INTEGER_DIVISION.search(kernel):
+        return
+    for instruction in sorted(set(_APPROXIMATE.findall(assembly))):
+        yield f"has the approximate {instruction}"
+    sequences = _SEQUENCE.findall(assembly)
+    if any(body.count("madm") != _REFINEMENTS for _, body in sequences):
+        yield "has a divide or root that is not fully refined"
+    found = {kind for kind, _ in sequences}
+    if "invm" not in found and not _NO_DIVIDE.search(kernel):
+        yield "has no correctly rounded divide"
+    if "rsqtm" not in found and _TAKES_ROOT.search(kernel):
+        yield "has no correctly rounded root"
+    mode = re.search(r"\bor \S+ +cr0\.0\S+ +cr0\.0\S+ +(0x\w+)", assembly)
+    if not mode or not int(mode[1], 16) & _KEEPS_SUBNORMALS:
+        yield "flushes subnormals"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build/arc", help="CMake's folder")
+    binary = build(parser.parse_args().build)
+    images = read_images(binary)
+    options = _ROUND_CORRECTLY if link_got_precision_flags(binary) else ""
+    # The flags do not concern float64.
+    images = [image for image in images if 64 not in image.float_widths]
+    failed = sequences = 0
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        compiled = pool.map(lambda image: compile_for_arc(image, options), images)
+        for image, (assembly, resources) in zip(images, compiled):
+            sequences += len(_SEQUENCE.findall(assembly))
+            if faults := list(find_faults(image.kernel, assembly, resources)):
+                failed += 1
+                print(f"{image.kernel} {'; '.join(faults)}", flush=True)
+    print(
+        f"{len(images)} kernels, {sequences} correctly rounded sequences, {failed} kernels failed"
+    )
+    return 1 if failed or not images else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
