@@ -73,8 +73,7 @@ void check_out(const View& out, const Shape& shape, DType result, const Inputs& 
   }
 }
 
-// The stack holds the operands, the result's dtype and, for `_into`, `out`.
-void call(OpId op, int arity, bool into, StableIValue* stack) {
+void call(OpId op, int arity, bool into, StableIValue* stack, RunPlan* run) {
   Tensor tensors[kMaxInputs], out;
   for (int k = 0; k < arity; ++k) tensors[k] = Tensor(stack[k]);
   if (into) out = Tensor(stack[arity + 1]);
@@ -98,34 +97,21 @@ void call(OpId op, int arity, bool into, StableIValue* stack) {
   }
   if (destination.extent() != 0) {
     const KernelChoice choice(op, result, inputs);
-    run_on_device(make_plan(choice.kernel, result, destination, choice.inputs), device, !into);
+    run(make_plan(choice.kernel, result, destination, choice.inputs), device, !into);
   }
   if (!into) stack[0] = out.release();
 }
 
-void call_by_name(const char* name, OpId op, int arity, bool into, StableIValue* stack) {
+}  // namespace
+
+void call_operator(const char* name, OpId op, int arity, bool into, StableIValue* stack,
+                   RunPlan* run) {
   try {
-    call(op, arity, into, stack);
+    call(op, arity, into, stack, run);
   } catch (const std::runtime_error& error) {
     if (op == OpId::trunc_divide) name = "div(rounding_mode='trunc')";
     throw std::runtime_error(std::string("exact_ops.") + name + ": " + error.what());
   }
-}
-
-}  // namespace
-
-void implement_operators(torch::stable::detail::StableLibrary& library) {
-#define X(name, Op)                                                            \
-  {                                                                            \
-    const auto kernel = [](StableIValue* stack, uint64_t, uint64_t results) {  \
-      call_by_name(#name, OpId::name, Op<float>::kArity, results == 0, stack); \
-    };                                                                         \
-    library.impl("_" #name, kernel)                                            \
-        .impl("_" #name "_bare", kernel)                                       \
-        .impl("_" #name "_into", kernel);                                      \
-  }
-  EXACT_OPERATORS(X)
-#undef X
 }
 
 }  // namespace exact

@@ -18,16 +18,16 @@ std::string cpu_isa(std::optional<std::string> name) {
   return cpu::instruction_set().name;
 }
 
-}  // namespace
-
-void run_on_device(const Plan& plan, Device, bool out_is_new) {
+void run_on_cpu(const Plan& plan, Device, bool out_is_new) {
   if (!is_float(plan.result) && cpu::divisor_has_zero(plan, on_torch_threads)) {
     throw std::runtime_error("ZeroDivisionError: integer division by zero");
   }
   cpu::run(plan, out_is_new, on_torch_threads);
 }
 
-EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) { implement_operators(library); }
+}  // namespace
+
+EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) { implement_operators<run_on_cpu>(library); }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) { library.def("_cpu_isa(str? name) -> str"); }
 

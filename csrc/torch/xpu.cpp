@@ -18,16 +18,16 @@ void* current_queue(Device device) {
   return queue;
 }
 
+void run_plan(const Plan& plan, Device device, bool) { xpu::run(plan, current_queue(device)); }
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device) {
   xpu::run_adam(updates, current_queue(device));
 }
 
 }  // namespace
 
-void run_on_device(const Plan& plan, Device device, bool) { xpu::run(plan, current_queue(device)); }
-
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
-  implement_operators(library);
+  implement_operators<run_plan>(library);
   implement_adam<run_adam>(library);
 }
 

@@ -18,6 +18,18 @@ sycl::queue& cpu_queue() {
   return queue;
 }
 
+void run_plan(const Plan& cpu_plan, Device, bool) {
+  // An input that is one value goes by value, as a number does on a GPU. The rest is device memory.
+  Plan plan = cpu_plan;
+  for (int k = 0; k <= plan.arity; ++k) {
+    const int64_t* strides = plan.operands[k].strides;
+    plan.operands[k].on_host =
+        k > 0 && std::count(strides, strides + plan.shape.rank, 0) == plan.shape.rank;
+  }
+  xpu::run(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device) {
   xpu::run_adam(updates, &cpu_queue());
   cpu_queue().wait_and_throw();
@@ -30,23 +42,11 @@ void serve_cpu_tensors(bool on) {
   if (!on) return;
   cpu_queue();  // throws if there is no such device
   library.emplace(StableLibrary::Kind::IMPL, "exact", "CPU", __FILE__, __LINE__);
-  implement_operators(*library);
+  implement_operators<run_plan>(*library);
   implement_adam<run_adam>(*library);
 }
 
 }  // namespace
-
-void run_on_device(const Plan& cpu_plan, Device, bool) {
-  // An input that is one value goes by value, as a number does on a GPU. The rest is device memory.
-  Plan plan = cpu_plan;
-  for (int k = 0; k <= plan.arity; ++k) {
-    const int64_t* strides = plan.operands[k].strides;
-    plan.operands[k].on_host =
-        k > 0 && std::count(strides, strides + plan.shape.rank, 0) == plan.shape.rank;
-  }
-  xpu::run(plan, &cpu_queue());
-  cpu_queue().wait_and_throw();
-}
 
 STABLE_TORCH_LIBRARY(exact_sycl_test, library) { library.def("serve_cpu_tensors(bool on) -> ()"); }
 
