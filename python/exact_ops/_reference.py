@@ -89,7 +89,12 @@ def resolve(
 
 
 def evaluate(rule: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-    from . import _referee  # absent from kernel hub builds
+    try:
+        from . import _referee
+    except ImportError as error:
+        raise ImportError(
+            "exact_ops.testing: the referee is only in the pip package, not on the kernel hub"
+        ) from error
 
     shape = torch.broadcast_tensors(*operands)[0].shape
     flat = [x if x.numel() == 1 else x.expand(shape).contiguous() for x in operands]
