@@ -219,8 +219,9 @@ def test_types_that_are_not_ours_are_not_listed():
     assert audit(lambda: [other / 3 for other in others]).sites == ()
 
 
-def test_cuda_graph_capture_goes_on(gpu):
-    x, graph, results = ordinary((512,), device=gpu), torch.cuda.CUDAGraph(), []
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+def test_cuda_graph_capture_goes_on():
+    x, graph, results = ordinary((512,), device="cuda"), torch.cuda.CUDAGraph(), []
     wanted = 3 / x
     with torch.cuda.graph(graph):
         report = audit(lambda: results.append(3 / x))

@@ -172,6 +172,30 @@ def test_mixed_operands_get_gradients_of_their_own_type_and_device(device, call)
         assert_equal_trees(ours, theirs)
 
 
+def test_0_dim_gradients_are_those_of_a_batch():
+    a, b = (ordinary([100], torch.bfloat16, seed=seed) for seed in range(2))
+    for function in (DIV, lambda a, b: exact_ops.lerp(a, b, 0.9)):
+        gradient = func.grad(lambda a, b, function=function: function(a, b).sum(), (0, 1))
+        one_by_one = [torch.stack(parts) for parts in zip(*map(gradient, a, b))]
+        assert_equal_trees(one_by_one, gradient(a, b))
+
+
+def test_sparse_gradient():
+    weight = torch.ones(3, 1, requires_grad=True)
+    torch.nn.functional.embedding(torch.tensor([1]), DIV(weight, 2), sparse=True).sum().backward()
+    assert weight.grad.tolist() == [[0], [0.5], [0]]
+
+
+def test_subnormal_tangent_under_flush_denormal():
+    x, tangent = torch.ones(3), torch.full([3], 1e-40)
+    torch.set_flush_denormal(True)
+    try:
+        _, result = func.jvp(lambda x: DIV(x, 1), (x,), (tangent,))
+    finally:
+        torch.set_flush_denormal(False)
+    assert_same_bits(result, tangent)
+
+
 def test_only_what_backward_needs_is_saved():
     a, b = positive(DIV)
     numerator = a * 1

@@ -45,6 +45,7 @@ def test_unsupported_tensors(device, call):
             "sparse_coo": x.to_sparse(),
             "sparse_csr": x[None].to_sparse_csr(),
             "nested": torch.nested.nested_tensor([x, x[:2]]),
+            "(nested|jagged)": torch.nested.nested_tensor([x, x[:2]], layout=torch.jagged),
         }
     for name, tensor in unsupported.items():
         assert_refused(call, [tensor] * call.arity, f"{name} tensors are not supported")

@@ -138,6 +138,30 @@ def test_parameter_of_another_kind(device, dtype, message):
     assert_refused(optimizer, message)
 
 
+def test_wrapper_subclass():
+    pytest.importorskip("expecttest")
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    param = torch.nn.Parameter(TwoTensor(torch.ones(2), torch.ones(2)))
+    param.grad = torch.ones_like(param)
+    optimizer = optim.AdamW([param])
+    with pytest.raises(RuntimeError, match="TwoTensor parameters are not supported"):
+        optimizer.step()
+    assert param.a.tolist() == [1, 1]
+    assert not optimizer.state
+
+
+def test_integer_step_count_in_a_checkpoint_loads():
+    optimizer, _ = ready_to_step("cpu")
+    optimizer.step()
+    saved = optimizer.state_dict()
+    counts = [state["step"].item() for state in saved["state"].values()]
+    saved["state"] = {k: x | {"step": x["step"].long()} for k, x in saved["state"].items()}
+    optimizer.load_state_dict(saved)
+    optimizer.step()
+    assert [state["step"].item() - 1 for state in optimizer.state.values()] == counts
+
+
 def test_device_without_a_back_end():
     params = [*make_params([[3]]), torch.ones(3, device="meta")]
     set_grads(params)

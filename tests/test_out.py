@@ -76,6 +76,24 @@ def test_empty_out_is_resized_to_the_result_layout(device, dtype):
     assert DIV(a[:0], 3, out=torch.empty(0, device=device)).shape == (0, 3, 4, 5)
 
 
+def test_unusual_kinds_of_out(device):
+    class Marked(torch.Tensor):
+        pass
+
+    x, empty = ordinary([3], device=device), torch.empty(0, device=device)
+    negated = torch.complex(x, x).conj().imag
+    for out in (
+        torch.nn.Parameter(empty.clone(), False),
+        empty.clone().as_subclass(Marked),
+        negated,
+    ):
+        DIV(x, 3, out=out)
+        DIV.assert_exact(out, x, 3)
+    DIV.assert_exact(DIV(negated, 3, out=torch.empty_like(x)), negated, 3)
+    with pytest.raises(RuntimeError, match="one device"):
+        DIV(torch.empty((), device="meta"), 2, out=torch.tensor(5.0))
+
+
 def test_resized_out_keeps_its_storage(device):
     buffer = torch.zeros(10, device=device)
     DIV(torch.ones(3, device=device), 2, out=buffer[4:4])

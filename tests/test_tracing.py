@@ -1,10 +1,12 @@
 """Dynamo, symbolic shapes and numbers, torch.export and opcheck."""
 
 import io
+import re
 
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 
 import exact_ops
 from support import (
@@ -171,6 +173,56 @@ def assert_behaves_like_every_op(module, device):
 
     for ours, eager in zip(run(module), run(EveryOp()), strict=True):
         assert_same_bits(ours, eager)
+
+
+@each("backend", ["eager", "aot_eager", "inductor"])
+def test_forward_mode_inside_a_compiled_function(backend):
+    def function(x, tangent):
+        with forward_ad.dual_level():
+            result = DIV(forward_ad.make_dual(x, tangent), x.flip(0))
+            by_hand = forward_ad.unpack_dual(result).tangent
+        _, by_jvp = torch.func.jvp(lambda x: DIV(x, 3.0) + x, (x,), (tangent,))
+        return by_hand, by_jvp, torch.func.hessian(lambda x: exact_ops.sqrt(x).sum())(x) + 0.0
+
+    x, tangent = torch.tensor([[4.0, 16.0], [3.0, 7.0]])
+    compiled = torch.compile(function, backend=backend, fullgraph=True)(x.clone(), tangent.clone())
+    for ours, eager in zip(compiled, function(x, tangent)):
+        assert_same_bits(ours, eager)
+    assert compiled[0].tolist() == [3 / 16, 7 / 4]
+
+
+def test_compiled_autograd():
+    x = ordinary([50]).requires_grad_()
+    (wanted,) = torch.autograd.grad(DIV(3, x).sum(), x)
+    loss = DIV(3, x).sum()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda loss: loss.backward(), backend="aot_eager")(loss)
+    assert_same_bits(x.grad, wanted)
+
+
+@each("strict", [False, True])
+def test_program_exported_under_the_mode_keeps_its_gradients(strict):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return x / 4 + x.clone().div_(x.detach())
+
+    with exact_ops.mode():
+        program = torch.export.export(Model(), (torch.ones(2),), strict=strict)
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    program.module()(x).sum().backward()
+    assert x.grad.tolist() == [1.25, 0.75]
+    assert not re.search("_bare|_into", str(program.graph))
+
+
+def test_power_by_data_compiles_under_the_mode():
+    def function(x):
+        return x ** x.long().sum().item()
+
+    with exact_ops.mode():
+        result = torch.compile(function, backend="aot_eager", fullgraph=True)(
+            torch.tensor([1.0, 2.0])
+        )
+    assert result.tolist() == [1, 8]
 
 
 def test_schemas_never_change():

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ._backends import why_no_kernel
 from ._ops import ops
+from ._out import is_wrapper
 from ._table import LIBRARY
 
 MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
@@ -70,6 +71,8 @@ def local_shards(
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """This process's part of a DTensor parameter, its gradient and its state."""
     if not _is_dtensor(param):
+        if is_wrapper(param):
+            raise RuntimeError(f"{type(param).__name__} parameters are not supported")
         return param, grad, state
     whole: Any = param
     if any(placement.is_partial() for placement in whole.placements):

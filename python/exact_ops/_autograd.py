@@ -15,7 +15,6 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from ._call import needs_derivative
 from ._derivatives import PARTIALS, Arithmetic, needs
 from ._table import LIBRARY, OPS, Op
 
@@ -39,6 +38,8 @@ class _Call:
 
 
 class ExactOp(_SingleLevelFunction):
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Tensor:
         # `apply` has turned both modes off, but outer torch.func levels are yet to see this call.
@@ -52,8 +53,7 @@ class ExactOp(_SingleLevelFunction):
         ctx.call, ctx.known = call, tuple(known)
         ctx.saved = sorted({name for formula, used in wanted if used for name in needs(formula)})
         ctx.save_for_backward(*(known[name] for name in ctx.saved))
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*known.values())
+        ctx.save_for_forward(*known.values())
         ctx.set_materialize_grads(False)  # a zero tangent times an infinite slope would be NaN
         return result
 
@@ -61,35 +61,45 @@ class ExactOp(_SingleLevelFunction):
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         # The engine sums each of these over the broadcast, and casts it to its operand's dtype.
         known = dict(zip(ctx.saved, ctx.saved_tensors))
+        if gradient is not None and gradient.layout is not torch.strided:
+            # As from a sparse embedding. to_dense alone loses a single column of expanded values.
+            gradient = (gradient * 1).to_dense()
         gradients = [gradient if used else None for used in ctx.needs_input_grad[1:]]
-        return None, *_terms(ctx.call, gradients, known)
+        arithmetic = Arithmetic(ctx.call.dtype, dual=False)
+        return None, *_terms(ctx.call.op, arithmetic, gradients, known)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:  # type: ignore[override]
         # Forward mode is off here, which would hide these ops from an outer level of it.
         with forward_ad._set_fwd_grad_enabled(True):
-            primals = (forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors)
+            primals = (forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors)
             known = dict(zip(ctx.known, primals))
-            terms = [term for term in _terms(ctx.call, tangents, known) if term is not None]
+            arithmetic = Arithmetic(ctx.call.dtype, dual=True)
+            terms = [
+                term
+                for term in _terms(ctx.call.op, arithmetic, tangents, known)
+                if term is not None
+            ]
             # Starting from -0 gives the sum the result's shape and device, and memory of its own.
             start = torch.full_like(known["result"], -0.0)
-            return reduce(torch.add, [term.to(ctx.call.dtype) for term in terms], start)
+            return reduce(arithmetic.add, terms, start)
 
 
-def _terms(call: _Call, factors: Any, known: dict[str, Tensor]) -> list[Tensor | None]:
-    arithmetic = Arithmetic(call.dtype)
+def _terms(
+    op: Op, arithmetic: Arithmetic, factors: Any, known: dict[str, Tensor]
+) -> list[Tensor | None]:
     return [
         None
         if factor is None
         else formula(arithmetic, factor, *(known[name] for name in needs(formula)))
-        for formula, factor in zip(PARTIALS[call.op], factors)
+        for formula, factor in zip(PARTIALS[op], factors)
     ]
 
 
 def _autograd_kernel(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tensor:
     *tensors, dtype = arguments
     call = _Call(op, keys, dtype)
-    if not (dtype.is_floating_point and needs_derivative(tensors)):
+    if not dtype.is_floating_point:
         return call.redispatch(tensors)
     with enable_single_level_autograd_function():
         return ExactOp.apply(call, *tensors)  # type: ignore[attr-defined]

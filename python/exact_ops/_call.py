@@ -16,22 +16,23 @@ from ._promotion import DIMENSIONED, FLOATS, SUPPORTED, ZERO_DIM, Operand, Refus
 from ._table import LIBRARY, OPS, Op
 
 
-def needs_derivative(tensors: Sequence[Tensor]) -> bool:
-    """Errs towards yes."""
-    if forward_ad._current_level >= 0:
+def _may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
+    if forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack():
         return True
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
-def apply(op: Op, operands: Sequence[Operand], dtype: torch.dtype) -> Tensor:
+def apply(op: Op, operands: Sequence[Operand], dtype: torch.dtype, dual: bool = False) -> Tensor:
     """Runs the op with the result's dtype given."""
     tensors = box(op, operands)
-    return (op.differentiable if needs_derivative(tensors) else op.bare)(*tensors, dtype)
+    form = op.differentiable if dual or _may_be_differentiated(tensors) else op.bare
+    return form(*tensors, dtype)
 
 
-def call(op: Op, operands: Sequence[Any], out: Tensor | None) -> Tensor:
+def call(op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False) -> Tensor:
+    """`dual`: the operands may have tangents even if forward_ad knows of no dual level."""
     # The commonest call needs no promotion and no boxing. Each line here shows in its cost.
-    if out is None and len(operands) == 2:
+    if out is None and len(operands) == 2 and not dual:
         a, b = operands
         if type(a) is Tensor is type(b) and not (a.requires_grad or b.requires_grad):
             dtype = a.dtype
@@ -42,8 +43,8 @@ def call(op: Op, operands: Sequence[Any], out: Tensor | None) -> Tensor:
     votes = []
     for position, x in enumerate(operands):
         if isinstance(x, Tensor):
-            if x.dtype not in SUPPORTED:
-                raise op.error(f"{x.dtype} tensors are not supported")
+            if x.dtype not in SUPPORTED or x.is_nested:
+                raise op.error(f"{'nested' if x.is_nested else x.dtype} tensors are not supported")
             votes.append((DIMENSIONED if x.dim() else ZERO_DIM, x.dtype))
         else:
             x = checked_number(op, position, x)
@@ -56,10 +57,10 @@ def call(op: Op, operands: Sequence[Any], out: Tensor | None) -> Tensor:
     if dtype not in FLOATS:
         check_integer_division(op, checked, dtype)
     if out is None:
-        return apply(op, checked, dtype)
+        return apply(op, checked, dtype, dual)
     tensors = box(op, checked)
     check_out(op, out, tensors, dtype)
-    if forward_ad._current_level >= 0:
+    if dual or forward_ad._current_level >= 0:
         return copy_to_out(op, op.differentiable(*tensors, dtype), out)
     return write_out(op, tensors, dtype, out)
 
@@ -69,8 +70,17 @@ def _differentiable_into(op: Op, *arguments: Any) -> None:
 
 
 # Tracers, transforms and tensor subclasses get to see the differentiable form alone. Leaving that
-# to the dispatcher spares each plain call the asking.
-_WATCHERS = ("Python", "Functionalize", "FuncTorchDynamicLayerFrontMode", "Batched", "Tracer")
+# to the dispatcher spares each plain call the asking. torch's fallback for lazily negated tensors
+# cannot serve an operator without a result.
+_WATCHERS = (
+    "Python",
+    "PreDispatch",
+    "Functionalize",
+    "FuncTorchDynamicLayerFrontMode",
+    "Batched",
+    "Tracer",
+    "Negative",
+)
 
 for _op in OPS:
     for _form, _detour in zip(

@@ -20,20 +20,25 @@ from ._table import Op
 class Arithmetic:
     """Exact ops whose results have the dtype of the op that is being differentiated."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: torch.dtype, dual: bool) -> None:
+        self.dtype, self.dual = dtype, dual
 
     def run(self, op: Op, *operands: Operand) -> Tensor:
-        # What is worked out from numbers alone stays as wide as they are: see rule 4.
-        has_dimensions = any(isinstance(x, Tensor) and x.dim() for x in operands)
-        narrow = has_dimensions or self.dtype is torch.float64
-        return apply(op, operands, self.dtype if narrow else torch.float32)
+        # What is worked out from numbers alone stays in the compute type, as they do: see rule 4.
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+        stored = self.dtype is torch.float64 or any(
+            x.dim() or x.dtype is self.dtype for x in tensors
+        )
+        return apply(op, operands, self.dtype if stored else torch.float32, self.dual)
 
     def div(self, a: Operand, b: Operand) -> Tensor:
         return self.run(_table.DIV, a, b)
 
     def mul(self, a: Operand, b: Operand, scale: Operand = 1) -> Tensor:
         return self.run(_table.ADDCMUL, -0.0, a, b, scale)  # adding -0 changes nothing
+
+    def add(self, a: Operand, b: Operand) -> Tensor:
+        return self.run(_table.ADDCMUL, a, b, 1, 1)
 
     def sub(self, a: Operand, b: Operand) -> Tensor:
         return self.run(_table.ADDCMUL, a, b, -1, 1)

@@ -61,8 +61,9 @@ def result_like(
     return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
-def common_device(op: Op, tensors: Sequence[Tensor]) -> torch.device:
+def common_device(op: Op, tensors: Sequence[Tensor], *outs: Tensor) -> torch.device:
     devices = {t.device for t in tensors if t.dim() > 0 or t.device.type != "cpu"}
+    devices |= {out.device for out in outs}
     if len(devices) > 1:
         found = " and ".join(sorted(map(str, devices)))
         raise op.error(f"expected all tensors on one device, but found {found}")
@@ -82,9 +83,7 @@ def _fake(op: Op, *arguments: Any) -> Tensor:
 
 def _fake_into(op: Op, *arguments: Any) -> None:
     *tensors, dtype, out = arguments
-    check_out_shape(
-        op, out, result_like(op, tensors, dtype, common_device(op, [*tensors, out])).shape
-    )
+    check_out_shape(op, out, result_like(op, tensors, dtype, common_device(op, tensors, out)).shape)
 
 
 for _op in OPS:

@@ -17,7 +17,9 @@ from ._promotion import Operand
 
 
 def _run(op: _table.Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:
-    if not (is_dynamo_compiling() or has_torch_function(operands)):
+    if not (
+        is_dynamo_compiling() or has_torch_function(operands if out is None else (*operands, out))
+    ):
         return call(op, operands, out)
     # Dynamo, torch.export and tensor subclasses get to see the public operator.
     checked = [x if is_tensor_like(x) else checked_number(op, i, x) for i, x in enumerate(operands)]

@@ -14,12 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 
 from . import _autograd, _vmap  # noqa: F401 (they register kernels)
 from ._call import call
 from ._ops import add_op_namespace_prefix, ops
 from ._promotion import Operand
 from ._table import DIV, LIBRARY, OPS, TRUNC_DIVIDE, Op, division
+
+_has_met_forward_mode = False
 
 
 def _schemas(op: Op, with_out: bool) -> list[tuple[str, str]]:
@@ -49,9 +52,14 @@ def _kernel(
     value: Operand = 1,
     out: Tensor | None = None,
 ) -> Tensor:
+    # A traced graph enters its dual level behind forward_ad's back, and asking each operand for a
+    # tangent would double the cost of a call. But such a graph was traced through here first.
+    global _has_met_forward_mode
+    if forward_ad._current_level >= 0:
+        _has_met_forward_mode = True
     if rounding_mode is not None:
         op = division(rounding_mode)
-    return call(op, (*operands, value) if op.takes_value else operands, out)
+    return call(op, (*operands, value) if op.takes_value else operands, out, _has_met_forward_mode)
 
 
 def _kernel_under(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Tensor:

@@ -27,10 +27,14 @@ def check_out(op: Op, out: Any, operands: Sequence[Operand], dtype: torch.dtype)
                 )
 
 
+def is_wrapper(tensor: Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
+
+
 def write_out(op: Op, tensors: Sequence[Tensor], dtype: torch.dtype, out: Tensor) -> Tensor:
     if out.is_inference() and not torch.is_inference_mode_enabled():
         raise op.error("out is an inference tensor, which only inference mode may write to")
-    if out.numel() == 0 and type(out) is Tensor and all(out is not x for x in tensors):
+    if out.numel() == 0 and not is_wrapper(out) and all(out is not x for x in tensors):
         _resize_and_write(op, tensors, dtype, out)
     else:
         op.into(*tensors, dtype, out)
@@ -51,7 +55,7 @@ def _resize_and_write(op: Op, tensors: Sequence[Tensor], dtype: torch.dtype, out
 
 def copy_to_out(op: Op, result: Tensor, out: Tensor) -> Tensor:
     """How out= reads to a tracer or a tensor subclass; a compiler removes the copy."""
-    common_device(op, [result, out])
+    common_device(op, [result], out)
     if out.numel() == 0 and out.shape != result.shape:
         out.resize_(result.shape)
     check_out_shape(op, out, result.shape)

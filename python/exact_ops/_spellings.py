@@ -155,6 +155,15 @@ def _is_served(operand: Any) -> bool:
     return isinstance(operand, numbers.Real) and not isinstance(operand, numbers.Rational)
 
 
+def _is_known(condition: Any) -> bool:
+    """False for a condition that depends on data which the compiler does not have."""
+    if torch.compiler.is_dynamo_compiling() or isinstance(condition, torch.SymBool):
+        from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+        return guard_or_false(condition)
+    return bool(condition)
+
+
 def _root(spelling: Spelling, base: Any, exponent: Any, target: Tensor | None) -> str | None:
     """The op that a power comes to, if it is one of ours and torch allows it."""
     if not isinstance(base, Tensor) or isinstance(exponent, Tensor):
@@ -165,7 +174,7 @@ def _root(spelling: Spelling, base: Any, exponent: Any, target: Tensor | None) -
     elif not base.is_floating_point() and isinstance(exponent, numbers.Integral):
         return None
     for power, op in _ROOTS:
-        if exponent == power:
+        if _is_known(exponent == power):
             return op
     return None
 

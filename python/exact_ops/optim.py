@@ -77,7 +77,8 @@ class Adam(torch.optim.Adam):
         for group in self.param_groups:
             for param in group["params"]:
                 if own := self.state.get(param):
-                    own["step"] = own["step"].cpu()
+                    wide = torch.promote_types(own["step"].dtype, torch.float32)
+                    own["step"] = own["step"].to("cpu", wide)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Steps each parameter that has a gradient. Returns the closure's loss, if one is given."""
