@@ -132,7 +132,13 @@ EXACT_INLINE T narrow(Compute<T> x) {
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return round_to_bfloat16(x);
   } else if constexpr (std::is_floating_point_v<T>) {
-    return bit_cast<T>(x != x ? Format<T>::kNan : bits_of(x));
+#if defined(__clang__) && !defined(SYCL_LANGUAGE_VERSION)
+    // After a square root, Clang would drop a test of x != x, taking any NaN to be as good as ours.
+    const bool is_nan = (bits_of(x) & Format<T>::kNan) > Format<T>::kExponent;
+#else
+    const bool is_nan = x != x;
+#endif
+    return bit_cast<T>(is_nan ? Format<T>::kNan : bits_of(x));
   } else {
     return x;
   }
