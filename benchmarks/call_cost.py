@@ -1,8 +1,10 @@
-"""Times one call on tensors of 16 elements, beside torch.div."""
+"""Times one call on tensors of 16 elements beside torch.div, and the import."""
 
 from __future__ import annotations
 
 import argparse
+import subprocess
+import sys
 import timeit
 
 import torch
@@ -19,6 +21,11 @@ CALLS = {
 SPELLINGS = ("torch", "exact_ops", "torch.ops.exact")
 
 
+def import_seconds() -> float:
+    script = "import time, torch; t = time.time(); import exact_ops; print(time.time() - t)"
+    return min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
@@ -28,9 +35,10 @@ def main() -> None:
     print_header("call", "torch, µs", *(f"{spelling}, times that" for spelling in SPELLINGS[1:]))
     for name, call in CALLS.items():
         timers = [timeit.Timer(f"{spelling}.{call}", globals=names) for spelling in SPELLINGS]
-        rounds = [[timer.timeit(1000) for timer in timers] for _ in range(50)]
+        rounds = [[timer.timeit(1000) for timer in timers] for _ in range(20)]
         theirs, *ours = map(min, zip(*rounds))
         print_row(name, theirs * 1000, *(seconds / theirs for seconds in ours))
+    print(f"\nimport exact_ops, after torch: {import_seconds():.3f} s")
 
 
 if __name__ == "__main__":

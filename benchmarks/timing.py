@@ -33,16 +33,19 @@ def _seconds(function: Callable[[], object], device: torch.device, calls: int) -
 
 def race(functions: Mapping[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
     """The median seconds a call. They take turns, so that a change of load falls on all alike."""
-    calls = {}
+    calls, quick = {}, {}
     for name, function in functions.items():
         function()  # compiles, and touches fresh pages
-        calls[name] = max(1, round(_SECONDS_PER_ROUND / _seconds(function, device, 1)))
+        seconds = _seconds(function, device, 1)
+        calls[name], quick[name] = max(1, round(_SECONDS_PER_ROUND / seconds)), seconds < 0.05
     samples: dict[str, list[float]] = {name: [] for name in functions}
     deadline = time.monotonic() + _SECONDS_PER_RACE
     for done in range(_ROUNDS if device.type == "cpu" else _FEWEST_ROUNDS):
         if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
             break
         for name, function in functions.items():
+            if device.type == "cpu" and quick[name]:
+                function()  # or it would pay for the cache that its predecessor left
             samples[name].append(_seconds(function, device, calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
 

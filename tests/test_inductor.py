@@ -126,6 +126,14 @@ def test_16_bit_values_are_rounded_between_fused_ops(device, dtype):
     compare_with_eager(function, *hard_triple(dtype, device, 2001))
 
 
+@each("dtype", FLOATS[:2])
+def test_rounding_to_16_bits_at_and_beside_every_midpoint(device, dtype):
+    tails = torch.tensor([-1, 0, 1], dtype=torch.int32)
+    patterns = (torch.arange(-(2**19), 2**19, dtype=torch.int32)[:, None] << 12) + tails
+    x = patterns.view(torch.float32).to(device)
+    compare_with_eager(lambda x: [DIV(x.to(dtype), torch.ones_like(x))], x)
+
+
 @each("dtype", INTEGERS)
 def test_integers(device, dtype):
     a, b = structured(20_003, dtype, device, 2)

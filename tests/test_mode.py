@@ -117,7 +117,8 @@ def test_an_unknown_operand_gets_its_reflected_method():
 def test_a_list_is_split_between_us_and_torch(function, device):
     x = ordinary((512,), device=device).abs()
     tensors = [x.clone(), x.clone(), torch.complex(x, x), x.double()]
-    wanted = torch._foreach_pow(tensors, [2, 2, -0.5, 2])
+    # One at a time, as the mode passes them on: on CUDA a uniform list gets a kernel of its own.
+    wanted = [torch._foreach_pow([t], [power])[0] for t, power in zip(tensors, [2, 2, -0.5])]
     with exact_ops.mode():
         results = getattr(torch, function)(tensors, [-0.5, 2, -0.5, -1])
     assert_exact(results[0], "rsqrt", x)

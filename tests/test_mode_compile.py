@@ -142,7 +142,7 @@ def test_other_types_compile_as_torchs(device):
         quotient, square, powers = compiled(function)(x)
     assert torch.equal(quotient, 3 / torch.complex(x, x))
     assert_same_bits(square, x * x)
-    assert_same_bits(powers[0], x * x)
+    assert_same_bits(powers[0], torch._foreach_pow([x], [2])[0])
     assert_exact(powers[1], "rsqrt", x)
 
 

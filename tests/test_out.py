@@ -49,6 +49,15 @@ def test_operator_takes_out_and_bumps_its_version(device, call):
         call.assert_exact(out, *operands)
 
 
+@each("call", CALLS)
+def test_finding_the_out_overload_prints_no_tensor(call, monkeypatch):
+    # That took milliseconds, and would wait for a GPU.
+    printed = []
+    monkeypatch.setattr(torch.Tensor, "__repr__", lambda self: printed.append(self.shape) or "")
+    call.operator(*operands_for(call, [7]), out=torch.empty(7))
+    assert not printed
+
+
 def test_write_to_a_saved_tensor_is_noticed_by_autograd(device):
     weight, x = ordinary([3], device=device).requires_grad_(), ordinary([3], device=device)
     loss = (weight * x).sum()

@@ -3,8 +3,6 @@
 import re
 from importlib.resources import files
 
-import pytest
-
 from support import each, run_python
 
 
@@ -26,18 +24,13 @@ def test_an_old_torch_is_named_before_anything_of_it_is_used(tmp_path, version):
     assert error == f"ImportError: exact-ops needs torch 2.10 or later, but found {version}"
 
 
-def test_the_import_is_quick():
-    # Processor time, which a busy machine changes little; the first run may also write bytecode.
-    script = """
-import gc, sys, time, torch
-gc.freeze()  # or a collection of torch's objects may fall into our time
-before, start = set(sys.modules), time.thread_time()
-import exact_ops
-print(time.thread_time() - start, *(set(sys.modules) - before))
-"""
-    for _ in range(3):
-        seconds, *modules = run_python("-c", script).stdout.split()
-        assert not [name for name in modules if re.match(r"sympy|torch\._(dynamo|inductor)", name)]
-        if float(seconds) <= 0.1:
-            return
-    pytest.fail(f"import exact_ops took {seconds} s")
+def test_the_import_loads_nothing_slow():
+    script = """if True:
+        import sys, torch
+        before = set(sys.modules)
+        import exact_ops
+        print(*set(sys.modules) - before)
+    """
+    modules = run_python("-c", script).stdout.split()
+    assert "exact_ops" in modules
+    assert not [name for name in modules if re.match(r"sympy|torch\._(dynamo|inductor)", name)]

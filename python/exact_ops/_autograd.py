@@ -27,14 +27,19 @@ class _Call:
     def __init__(self, op: Op, keys: torch.DispatchKeySet, dtype: torch.dtype) -> None:
         self.op, self.dtype = op, dtype
         self.keys = keys & torch._C._after_autograd_keyset
-        self.reverse_mode, self.forward_mode = (
-            torch.is_grad_enabled(),
-            torch._C._is_fwd_grad_enabled(),
-        )
+        self.modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
     def redispatch(self, tensors: Any) -> Tensor:
         with torch._C._AutoDispatchBelowAutograd():
             return self.op.forms[0].redispatch(self.keys, *tensors, self.dtype)
+
+    def redispatch_with_grad_modes(self, tensors: Any) -> Tensor:
+        """`apply` turns both modes off, but outer torch.func levels are yet to see this call."""
+        if torch._C._functorch.peek_interpreter_stack() is None:
+            return self.redispatch(tensors)
+        reverse, forward = self.modes
+        with torch.set_grad_enabled(reverse), forward_ad._set_fwd_grad_enabled(forward):
+            return self.redispatch(tensors)
 
 
 class ExactOp(_SingleLevelFunction):
@@ -42,12 +47,7 @@ class ExactOp(_SingleLevelFunction):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Tensor:
-        # `apply` has turned both modes off, but outer torch.func levels are yet to see this call.
-        with (
-            torch.set_grad_enabled(call.reverse_mode),
-            forward_ad._set_fwd_grad_enabled(call.forward_mode),
-        ):
-            result = call.redispatch(tensors)
+        result = call.redispatch_with_grad_modes(tensors)
         known = {**dict(zip(_NAMES, tensors)), "result": result}
         wanted = zip(PARTIALS[call.op], ctx.needs_input_grad[1:])
         ctx.call, ctx.known = call, tuple(known)

@@ -6,6 +6,7 @@ what it needs, of the operands `a` to `d` and the `result`, and only that is sav
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Callable
 
 import torch
@@ -82,6 +83,7 @@ PARTIALS: dict[Op, tuple[Formula, ...]] = {
 }
 
 
+@cache
 def needs(formula: Formula) -> tuple[str, ...]:
     code = formula.__code__
     return code.co_varnames[2 : code.co_argcount]

@@ -25,11 +25,14 @@ from ._table import DIV, LIBRARY, OPS, TRUNC_DIVIDE, Op, division
 _has_met_forward_mode = False
 
 
-def _schemas(op: Op, with_out: bool) -> list[tuple[str, str]]:
-    """Names and schemas, tensors first: a call takes the first overload that fits."""
+def _schemas(op: Op) -> list[tuple[str, str]]:
+    """Names and schemas, in the order in which a call tries them.
+
+    A tensor never meets a Scalar before its own overload: torch would print it for the error.
+    """
     schemas = []
     choices = [("Tensor", "Scalar") if number else ("Tensor",) for number in op.takes_number]
-    for types in itertools.product(*choices):
+    for *types, with_out in itertools.product(*choices, ("", "out")):
         positional = [f"{kind} {name}" for kind, name in zip(types, op.parameters)]
         keywords = ["str? rounding_mode=None"] if op is DIV else []
         overload = "_".join(types) if "Scalar" in types else ""
@@ -78,7 +81,7 @@ def call_operator(op: Op, operands: list[Operand], **keywords: Any) -> Tensor:
 
 for _op in OPS:
     if _op is not TRUNC_DIVIDE:
-        for _name, _schema in _schemas(_op, with_out=False) + _schemas(_op, with_out=True):
+        for _name, _schema in _schemas(_op):
             LIBRARY.define(_schema)
             for _key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
                 LIBRARY.impl(_name, partial(_kernel, _op), _key)

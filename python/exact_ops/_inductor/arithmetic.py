@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from abc import ABC, abstractmethod
 from typing import Any
@@ -86,6 +87,11 @@ class Arithmetic(ABC):
     def flip_sign(self, a: Value, by: Value) -> Value:
         sign = ops.bitwise_and(self.bits(by), self.bits(self.constant(-0.0)))
         return self.from_bits(ops.bitwise_xor(self.bits(a), sign))
+
+    def half_gap(self, a: Value) -> Value:
+        """Half the distance from a large `a` to one of its neighbours."""
+        power = self.from_bits(ops.bitwise_and(self.bits(a), self.bits(self.constant(math.inf))))
+        return self.mul(power, self.constant(2.0**-self.precision))
 
     def is_negative(self, a: Value) -> Value:
         return ops.lt(a, self.constant(0))

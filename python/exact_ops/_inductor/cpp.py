@@ -48,21 +48,31 @@ class CppArithmetic(Arithmetic):
         sticky = ops.where(ops.gt(ops.abs(error), self.constant(0)), one, zero)
         return self.from_bits(ops.bitwise_or(truncated, sticky))
 
+    # The next three do without bit casts, for which Inductor takes a vector apart.
+    def flip_sign(self, a: Value, by: Value) -> Value:
+        return self.mul(a, ops.copysign(self.constant(1), by))
+
+    def half_gap(self, a: Value) -> Value:
+        predecessor = self.mul(ops.abs(a), self.constant(1 - 2.0**-self.precision))
+        return self.mul(self.sub(ops.abs(a), predecessor), self.constant(0.5))
+
     def round_to_16_bits(self, a: Value, dtype: torch.dtype) -> Value:
-        if dtype is torch.bfloat16:
-            bits = self.bits(a)
-            odd = ops.bitwise_and(ops.bitwise_right_shift(bits, self.whole(16)), self.whole(1))
-            carried = ops.add(ops.add(bits, self.whole(0x7FFF)), odd)
-            rounded = self.from_bits(ops.bitwise_and(carried, self.whole(-0x10000)))
-            return ops.where(ops.eq(a, a), rounded, a)
-        # Adding a number whose ulp is float16's at `a` does the rounding, and the scaling overflows
-        # where float16 does.
-        power = ops.bitwise_and(self.bits(a), self.bits(self.constant(math.inf)))
-        power = ops.minimum(ops.maximum(power, self.whole(113 << 23)), self.whole(143 << 23))
-        shifter = self.from_bits(ops.add(power, self.whole(13 << 23)))
-        rounded = self.sub(self.add(ops.abs(a), shifter), shifter)
-        rounded = self.mul(self.mul(rounded, self.constant(2.0**112)), self.constant(2.0**-112))
-        return self.flip_sign(rounded, a)
+        info, size, one = torch.finfo(dtype), ops.abs(a), self.constant(1)
+        # Veltkamp's splitting, which rounds ties to even here; scaled, so that it cannot overflow.
+        large = ops.gt(size, one)
+        scaled = self.mul(a, ops.where(large, self.constant(2.0**-20), one))
+        product = self.mul(scaled, self.constant(info.eps * 2**23 + 1))
+        normal = self.add(self.sub(scaled, product), product)
+        normal = self.mul(normal, ops.where(large, self.constant(2.0**20), one))
+        if dtype is torch.float16:  # overflows where float16 does
+            normal = self.mul(self.mul(normal, self.constant(2.0**112)), self.constant(2.0**-112))
+        # One ulp of the shifter is the spacing of the subnormals.
+        shifter = self.constant(1.5 * 2**23 * info.eps * info.tiny)
+        subnormal = self.sub(self.add(a, shifter), shifter)
+        zero = self.constant(0)
+        subnormal = ops.where(ops.eq(subnormal, zero), self.mul(a, zero), subnormal)
+        finite = ops.where(ops.lt(size, self.constant(info.tiny)), subnormal, normal)
+        return ops.where(ops.eq(size, self.constant(math.inf)), a, finite)
 
 
 _DOUBLE = CppArithmetic(torch.float64)

@@ -29,10 +29,8 @@ def _floor(x: Arithmetic, a: Value, b: Value) -> Value:
     n = x.floor(quotient)
     residual = x.flip_sign(ops.where(ops.eq(n, x.constant(0)), a, x.fma(x.neg(n), b, a)), b)
     small = ops.where(x.is_negative(residual), x.sub(n, x.constant(1)), n)
-    # Beyond 2^p. At a positive power of two this gap is the one above, but there the even quotient
-    # is the result either way.
-    power = x.from_bits(ops.bitwise_and(x.bits(quotient), x.bits(x.constant(math.inf))))
-    half_gap = x.mul(power, x.constant(2.0**-x.precision))
+    # Beyond 2^p. At a power of two either gap will do, as the even quotient is the result.
+    half_gap = x.half_gap(quotient)
     at_midpoint = ops.lt(x.fma(half_gap, x.abs(b), residual), x.abs(b))
     large = ops.where(at_midpoint, x.sub(quotient, half_gap), quotient)
     return ops.where(ops.gt(x.abs(quotient), x.constant(2.0**x.precision)), large, small)
