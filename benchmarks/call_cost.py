@@ -35,9 +35,9 @@ def main() -> None:
     print_header("call", "torch, µs", *(f"{spelling}, times that" for spelling in SPELLINGS[1:]))
     for name, call in CALLS.items():
         timers = [timeit.Timer(f"{spelling}.{call}", globals=names) for spelling in SPELLINGS]
-        rounds = [[timer.timeit(1000) for timer in timers] for _ in range(20)]
+        rounds = [[timer.timeit(100) for timer in timers] for _ in range(200)]
         theirs, *ours = map(min, zip(*rounds))
-        print_row(name, theirs * 1000, *(seconds / theirs for seconds in ours))
+        print_row(name, theirs * 10_000, *(seconds / theirs for seconds in ours))
     print(f"\nimport exact_ops, after torch: {import_seconds():.3f} s")
 
 
