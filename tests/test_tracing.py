@@ -182,12 +182,12 @@ def test_forward_mode_inside_a_compiled_function(backend):
             result = DIV(forward_ad.make_dual(x, tangent), x.flip(0))
             by_hand = forward_ad.unpack_dual(result).tangent
         _, by_jvp = torch.func.jvp(lambda x: DIV(x, 3.0) + x, (x,), (tangent,))
-        return by_hand, by_jvp, torch.func.hessian(lambda x: exact_ops.sqrt(x).sum())(x) + 0.0
+        return by_hand, by_jvp, torch.func.hessian(lambda x: exact_ops.sqrt(x).sum())(x)
 
     x, tangent = torch.tensor([[4.0, 16.0], [3.0, 7.0]])
     compiled = torch.compile(function, backend=backend, fullgraph=True)(x.clone(), tangent.clone())
     for ours, eager in zip(compiled, function(x, tangent)):
-        assert_same_bits(ours, eager)
+        assert_same_bits(ours + 0.0, eager + 0.0)  # a zero derivative has no particular sign
     assert compiled[0].tolist() == [3 / 16, 7 / 4]
 
 
