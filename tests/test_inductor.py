@@ -207,7 +207,9 @@ def test_gradients(device, dtype):
         assert_same_bits(compiled, eager, any_nan=True)
 
 
-def test_native_operator_runs_under_unsafe_math():
+def test_native_operator_runs_under_unsafe_math(request):
+    # Loading a library that GCC 12 linked with this option turns flushing on.
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     with config.patch({"cpp.enable_unsafe_math_opt_flag": True}):
         assert native_calls(compare_with_eager(lambda x: [DIV(x, 0.1)], ordinary([1000]))) == {
             "div"

@@ -81,7 +81,10 @@ def verify(
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # whole chunks share out better than the steps within one
     try:
-        with ThreadPoolExecutor(threads) as pool:
+        # torch's ops make the operands, and must not flush them.
+        with ThreadPoolExecutor(
+            threads, initializer=partial(torch.set_flush_denormal, False)
+        ) as pool:
             for sweep in chosen:
                 dtype = str(sweep.dtype).removeprefix("torch.")
                 sums = [[Row(op, dtype) for op in sweep.ops] for _ in candidates]
