@@ -54,6 +54,18 @@ class SumSet {
   int steps_left_ = 1 << 20;
 };
 
+bool is_row_major(const View& view) {
+  int64_t stride = 1;
+  for (int d = view.rank - 1; d >= 0; stride *= view.sizes[d--]) {
+    if (view.strides[d] != stride) return false;
+  }
+  return true;
+}
+
+bool ends_before(const View& first, const View& second) {
+  return intptr_t(first.data) + first.extent() * size_of(first.dtype) <= intptr_t(second.data);
+}
+
 bool is_same_view(const View& out, const View& input) {
   if (out.data != input.data || size_of(out.dtype) != size_of(input.dtype)) return false;
   for (int d = 0; d < out.rank; ++d) {
@@ -67,6 +79,7 @@ bool is_same_view(const View& out, const View& input) {
 // Two indices first differ in some dimension d, by 1 to size - 1. The later dimensions, which may
 // differ either way, then have to cancel that.
 bool overlaps_itself(const View& view) {
+  if (is_row_major(view)) return false;
   for (int d = 0; d < view.rank; ++d) {
     if (view.sizes[d] == 1) continue;
     SumSet sums;
@@ -84,7 +97,7 @@ bool overlaps_itself(const View& view) {
 // Counting the input's indices from its last element turns "an element of out starts less than an
 // element away from one of the input" into a bound on a sum of non-negative terms.
 bool overlaps_partly(const View& out, const View& input) {
-  if (is_same_view(out, input)) return false;
+  if (ends_before(out, input) || ends_before(input, out) || is_same_view(out, input)) return false;
   SumSet sums;
   for (const View* view : {&out, &input}) {
     for (int d = 0; d < view->rank; ++d) {

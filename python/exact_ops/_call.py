@@ -29,16 +29,8 @@ def apply(op: Op, operands: Sequence[Operand], dtype: torch.dtype, dual: bool = 
     return form(*tensors, dtype)
 
 
-def call(op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False) -> Tensor:
-    """`dual`: the operands may have tangents even if forward_ad knows of no dual level."""
-    # The commonest call needs no promotion and no boxing. Each line here shows in its cost.
-    if out is None and len(operands) == 2 and not dual:
-        a, b = operands
-        if type(a) is Tensor is type(b) and not (a.requires_grad or b.requires_grad):
-            dtype = a.dtype
-            if dtype is b.dtype and dtype in FLOATS and forward_ad._current_level < 0:
-                return op.bare(a, b, dtype)
-
+def resolve(op: Op, operands: Sequence[Any]) -> tuple[list[Operand], torch.dtype]:
+    """The operands, checked, and the result's dtype."""
     checked: list[Operand] = []
     votes = []
     for position, x in enumerate(operands):
@@ -56,6 +48,12 @@ def call(op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False
         raise op.error(cause) from None
     if dtype not in FLOATS:
         check_integer_division(op, checked, dtype)
+    return checked, dtype
+
+
+def call(op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False) -> Tensor:
+    """`dual`: the operands may have tangents even if forward_ad knows of no dual level."""
+    checked, dtype = resolve(op, operands)
     if out is None:
         return apply(op, checked, dtype, dual)
     tensors = box(op, checked)

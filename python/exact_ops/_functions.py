@@ -13,13 +13,12 @@ from ._call import call
 from ._numbers import checked_number
 from ._operators import call_operator
 from ._out import check_out, copy_to_out
+from ._plain import call_plain
 from ._promotion import Operand
 
 
-def _run(op: _table.Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:
-    if not (
-        is_dynamo_compiling() or has_torch_function(operands if out is None else (*operands, out))
-    ):
+def _call_any(op: _table.Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:
+    if not (is_dynamo_compiling() or has_torch_function((*operands, out))):
         return call(op, operands, out)
     # Dynamo, torch.export and tensor subclasses get to see the public operator.
     checked = [x if is_tensor_like(x) else checked_number(op, i, x) for i, x in enumerate(operands)]
@@ -41,47 +40,47 @@ def div(
     With rounding_mode "floor" or "trunc", the floor or the integer part of the real quotient.
     """
     op = _table.DIV if rounding_mode is None else _table.division(rounding_mode)
-    return _run(op, (input, other), out)
+    return call_plain(op, (input, other), out, _call_any)
 
 
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The floor of the real quotient input / other."""
-    return _run(_table.FLOOR_DIVIDE, (input, other), out)
+    return call_plain(_table.FLOOR_DIVIDE, (input, other), out, _call_any)
 
 
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input - other * floor(input / other), rounded once; it has the sign of `other`."""
-    return _run(_table.REMAINDER, (input, other), out)
+    return call_plain(_table.REMAINDER, (input, other), out, _call_any)
 
 
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input - other * trunc(input / other); it has the sign of `input`."""
-    return _run(_table.FMOD, (input, other), out)
+    return call_plain(_table.FMOD, (input, other), out, _call_any)
 
 
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / input, rounded once."""
-    return _run(_table.RECIPROCAL, (input,), out)
+    return call_plain(_table.RECIPROCAL, (input,), out, _call_any)
 
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root, rounded once."""
-    return _run(_table.SQRT, (input,), out)
+    return call_plain(_table.SQRT, (input,), out, _call_any)
 
 
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / sqrt(input), rounded once."""
-    return _run(_table.RSQRT, (input,), out)
+    return call_plain(_table.RSQRT, (input,), out, _call_any)
 
 
 def fma(a: Operand, b: Operand, c: Operand, *, out: Tensor | None = None) -> Tensor:
     """a * b + c, rounded once."""
-    return _run(_table.FMA, (a, b, c), out)
+    return call_plain(_table.FMA, (a, b, c), out, _call_any)
 
 
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
     """fma(weight, d, input) if |weight| < 0.5, else fma(-d, 1 - weight, end); d = end - input."""
-    return _run(_table.LERP, (input, end, weight), out)
+    return call_plain(_table.LERP, (input, end, weight), out, _call_any)
 
 
 def addcdiv(
@@ -93,7 +92,7 @@ def addcdiv(
     out: Tensor | None = None,
 ) -> Tensor:
     """fma(value, tensor1 / tensor2, input)."""
-    return _run(_table.ADDCDIV, (input, tensor1, tensor2, value), out)
+    return call_plain(_table.ADDCDIV, (input, tensor1, tensor2, value), out, _call_any)
 
 
 def addcmul(
@@ -105,4 +104,4 @@ def addcmul(
     out: Tensor | None = None,
 ) -> Tensor:
     """fma(value, tensor1 * tensor2, input), or fma(tensor1, tensor2, input) if value is 1."""
-    return _run(_table.ADDCMUL, (input, tensor1, tensor2, value), out)
+    return call_plain(_table.ADDCMUL, (input, tensor1, tensor2, value), out, _call_any)

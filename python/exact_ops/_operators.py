@@ -19,6 +19,7 @@ from torch.autograd import forward_ad
 from . import _autograd, _vmap  # noqa: F401 (they register kernels)
 from ._call import call
 from ._ops import add_op_namespace_prefix, ops
+from ._plain import call_plain
 from ._promotion import Operand
 from ._table import DIV, LIBRARY, OPS, TRUNC_DIVIDE, Op, division
 
@@ -62,7 +63,11 @@ def _kernel(
         _has_met_forward_mode = True
     if rounding_mode is not None:
         op = division(rounding_mode)
-    return call(op, (*operands, value) if op.takes_value else operands, out, _has_met_forward_mode)
+    if op.takes_value:
+        operands += (value,)
+    if _has_met_forward_mode:
+        return call(op, operands, out, dual=True)
+    return call_plain(op, operands, out, call)
 
 
 def _kernel_under(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Tensor:

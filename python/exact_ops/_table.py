@@ -39,12 +39,9 @@ class Op:
         self.differentiable: Callable[..., Tensor] = self.forms[0]
         # Calling an OpOverload first searches for __torch_function__, which costs as much as all of
         # torch.div on small tensors. Our callers have looked already.
-        self.bare: Callable[..., Tensor] = partial(
-            torch._C._dispatch_call_boxed, self.forms[1]._handle
-        )
-        self.into: Callable[..., None] = partial(
-            torch._C._dispatch_call_boxed, self.forms[2]._handle
-        )
+        self.bare_handle, self.into_handle = (form._handle for form in self.forms[1:])
+        self.bare: Callable[..., Tensor] = partial(torch._C._dispatch_call_boxed, self.bare_handle)
+        self.into: Callable[..., None] = partial(torch._C._dispatch_call_boxed, self.into_handle)
 
     def error(self, cause: object, kind: type[Exception] = RuntimeError) -> Exception:
         return kind(f"{self.label}: {cause}")

@@ -1,0 +1,78 @@
+"""The short way for an eager call that nothing watches and that needs no derivative.
+
+Each question put to torch costs a twentieth of all of torch.div, so this asks as few as it can.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _dispatch_call_boxed,
+    _increment_version,
+    _is_torch_function_mode_enabled,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+
+from ._call import resolve
+from ._numbers import box, checked_number
+from ._out import check_out
+from ._promotion import FLOATS
+from ._table import Op
+
+
+@lru_cache(maxsize=256, typed=True)
+def _boxed(op: Op, position: int, number: float) -> Tensor:
+    # It outlives the transform or inference mode that it is made in.
+    with torch._C._DisableFuncTorch(), torch._C._InferenceMode(False):
+        return box(op, [checked_number(op, position, number)])[0]
+
+
+def call_plain(
+    op: Op, operands: tuple[Any, ...], out: Any, otherwise: Callable[..., Tensor]
+) -> Tensor:
+    """Makes the call if it is a plain one, and else hands it to `otherwise`."""
+    if is_dynamo_compiling() or _is_torch_function_mode_enabled() or forward_ad._current_level >= 0:
+        return otherwise(op, operands, out)
+    tensors: Any = operands
+    dtype: Any = None
+    mixed = False
+    for x in operands:
+        if type(x) is Tensor or type(x) is Parameter:
+            if x.requires_grad and torch.is_grad_enabled():
+                return otherwise(op, operands, out)
+            if dtype is None:
+                dtype = x.dtype
+            elif x.dtype is not dtype:
+                mixed = True
+        elif (type(x) is float or type(x) is int) and x and not _len_torch_dispatch_stack():
+            tensors = None  # no zero comes here, as the cache would take -0.0 for 0.0
+        else:
+            return otherwise(op, operands, out)
+    # Floats of one dtype keep it, beside any number. A tensor for `value` has to be checked.
+    if mixed or dtype not in FLOATS or (op.takes_value and tensors):
+        dtype = resolve(op, operands)[1]
+    if tensors is None:
+        tensors = []
+        for x in operands:
+            tensors.append(_boxed(op, len(tensors), x) if type(x) in (float, int) else x)
+    if out is None:
+        return _dispatch_call_boxed(op.bare_handle, *tensors, dtype)
+
+    if (
+        not (type(out) is Tensor or type(out) is Parameter)
+        or not out.numel()
+        or (out.is_inference() and not torch.is_inference_mode_enabled())
+    ):
+        return otherwise(op, operands, out)
+    if out.dtype is not dtype or out.requires_grad:
+        check_out(op, out, (), dtype)
+    _dispatch_call_boxed(op.into_handle, *tensors, dtype, out)
+    _increment_version((out,))
+    return out

@@ -1,0 +1,84 @@
+"""The short way for plain eager calls keeps its numbers' tensors. That must never show."""
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+import exact_ops
+from support import DIV, FLOOR, FMA, assert_same_bits, ordinary
+
+
+def test_numbers_that_compare_equal_are_kept_apart(device):
+    x = ordinary([9], device=device)
+    for number in (0.0, -0.0, 0, float("nan"), 2**62 + 2**38 + 1, float(2**62 + 2**38)):
+        DIV.check(x, number)
+    whole = torch.tensor([2**60 + 2**36 + 1], device=device)
+    for number in (1, 1.0, True, 1):
+        DIV.check(whole, number)
+        FLOOR.check(whole, number)
+
+
+def test_more_numbers_than_are_kept(device):
+    x = ordinary([3], device=device)
+    for step in [*range(1, 600), 1]:
+        FMA.check(x, step / 7, step)
+
+
+def test_a_kept_number_is_checked_against_each_call():
+    x = torch.arange(3)
+    FLOOR.check(x, 300)
+    with pytest.raises(RuntimeError, match="cannot hold 300"):
+        FLOOR(x.to(torch.int8), 300)
+    exact_ops.lerp(x.float(), x.float(), 0.25)
+    with pytest.raises(TypeError, match="end must be a tensor"):
+        exact_ops.lerp(x.float(), 0.25, x.float())
+
+
+def in_inference_mode(function):
+    with torch.inference_mode():
+        function()
+
+
+def under_fake_mode(function):
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        function()
+
+
+def under_grad(function):
+    torch.func.grad(lambda x: x * function().sum())(torch.ones(()))
+
+
+def under_functionalize(function):
+    torch.func.functionalize(function)()
+
+
+@pytest.mark.parametrize(
+    ("number", "context"),
+    [
+        (1.01, in_inference_mode),
+        (1.02, under_fake_mode),
+        (1.03, under_grad),
+        (1.04, under_functionalize),
+    ],
+)
+def test_a_number_outlives_the_context_of_its_first_use(number, context):
+    x = ordinary([2, 5])
+    context(lambda: DIV(x, number))
+    DIV.check(x, number)
+    # vmap hides the need for a gradient, so this call takes the short way and saves the number.
+    leaf = x.clone().requires_grad_()
+    torch.vmap(lambda row: DIV(row, number))(leaf).backward(x)
+    assert_same_bits(leaf.grad, DIV.expected(x, number))
+
+
+def test_parameters_need_a_gradient_only_while_grad_mode_is_on(device):
+    weight = torch.nn.Parameter(ordinary([5], device=device))
+    assert DIV(weight, 3).requires_grad
+    with pytest.raises(RuntimeError, match="requires grad"):
+        DIV(weight.detach(), 3, out=weight)
+    with torch.no_grad():
+        wanted = DIV.check(weight, 3)
+        assert type(wanted) is torch.Tensor
+        assert DIV(weight, 3, out=weight) is weight
+    assert_same_bits(weight, wanted)
+    assert weight._version == 1
