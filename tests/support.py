@@ -2,6 +2,7 @@
 
 import functools
 import math
+import platform
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import exact_ops
+from exact_ops._integrations import TESTED_INDUCTORS
 from exact_ops._samples import Sampler
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -43,9 +45,9 @@ class Call:
     def expected(self, *operands):
         return exact_ops.testing.expected(self.name, *operands, **self.options)
 
-    def assert_exact(self, result, *operands, strict_nan=True):
+    def assert_exact(self, result, *operands):
         exact_ops.testing.assert_exact(
-            result, self.name, *operands, strict_nan=strict_nan, **self.options
+            result, self.name, *operands, strict_nan=True, **self.options
         )
 
     def check(self, *operands):
@@ -68,9 +70,18 @@ FORMULAS = (
 )
 CALLS = (*BINARY, Call("div", 2, {"rounding_mode": "floor"}), *UNARY, FMA, *FORMULAS)
 
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+
 
 def each(name, values):
     return pytest.mark.parametrize(name, values, ids=lambda x: str(x).removeprefix("torch."))
+
+
+def has_lowerings(device):
+    tested = ".".join(torch.__version__.split(".")[:2]) in TESTED_INDUCTORS
+    return tested and (
+        device.type == "cuda" or (device.type, platform.machine()) == ("cpu", "x86_64")
+    )
 
 
 def bits(tensor):

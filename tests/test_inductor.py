@@ -11,7 +11,7 @@ from torch._inductor import config
 from torch._inductor.utils import run_and_get_code
 
 import exact_ops
-from exact_ops import _hard_cases, _integrations
+from exact_ops import _hard_cases
 from exact_ops._samples import Sampler
 from support import (
     BINARY,
@@ -27,21 +27,18 @@ from support import (
     assert_same_bits,
     each,
     every_float32_significand,
+    has_lowerings,
+    needs_cuda,
     ordinary,
     run_python,
     specials,
     structured,
 )
 
-fuses = pytest.mark.skipif(
-    ".".join(torch.__version__.split(".")[:2]) not in _integrations.TESTED_INDUCTORS,
-    reason="there are no lowerings for this version of torch",
-)
 
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
+def require_lowerings(device):
+    if not has_lowerings(device):
+        pytest.skip("there are no lowerings for this device and version of torch")
 
 
 def compare_with_eager(function, *operands, **options):
@@ -78,12 +75,12 @@ def hard_triple(dtype, device, count=20_003):
     return [torch.cat([x.flatten() for x in parts]).to(device) for parts in zip(*groups)]
 
 
-@fuses
 @each("dtype", FLOATS)
 def test_every_op_on_hard_operands(device, dtype):
     code = compare_with_eager(
         lambda *x: [call(*x[: call.arity]) for call in CALLS], *hard_triple(dtype, device)
     )
+    require_lowerings(device)
     opaque = {"fmod", "remainder"} if device.type == "cpu" else set()
     assert native_calls(code) == opaque | ({"rsqrt"} if dtype == torch.float64 else set())
 
@@ -114,7 +111,9 @@ def test_numbers(device, dtype):
         results += [exact_ops.lerp(a, b, weight) for weight in (0.1, 0.9, 1)]
         return [*results, exact_ops.addcdiv(a, b, c), exact_ops.addcmul(a, b, c, value=1 + 2**-30)]
 
-    compare_with_eager(function, *hard_triple(dtype, device, 2001))
+    code = compare_with_eager(function, *hard_triple(dtype, device, 2001))
+    require_lowerings(device)
+    assert native_calls(code) <= {"div", "remainder"}  # by 2**63, and on the CPU
 
 
 @each("dtype", FLOATS[:2])
@@ -151,6 +150,15 @@ def test_integers(device, dtype):
     compare_with_eager(function, a, b, torch.tensor(2**32 + 3, device=device))
 
 
+@each("dtype", [torch.int16, torch.int64])
+def test_integer_division_by_a_number_fuses(device, dtype):
+    require_lowerings(device)
+    code = compare_with_eager(
+        lambda a: [call(a, 7) for call in BINARY], *structured(1000, dtype, device, 1)
+    )
+    assert native_calls(code) == ({"div"} if dtype is torch.int64 else set())
+
+
 def test_zero_divisor_still_raises_on_the_cpu():
     with pytest.raises(RuntimeError, match="division by zero"):
         torch.compile(FLOOR, fullgraph=True)(torch.arange(4), torch.arange(4))
@@ -175,7 +183,6 @@ def test_mixed_types_layouts_and_devices(device):
     )
 
 
-@fuses
 @each("dtype", [torch.float32, torch.bfloat16])
 def test_quantisation_is_one_kernel(device, dtype):
     def quantise(x, scale):
@@ -183,6 +190,7 @@ def test_quantisation_is_one_kernel(device, dtype):
 
     x = ordinary([512, 1000], dtype, device)
     code = compare_with_eager(quantise, x, x.abs().amax(1, keepdim=True) / 100)
+    require_lowerings(device)
     assert (kernel_count(code), native_calls(code)) == (1, set())
 
 
@@ -207,6 +215,19 @@ def test_gradients(device, dtype):
         assert_same_bits(compiled, eager, any_nan=True)
 
 
+@each("wide", FLOATS[2:])
+def test_derivative_divides_bfloat16_into_a_wider_type(device, wide):
+    def function(a, b, c):
+        value = torch.ones((), dtype=wide, device=device)
+        return torch.func.jvp(lambda v: exact_ops.addcdiv(a, b, c, value=v), (value,), (value,))
+
+    b, c = (ordinary([3001], torch.bfloat16, device, seed) for seed in (1, 2))
+    a = ordinary([3001], wide, device)
+    compare_with_eager(function, a, b, c)
+    _, tangent = torch.compile(function, fullgraph=True)(a, b, c)
+    DIV.assert_exact(tangent, b.to(wide), c.to(wide))
+
+
 def test_native_operator_runs_under_unsafe_math(request):
     # Loading a library that GCC 12 linked with this option turns flushing on.
     request.addfinalizer(lambda: torch.set_flush_denormal(False))
@@ -223,7 +244,10 @@ def test_contraction_changes_nothing():
         )
 
 
-def test_cuda_graphs(gpu):
+@needs_cuda
+def test_cuda_graphs():
+    gpu = torch.device("cuda")
+
     def function(x, y):
         return exact_ops.rsqrt(DIV(x, 0.1).abs().double()) + FMA(x, y, 3) + FLOOR(y, 0.3)
 
@@ -256,8 +280,8 @@ COMPILE_A_ROOT = """if True:
 """
 
 
-@fuses
 def test_changed_lowering_is_not_served_from_the_cache(tmp_path):
+    require_lowerings(torch.device("cpu"))
     package = tmp_path / "exact_ops"
     for folder in exact_ops.__path__:
         shutil.copytree(folder, package, dirs_exist_ok=True)

@@ -79,6 +79,7 @@ def of_integers(op: _table.Op, x: Arithmetic, a: Value, b: Value) -> Value:
     quotient = ops.where(unsafe, ops.mul(a, b), quotient)
     if op in (_table.TRUNC_DIVIDE, _table.FMOD):
         return rest if op is _table.FMOD else quotient
+    assert op in (_table.FLOOR_DIVIDE, _table.REMAINDER), op.label
     rounded_up = ops.logical_and(ops.ne(rest, zero), ops.lt(ops.bitwise_xor(rest, b), zero))
     if op is _table.REMAINDER:
         return ops.add(rest, ops.where(rounded_up, b, zero))

@@ -121,7 +121,7 @@ def _formula(op: Op, operands: Sequence[_Operand], dtype: torch.dtype) -> Callab
         return partial(of_integers, op)
     if op is _table.FMA and dtype in _16_BITS:
         return lambda x, a, b, c: x.fma_to_odd(a, b, c)
-    if op is _table.DIV and all(operand.dtype is torch.bfloat16 for operand in operands):
+    if op is _table.DIV and {dtype, *(operand.dtype for operand in operands)} == {torch.bfloat16}:
         return lambda x, a, b: x.div_of_bfloat16(a, b)
     return OF_FLOATS[op]
 
