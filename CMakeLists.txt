@@ -40,20 +40,16 @@ endfunction()
 
 add_backend(exact_cpu
     csrc/cpu/adam.cpp
-    csrc/cpu/adam_avx2.cpp
-    csrc/cpu/adam_avx512.cpp
-    csrc/cpu/adam_baseline.cpp
     csrc/cpu/isa.cpp
     csrc/cpu/isa_avx2.cpp
     csrc/cpu/isa_avx512.cpp
     csrc/cpu/isa_baseline.cpp
     csrc/cpu/run.cpp
-    csrc/torch/adam_cpu.cpp
     csrc/torch/cpu.cpp
     csrc/torch/schemas.cpp)
 
 include(cmake/cuda.cmake)
-include(cmake/sycl.cmake OPTIONAL)
+include(cmake/sycl.cmake)
 
 pybind11_add_module(_referee NO_EXTRAS csrc/referee/module.cpp)
 install(TARGETS _referee DESTINATION exact_ops)

@@ -61,6 +61,5 @@ add_backend(exact_cuda
     csrc/cuda/results_float64.cu
     csrc/cuda/results_integers.cu
     csrc/cuda/run.cpp
-    csrc/torch/adam_cuda.cpp
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")

@@ -94,6 +94,31 @@ def test_trunc_of_every_pair_of_bfloat16_significands(target):
     BINARY[2].check((significands[:, None, None] * scales).bfloat16(), significands[:, None])
 
 
+@each("exponent", [-150, -14, 112])  # products at underflow, near 1, and at overflow
+def test_fma_of_every_pair_of_bfloat16_significands(target, exponent):
+    a, b = torch.combinations(
+        torch.arange(128.0, 256, dtype=torch.float64), with_replacement=True
+    ).T
+    addends = torch.tensor([128.0, 255, -129, -255]).double()[:, None] * 2.0 ** torch.arange(
+        -20, 20
+    )
+    operands = (
+        a * 2.0 ** (exponent // 2),
+        b * 2.0 ** (exponent // 2),
+        addends.view(-1, 1) * 2.0**exponent,
+    )
+    FMA.check(*(x.bfloat16().to(target) for x in operands))
+
+
+@each("dtype", FLOATS)
+def test_trunc_of_one_rounded_up_quotient_among_easy_ones(target, dtype):
+    # The CPU tries a cheaper kernel first, which must notice it wherever it lies.
+    a = torch.full((131, 131), 0.37, dtype=dtype, device=target).fill_diagonal_(1)
+    a[:, 1] = 0
+    for divisor in (0.1, -0.1, 0.0):
+        BINARY[2].check(a, divisor)
+
+
 def test_rsqrt_of_every_float32_significand(target):
     operands, results = every_float32_significand()
     assert_same_bits(exact_ops.rsqrt(operands.to(target)), results)

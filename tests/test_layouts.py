@@ -8,7 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact_ops
-from support import CALLS, DIV, FLOATS, FLOOR, FMA, assert_same_bits, each, operands_for, ordinary
+from support import (
+    CALLS,
+    DIV,
+    FLOATS,
+    FLOOR,
+    FMA,
+    FORMULAS,
+    UNARY,
+    assert_same_bits,
+    each,
+    operands_for,
+    ordinary,
+)
 
 SIZES = st.sampled_from([1, 1, 2, 3, 5, 8, 31, 32, 64, 65, 128, 131, 520])
 SHAPES = st.lists(SIZES, max_size=5).filter(lambda shape: math.prod(shape) < 100_000)
@@ -39,7 +51,7 @@ def used_strides(tensor):
 @given(data=st.data(), shape=SHAPES.filter(lambda shape: math.prod(s + 8 for s in shape) < 2e6))
 def test_any_strides(target, data, shape):
     draw = data.draw
-    call = draw(st.sampled_from([DIV, FLOOR, FMA, CALLS[7], CALLS[11]]))
+    call = draw(st.sampled_from([DIV, FLOOR, FMA, UNARY[1], FORMULAS[1]]))
     dtypes = st.sampled_from(
         [*FLOATS, *([torch.int8, torch.int32, torch.int64] if call.arity < 3 else [])]
     )
@@ -105,6 +117,18 @@ def test_out_too_large_for_the_cache(target, dtype):
     row = FLOOR.check(a, b)
     out = torch.empty(rows * 2003, dtype=dtype, device=target)
     assert_same_bits(FLOOR(a.repeat(rows), b.repeat(rows), out=out), row.repeat(rows))
+
+
+@each("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@each("columns", [300, 4099, 40_001])
+def test_large_out_whose_rows_start_anywhere(target, dtype, columns):
+    rows = (17 << 20) // (columns * dtype.itemsize)
+    a, b = operands_for(DIV, [columns], dtype, target)
+    wanted = torch.ones(rows, columns + 4, dtype=dtype, device=target)
+    found = wanted.clone()
+    wanted[:, 1:-3] = DIV.check(a, b)
+    DIV(a.repeat(rows, 1), b, out=found[:, 1:-3])
+    assert_same_bits(found, wanted)
 
 
 @each("channels", [1, 3, 64])

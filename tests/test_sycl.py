@@ -78,6 +78,11 @@ def test_device_without_float64_refuses_float64_results_alone(sycl_build):
         with pytest.raises(RuntimeError, match="is float64, which .* not have"):
             exact_ops.optim.Adam(params).step()
         assert torch.equal(params[0], x)
+        # As for the second device of a step.
+        batch, wide = exact_ops._adam_step.Batch(), params[1]
+        batch.add(wide, wide.grad, exact_ops.optim._first_state(wide, False), 0, False)
+        with pytest.raises(RuntimeError, match="is float64, which .* not have"):
+            batch.call([(0.1, 0.9, 0.9, 0.1, 0.0, False, False, False)], check_only=True)
         exact_ops.optim.Adam(params[:1]).step()
         assert (params[0] < x).all()
         wide = exact_ops.div(x, 3, out=torch.empty(100, dtype=torch.float64))

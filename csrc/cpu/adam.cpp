@@ -1,6 +1,6 @@
 #include "adam.h"
 
-#include "float_mode.h"
+#include "../math/float_mode.h"
 #include "isa.h"
 #include "tiling.h"
 

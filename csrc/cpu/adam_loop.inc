@@ -1,8 +1,6 @@
-// Adam's inner loop. Each adam_*.cpp includes this file as the isa_*.cpp include loops.inc.
+// Adam's inner loop.
 
 namespace {
-
-#include "chunk.inc"
 
 // Elements to a round of the loop. With whole chunks, float32 sent its prefetches in bursts, and
 // was 8% slower on Zen 3.
@@ -30,7 +28,7 @@ EXACT_INLINE void step_16_bit_chunk(const AdamScalars<float>& scalars, T* const*
   alignas(kCacheLine) float x[kMaxAdamOperands][kChunk], d[kChunk];
   float *p = x[kParam], *g = x[kGrad], *m = x[kExpAvg], *v = x[kExpAvgSq], *max_v = x[kMaxExpAvgSq];
 #pragma GCC unroll 5
-  for (int k = 0; k < kOperands; ++k) widen_chunk(stored[k], x[k]);
+  for (int k = 0; k < kOperands; ++k) widen_chunk<kChunk>(stored[k], x[k]);
 #pragma omp simd
   for (int i = 0; i < kChunk; ++i) {
     auto next = Stages::take_gradient(scalars, p[i], g[i], m[i], v[i], Amsgrad ? max_v[i] : 0);
@@ -44,7 +42,7 @@ EXACT_INLINE void step_16_bit_chunk(const AdamScalars<float>& scalars, T* const*
   for (int i = 0; i < kChunk; ++i) p[i] = Stages::descend(scalars, p[i], m[i], d[i]);
 #pragma GCC unroll 5
   for (int k = 0; k < kOperands; ++k) {
-    if (k != kGrad) narrow_chunk(x[k], stored[k]);
+    if (k != kGrad) narrow_chunk<kChunk>(x[k], stored[k]);
   }
 }
 
@@ -60,9 +58,7 @@ void step_chunks(const AdamUpdate& update, char* const* data, int64_t count) {
 #pragma GCC unroll 5
     for (int k = 0; k < kOperands; ++k) {
       x[k] = reinterpret_cast<T*>(data[k]) + start;
-      for (size_t line = 0; line < kRound<T> * sizeof(T); line += kCacheLine) {
-        __builtin_prefetch(reinterpret_cast<const char*>(x[k]) + line + kPrefetchBytes);
-      }
+      prefetch(x[k] + kPrefetchBytes / sizeof(T), kRound<T>);
     }
     if constexpr (kIs16Bit<T>) {
       step_16_bit_chunk<T, Amsgrad>(scalars, x);

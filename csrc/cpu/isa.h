@@ -3,7 +3,6 @@
 
 #include <string>
 
-#include "adam_kernels.h"
 #include "kernels.h"
 
 namespace exact::cpu {

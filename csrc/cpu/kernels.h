@@ -1,7 +1,10 @@
-// The interface between the walk over a plan, compiled once, and the inner loops, compiled for each
-// instruction set.
+// The interface between the walks over tensors, compiled once, and the inner loops, compiled for
+// each instruction set.
 #pragma once
 
+#include <utility>
+
+#include "../layout/adam_update.h"
 #include "../layout/plan.h"
 #include "tuning.h"
 
@@ -37,6 +40,8 @@ struct Patch {
 struct Kernel {
   DType operand, compute;
   void (*run)(const Block&);
+  // Makes this thread's streamed blocks visible to the others.
+  void (*finish_streaming)();
   // For each input, converts a patch to the compute type, into a dense buffer.
   void (*gather[kMaxInputs])(const Patch&, void* buffer);
   // Casts a dense buffer of results into a patch of `out`.
@@ -45,14 +50,20 @@ struct Kernel {
   bool (*has_zero)(const void* values, int64_t count);
 };
 
+// Steps `count` adjacent elements of each operand, which start at `data`.
+using AdamKernel = void(const AdamUpdate& update, char* const* data, int64_t count);
+
 namespace baseline {
 Kernel find_kernel(const Plan& plan);
-}
+AdamKernel run_adam;
+}  // namespace baseline
 namespace avx2 {
 Kernel find_kernel(const Plan& plan);
-}
+AdamKernel run_adam;
+}  // namespace avx2
 namespace avx512 {
 Kernel find_kernel(const Plan& plan);
-}
+AdamKernel run_adam;
+}  // namespace avx512
 
 }  // namespace exact::cpu

@@ -4,79 +4,99 @@
 namespace {
 
 #include "chunk.inc"
+#include "evaluate.inc"
 #include "staging.inc"
 
-template <class Op, class C, class Value, size_t... K>
-__attribute__((noinline)) void mend_chunk(const C* const* x, Value* results,
-                                          std::index_sequence<K...>) {
-  for (int i = 0; i < kChunk; ++i) results[i] = evaluate<Op>(x[K][i]...);
-}
-
-template <class Op, class C, class Value, size_t... K>
-EXACT_INLINE void evaluate_chunk(const C* const* x, Value* results,
-                                 std::index_sequence<K...> each) {
-  using Flag = std::conditional_t<sizeof(C) == 8, int64_t, int32_t>;  // as wide as a lane
-  alignas(kCacheLine) Flag holds[kChunk];
-#pragma omp simd
-  for (int i = 0; i < kChunk; ++i) {
-    auto quick = Op::quick(x[K][i]...);
-    results[i] = quick.value;
-    holds[i] = quick.holds ? -1 : 0;
-  }
-  if constexpr (Op::kHasSlowPath) {
-    if (__builtin_expect(!all_set(holds), 0)) mend_chunk<Op>(x, results, each);
-  }
-}
-
-// A chunk is stored only once it is complete, so `out` may be an input.
-template <class Op>
-void run_block(const Block& shared_block) {
+// The first kStored operands are stored and the rest are scalars, unless it is kAnyKinds.
+template <class Op, int kStored>
+class Row {
   using T = typename Op::Operand;
   using R = typename Op::Result;
   using C = Compute<T>;
-  const Block block = shared_block;  // a copy, which the stores cannot alias
-  alignas(kCacheLine) C local[Op::kArity][kChunk];
-  alignas(kCacheLine) Compute<R> results[kChunk];
+  static constexpr int N =
+      kStored != kAnyKinds && kIsFloat<T> ? kBytesInRegisters / sizeof(C) : kChunk;
 
-  for (int64_t r = 0; r < block.rows; ++r) {
-    const char* rows[Op::kArity];
+ public:
+  static EXACT_INLINE void run(const Block& block, int64_t r) {
+    const char* inputs[Op::kArity];
+    C scalars[Op::kArity] = {};
+    alignas(kCacheLine) C chunks[Op::kArity][N];
 #pragma GCC unroll 4
     for (int k = 0; k < Op::kArity; ++k) {
-      rows[k] = block.inputs[k].data + r * block.inputs[k].row_bytes;
-      if (block.inputs[k].kind != Source::scalar) continue;
-      const C value = *reinterpret_cast<const C*>(rows[k]);
+      inputs[k] = block.inputs[k].data + r * block.inputs[k].row_bytes;
+      if (kind(block, k) != Source::scalar) continue;
+      scalars[k] = *reinterpret_cast<const C*>(inputs[k]);
 #pragma omp simd
-      for (int i = 0; i < kChunk; ++i) local[k][i] = value;
+      for (int i = 0; i < N; ++i) chunks[k][i] = scalars[k];
     }
     R* out = reinterpret_cast<R*>(block.out + r * block.out_row_bytes);
     const bool streaming = block.streaming && can_stream(out);
-
-    for (int64_t column = 0; column < block.columns; column += kChunk) {
+    for (int64_t column = 0; column < block.columns; column += N) {
       const C* x[Op::kArity];
 #pragma GCC unroll 4
-      for (int k = 0; k < Op::kArity; ++k) {
-        x[k] = local[k];
-        if (block.inputs[k].kind == Source::stored) {
-          const T* stored = reinterpret_cast<const T*>(rows[k]) + column;
-          prefetch(stored + kPrefetchBytes / sizeof(T), kChunk);
-          if constexpr (kIs16Bit<T>) {
-            widen_chunk(stored, local[k]);
-          } else {
-            x[k] = stored;
-          }
-        } else if (block.inputs[k].kind == Source::widened) {
-          x[k] = reinterpret_cast<const C*>(rows[k]) + column;
-        }
-      }
-      evaluate_chunk<Op>(x, results, std::make_index_sequence<Op::kArity>());
-      if (streaming) {
-        stream_chunk(results, out + column);
-      } else {
-        narrow_chunk(results, out + column);
-      }
+      for (int k = 0; k < Op::kArity; ++k)
+        x[k] = load(kind(block, k), inputs[k], column, chunks[k]);
+      // A chunk is stored only once it is complete, so `out` may be an input.
+      alignas(kCacheLine) Compute<R> results[N];
+      evaluate_chunk<Op, N, kStored>(x, scalars, results, std::make_index_sequence<Op::kArity>());
+      store(results, out + column, streaming);
     }
   }
-  if (block.streaming) finish_streaming();
+
+ private:
+  static EXACT_INLINE Source::Kind kind(const Block& block, int k) {
+    if constexpr (kStored == kAnyKinds) return block.inputs[k].kind;
+    return k < kStored ? Source::stored : Source::scalar;
+  }
+
+  // Returns the chunk where it lies, or else in `chunk`, which a scalar has filled already.
+  static EXACT_INLINE const C* load(Source::Kind kind, const char* row, int64_t column, C* chunk) {
+    if (kind == Source::stored) {
+      const T* stored = reinterpret_cast<const T*>(row) + column;
+      prefetch(stored + kPrefetchBytes / sizeof(T), N);
+      if constexpr (!kIs16Bit<T>) return stored;
+      widen_chunk<N>(stored, chunk);
+    } else if (kind == Source::widened) {
+      const C* widened = reinterpret_cast<const C*>(row) + column;
+      if constexpr (!std::is_same_v<T, BFloat16>) return widened;
+      order_as_bfloat16<N>(widened, chunk);
+    }
+    return chunk;
+  }
+
+  static EXACT_INLINE void store(const Compute<R>* results, R* out, bool streaming) {
+    alignas(kCacheLine) [[maybe_unused]] Compute<R> ordered[N];
+    if constexpr (std::is_same_v<R, BFloat16> && !std::is_same_v<T, BFloat16>) {
+      order_as_bfloat16<N>(results, ordered);
+      results = ordered;
+    }
+    __builtin_expect(streaming, 0) ? stream_chunk<N>(results, out) : narrow_chunk<N>(results, out);
+  }
+};
+
+template <class Op, int kStored>
+__attribute__((noinline)) void run_rows(const Block& shared_block) {
+  const Block block = shared_block;  // a copy, which the stores cannot alias
+  for (int64_t r = 0; r < block.rows; ++r) Row<Op, kStored>::run(block, r);
+}
+
+// Cheap ops get loops of their own for the two commonest cases, as they would feel the general one.
+template <class Op>
+void run_block(const Block& block) {
+  const auto stores_only_first = [&](int count) {
+    for (int k = 0; k < Op::kArity; ++k) {
+      if (block.inputs[k].kind != (k < count ? Source::stored : Source::scalar)) return false;
+    }
+    return true;
+  };
+  if constexpr (!Op::kHasSlowPath && (kIsFloat<typename Op::Operand> || Op::kNumbers > 1)) {
+    constexpr int kTensors = Op::kArity - Op::kNumbers;
+    if (stores_only_first(kTensors)) return run_rows<Op, kTensors>(block);
+    if constexpr (Op::kArity < kMaxInputs) {
+      if (stores_only_first(Op::kArity)) return run_rows<Op, Op::kArity>(block);
+    }
+  }
+  run_rows<Op, kAnyKinds>(block);
 }
 
 template <class C, class R>
@@ -98,6 +118,7 @@ void set_conversions(const Plan& plan, Kernel& kernel) {
 
 Kernel find_kernel(const Plan& plan) {
   Kernel kernel{};
+  kernel.finish_streaming = finish_streaming;
   visit_dtype(plan.result, [&](auto result) {
     using R = decltype(result);
     if constexpr (kIsResultType<R>) {
@@ -111,3 +132,5 @@ Kernel find_kernel(const Plan& plan) {
   });
   return kernel;
 }
+
+#include "adam_loop.inc"

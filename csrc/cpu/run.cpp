@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "float_mode.h"
+#include "../math/float_mode.h"
 #include "isa.h"
 #include "tiling.h"
 
@@ -33,24 +33,37 @@ class TileRunner {
   TileRunner(const Plan& plan, const Kernel& kernel, bool streaming)
       : plan_(plan), kernel_(kernel), streaming_(streaming) {}
 
-  void run(Tile tile) {
-    const int64_t columns = tile.patches[0].columns;
-    const int64_t whole = Tiling::is_packed(columns) ? 0 : columns / kChunk * kChunk;
-    if (whole != 0) {
-      for (int k = 0; k <= plan_.arity; ++k) tile.patches[k].columns = whole;
-      run_block(tile, /*packed=*/false);
-    }
-    if (whole != columns) {
-      for (int k = 0; k <= plan_.arity; ++k) {
-        Patch& patch = tile.patches[k];
-        patch.data += whole * patch.column_stride * size_of(plan_.operands[k].dtype);
-        patch.columns = columns - whole;
-      }
-      run_block(tile, /*packed=*/true);
+  void run(const Tile& tile) {
+    const Patch& out = tile.patches[0];
+    const int size = size_of(plan_.out().dtype);
+    const bool aligned = (uintptr_t(out.data) | out.row_stride * size) % kCacheLine == 0;
+    if (!streaming_ || aligned || out.columns * size < kMinPeeledRowBytes) return run_rows(tile);
+    for (int64_t r = 0; r < out.rows; ++r) {
+      const int64_t head = -uintptr_t(out.data + r * out.row_stride * size) % kCacheLine / size;
+      if (head != 0) run_rows(part(tile, r, 1, 0, head));
+      run_rows(part(tile, r, 1, head, out.columns - head));
     }
   }
 
  private:
+  Tile part(Tile tile, int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+    for (int k = 0; k <= plan_.arity; ++k) {
+      Patch& patch = tile.patches[k];
+      patch.data += (row * patch.row_stride + column * patch.column_stride) *
+                    size_of(plan_.operands[k].dtype);
+      patch.rows = rows, patch.columns = columns;
+    }
+    return tile;
+  }
+
+  void run_rows(const Tile& tile) {
+    const int64_t columns = tile.patches[0].columns, rows = tile.patches[0].rows;
+    const int64_t whole = Tiling::is_packed(columns) ? 0 : columns / kChunk * kChunk;
+    if (whole == 0 || whole == columns) return run_block(tile, /*packed=*/whole == 0);
+    run_block(part(tile, 0, rows, 0, whole), /*packed=*/false);
+    run_block(part(tile, 0, rows, whole, columns - whole), /*packed=*/true);
+  }
+
   // A packed block has the tile's rows end to end as one row, padded to whole chunks.
   void run_block(const Tile& tile, bool packed) {
     const Patch& out = tile.patches[0];
@@ -125,6 +138,7 @@ void run(const Plan& plan, bool out_is_new, ParallelFor parallel_for) {
   in_parallel(tiling, parallel_for, [&](int64_t begin, int64_t end) {
     TileRunner runner(plan, kernel, streaming);
     tiling.walk(begin, end, [&](const Tile& tile) { runner.run(tile); });
+    if (streaming) kernel.finish_streaming();
   });
 }
 

@@ -4,7 +4,7 @@ template <class From, class C>
 EXACT_INLINE void convert_row(const From* from, C* to, int64_t count) {
   int64_t i = 0;
   if constexpr (std::is_same_v<From, Half> && std::is_same_v<C, float>) {
-    for (; i + kChunk <= count; i += kChunk) widen_chunk(from + i, to + i);
+    for (; i + kChunk <= count; i += kChunk) widen_chunk<kChunk>(from + i, to + i);
   }
   for (; i < count; ++i) to[i] = C(widen(from[i]));
 }

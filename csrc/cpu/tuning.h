@@ -5,9 +5,14 @@
 
 namespace exact::cpu {
 
+inline constexpr int kCacheLine = 64;
+
 // Elements between two tests of the quick path. With 32, float32 floor division in cache took 1.7
 // times as long on Zen 3.
 inline constexpr int kChunk = 64;
+// Of each operand, in a round of the loops for cheap ops. A longer round spills registers and sends
+// its prefetches in bursts; a shorter one is mostly loop overhead.
+inline constexpr int kBytesInRegisters = 128;
 
 // Elements in a tile whose operands are all read in place. Threads share out whole tiles.
 inline constexpr int64_t kDirectTile = 16384;
@@ -25,9 +30,12 @@ static_assert(kDirectTile / kMinDirectRow * kChunk <= kBufferElements, "the row 
 // The least work for one thread; torch's figure.
 inline constexpr int64_t kGrain = 32768;
 
-// An output from this size up would not stay in cache, so it is written around it. That spares
-// reading each line before it is overwritten: a quarter of a binary op's memory traffic.
-inline constexpr int64_t kStreamingBytes = 32 << 20;
+// An output from this size up would not stay in cache beside its inputs, so it is written around
+// it. That spares reading each line before it is overwritten: a quarter of a binary op's memory
+// traffic.
+inline constexpr int64_t kStreamingBytes = 16 << 20;
+// Only whole cache lines can be. A row this long is worth a step of its own to reach the first.
+inline constexpr int64_t kMinPeeledRowBytes = 8192;
 
 // How far ahead of the loads to prefetch. Hardware stops at each page, and is 10-25% slower alone.
 inline constexpr int kPrefetchBytes = 2048;

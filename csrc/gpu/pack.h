@@ -59,7 +59,7 @@ EXACT_INLINE Pack<T, Length> load_strided(const T* first, uint32_t stride) {
   return pack;
 }
 
-// 16-bit elements come two to a load: one at a time, misaligned bfloat16 fell to 0.94 on an H100.
+// 16-bit elements come two to a load: one at a time, misaligned bfloat16 is 3% slower on an H100.
 template <int Length, class T>
 EXACT_INLINE Pack<T, Length> load_unaligned(const T* first) {
   if constexpr (sizeof(T) == 2) {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <optional>
 
-#include "../cpu/float_mode.h"
 #include "../layout/plan.h"
+#include "../math/float_mode.h"
 #include "job.h"
 
 namespace exact::gpu {

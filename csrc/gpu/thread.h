@@ -1,6 +1,8 @@
 // The device's half of the GPU kernel: what one thread does. CUDA and SYCL only launch it.
 #pragma once
 
+#include <utility>
+
 #include "../math/op.h"
 #include "pack.h"
 

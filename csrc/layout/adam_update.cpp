@@ -1,6 +1,6 @@
 #include "adam_update.h"
 
-#include "../cpu/float_mode.h"
+#include "../math/float_mode.h"
 
 namespace exact {
 namespace {

@@ -25,6 +25,10 @@ class KernelChoice {
       kernel = OpId::rsqrt_16;
     } else if (op == OpId::trunc_divide && uniform && result == DType::bfloat16) {
       kernel = OpId::trunc_bfloat16;
+    } else if (op == OpId::trunc_divide && is_float(result)) {
+      kernel = OpId::trunc_float;
+    } else if (op == OpId::fma && uniform && result == DType::bfloat16) {
+      kernel = OpId::fma_bfloat16;
     }
   }
   KernelChoice(const KernelChoice&) = delete;

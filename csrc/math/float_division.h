@@ -45,12 +45,14 @@ EXACT_RARE F slow_floor(F a, F b) {
   return at_midpoint ? quotient - half_gap : quotient;
 }
 
+// A quotient that was rounded away from zero takes one step back. That changes its integer part
+// only if it is an integer, and then the residual's sign is right.
 template <class F>
 EXACT_INLINE Quick<F> quick_trunc(F a, F b) {
   const F quotient = divide(a, b);
-  const F n = libm::floor(libm::fabs(quotient));
-  const bool too_large = libm::fma(-n, libm::fabs(b), libm::fabs(a)) < 0;
-  return {flip_sign(n - (too_large ? F(1) : F(0)), quotient), is_small_quotient(quotient, b)};
+  const bool too_large = flip_sign(libm::fma(-quotient, b, a), a) < 0;
+  const F inside = bit_cast<F>(bits_of(quotient) - (too_large ? 1 : 0));
+  return {libm::trunc(inside), is_small_quotient(quotient, b)};
 }
 
 template <class F>

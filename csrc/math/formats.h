@@ -96,14 +96,19 @@ EXACT_INLINE float widen(Half x) {
 #endif
 }
 
+// A word whose upper half is x as a bfloat16.
+EXACT_INLINE uint32_t round_upper_half(float x) {
+  const uint32_t bits = bits_of(x);
+  return x != x ? Format<float>::kNan : bits + 0x7fff + (bits >> 16 & 1);
+}
+
 EXACT_INLINE BFloat16 round_to_bfloat16(float x) {
 #if __CUDA_ARCH__ >= 800
   BFloat16 rounded;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
   return rounded;
 #else
-  const uint32_t bits = bits_of(x);
-  return {uint16_t((x != x ? Format<float>::kNan : bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+  return {uint16_t(round_upper_half(x) >> 16)};
 #endif
 }
 

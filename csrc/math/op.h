@@ -8,8 +8,6 @@
 // loop scalar.
 #pragma once
 
-#include <utility>
-
 #include "formats.h"
 
 namespace exact {
@@ -26,6 +24,10 @@ struct Signature {
   using Result = ResultType;
   static constexpr int kArity = Arity;
   static constexpr bool kHasSlowPath = false;
+  // In place of `slow`, an op for the CPU alone may name another op to try next.
+  using Fallback = void;
+  // How many operands at the end are often numbers. The CPU has a loop for that case.
+  static constexpr int kNumbers = Arity > 1;
   // Whether the op exists for these types.
   static constexpr bool kExists = kIsFloat<ResultType>;
 };

@@ -32,6 +32,8 @@
   X(uint64_ratio, UInt64Ratio)        \
   X(rsqrt_16, Rsqrt16)                \
   X(trunc_bfloat16, TruncBFloat16)    \
+  X(trunc_float, TruncFloat)          \
+  X(fma_bfloat16, FmaBFloat16)        \
   X(floor_by_divider, FloorByDivider) \
   X(remainder_by_divider, RemainderByDivider)
 

@@ -1,6 +1,7 @@
 // Cheaper kernels for operands of which more is known than their compute type.
 #pragma once
 
+#include "fma.h"
 #include "rounded_division.h"
 #include "rsqrt.h"
 
@@ -22,11 +23,39 @@ struct UncheckedTrunc : Signature<T, 2> {
   static EXACT_INLINE Quick<float> quick(float a, float b) { return {libm::trunc(a / b)}; }
 };
 
+// Rounding can carry a quotient to an integer, but never past one.
+template <class T, class F = Compute<T>>
+struct HopefulTrunc : Signature<T, 2> {
+  static constexpr bool kHasSlowPath = true;
+  using Fallback = TruncDivide<T>;
+  static EXACT_INLINE Quick<F> quick(F a, F b) {
+    const F quotient = a / b, whole = libm::trunc(quotient);
+    return {whole, bool((whole != quotient) | (a == 0))};
+  }
+};
+
+// Rounding the float32 fma of bfloat16 operands again goes wrong only where that is a bfloat16
+// midpoint. There the product is at least half a bfloat16 ulp, so its 16 bits end within float32's
+// 24: the fma less the product is exact, and what that lacks of c is the error. Elsewhere a wrong
+// error does no harm, as rounding to odd never crosses a midpoint.
+template <class T>
+struct ShortProductFma : Signature<T, 3> {
+  static constexpr bool kExists = std::is_same_v<T, BFloat16>;
+  static EXACT_INLINE Quick<float> quick(float a, float b, float c) {
+    const float fused = libm::fma(a, b, c);
+    return {round_to_odd(fused, c - libm::fma(-a, b, fused))};
+  }
+};
+
 // A GPU runs the general ops at the speed of memory.
 template <class T>
 using Rsqrt16 = std::conditional_t<kOnGpu, Rsqrt<T>, TwiceRoundedRsqrt<T>>;
 template <class T>
 using TruncBFloat16 = std::conditional_t<kOnGpu, TruncDivide<T>, UncheckedTrunc<T>>;
+template <class T>
+using TruncFloat = std::conditional_t<kOnGpu, TruncDivide<T>, HopefulTrunc<T>>;
+template <class T>
+using FmaBFloat16 = std::conditional_t<kOnGpu, Fma<T>, ShortProductFma<T>>;
 
 // For 0 <= n < 2^63, n / divisor is the high word of n * multiplier, shifted (Granlund and
 // Montgomery). The divisor is 2 or more.
@@ -59,6 +88,7 @@ EXACT_INLINE uint64_t high_product(uint64_t a, uint64_t b) {
 template <Part kPart, class T>
 struct ByDivider : Signature<T, 4> {
   static constexpr bool kExists = std::is_same_v<T, int64_t>;
+  static constexpr int kNumbers = 3;
 
   static EXACT_INLINE Quick<T> quick(T a, T b, T multiplier, T shift) {
     const T sign = a >> 63;

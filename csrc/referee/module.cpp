@@ -1,4 +1,4 @@
-// exact_ops._referee: applies the contract to arrays. exact_ops.testing is its only caller, and
+// exact_ops._referee: applies the contract to arrays. _reference.py is its only caller, and
 // vouches for the addresses.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>

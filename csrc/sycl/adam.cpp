@@ -53,11 +53,12 @@ struct LaunchAdam {
   }
 };
 
-void run_adam(const std::vector<AdamUpdate>& updates, void* handle) {
+void run_adam(const std::vector<AdamUpdate>& updates, void* handle, bool check_only) {
   const bool float64 = std::any_of(updates.begin(), updates.end(), [](const AdamUpdate& update) {
     return update.dtype == DType::float64;
   });
   with_checked_queue(handle, float64, [&](sycl::queue& queue) {
+    if (check_only) return;
     gpu::schedule_adam<Half, kArgumentBytes>(updates, LaunchAdam{queue});
     gpu::schedule_adam<BFloat16, kArgumentBytes>(updates, LaunchAdam{queue});
     gpu::schedule_adam<float, kArgumentBytes>(updates, LaunchAdam{queue});

@@ -79,9 +79,7 @@ class Arguments {
 };
 
 std::string describe(const View& view) {
-  std::string sizes;
-  for (int d = 0; d < view.rank; ++d) sizes += (d ? ", " : "") + std::to_string(view.sizes[d]);
-  return std::string(name_of(view.dtype)) + " [" + sizes + "]";
+  return std::string(name_of(view.dtype)) + " " + exact::describe(view.rank, view.sizes);
 }
 
 std::string describe(const Parameter& parameter, int k) {
@@ -123,15 +121,6 @@ void check(const Parameter& parameter, Device device) {
   if (!(next_step(step) >= 1)) refuse(parameter, kStep, "is negative or NaN");
 }
 
-// Spares nearly every tensor the exact test for overlap with itself.
-bool is_row_major(const View& view) {
-  int64_t stride = 1;
-  for (int d = view.rank - 1; d >= 0; stride *= view.sizes[d--]) {
-    if (view.strides[d] != stride) return false;
-  }
-  return true;
-}
-
 // All parameters are updated at once, so only gradients may share memory, and only with each other.
 void check_overlap(const std::vector<Parameter>& parameters) {
   struct Span {
@@ -147,7 +136,7 @@ void check_overlap(const std::vector<Parameter>& parameters) {
     for (int k = 0; k < kTensorLists; ++k) {
       const View& view = parameter.views[k];
       if (view.data == nullptr) continue;
-      if (k != kGrad && !is_row_major(view) && overlaps_itself(view))
+      if (k != kGrad && overlaps_itself(view))
         refuse(parameter, k, "overlaps itself in memory; is it an expanded tensor?");
       spans.push_back({view.data, view.data + view.extent() * size_of(view.dtype), &parameter, k});
     }
@@ -180,7 +169,6 @@ void call_adam(StableIValue* stack, RunAdam* run) {
   const Device device = parameters[0].tensors[kParam]->device();
   for (const Parameter& parameter : parameters) check(parameter, device);
   check_overlap(parameters);
-  if (arguments.check_only) return;
 
   std::vector<AdamUpdate> updates;
   updates.reserve(parameters.size());
@@ -188,7 +176,8 @@ void call_adam(StableIValue* stack, RunAdam* run) {
     if (views[kParam].extent() != 0)
       updates.push_back(make_adam_update(views, *options, next_step(views[kStep])));
   }
-  run(updates, device);
+  run(updates, device, arguments.check_only);
+  if (arguments.check_only) return;
   for (const Parameter& parameter : parameters) count_step(parameter.views[kStep]);
 }
 

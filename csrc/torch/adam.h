@@ -7,7 +7,8 @@
 
 namespace exact {
 
-using RunAdam = void(const std::vector<AdamUpdate>& updates, Device device);
+// `check_only`: throw if the device cannot make these updates, and write nothing.
+using RunAdam = void(const std::vector<AdamUpdate>& updates, Device device, bool check_only);
 
 void call_adam(StableIValue* stack, RunAdam* run);
 

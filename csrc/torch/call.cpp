@@ -12,12 +12,6 @@ namespace {
 
 [[noreturn]] void refuse(const std::string& cause) { throw std::runtime_error(cause); }
 
-std::string describe(int rank, const int64_t* sizes) {
-  std::string text;
-  for (int d = 0; d < rank; ++d) text += (d ? ", " : "") + std::to_string(sizes[d]);
-  return "[" + text + "]";
-}
-
 // A CPU tensor without dimensions may stand beside tensors of any one device.
 Device common_device(const Tensor* tensors, const Inputs& inputs, const Tensor* out) {
   Device device = (out ? *out : tensors[0]).device();

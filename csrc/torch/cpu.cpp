@@ -1,8 +1,10 @@
 // Binds the CPU back end to torch.
 #include <stdexcept>
 
+#include "../cpu/adam.h"
 #include "../cpu/isa.h"
 #include "../cpu/run.h"
+#include "adam.h"
 #include "call.h"
 
 namespace exact {
@@ -18,16 +20,23 @@ std::string cpu_isa(std::optional<std::string> name) {
   return cpu::instruction_set().name;
 }
 
-void run_on_cpu(const Plan& plan, Device, bool out_is_new) {
+void run_plan(const Plan& plan, Device, bool out_is_new) {
   if (!is_float(plan.result) && cpu::divisor_has_zero(plan, on_torch_threads)) {
     throw std::runtime_error("ZeroDivisionError: integer division by zero");
   }
   cpu::run(plan, out_is_new, on_torch_threads);
 }
 
+void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
+  if (!check_only) cpu::run_adam(updates, on_torch_threads);
+}
+
 }  // namespace
 
-EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) { implement_operators<run_on_cpu>(library); }
+EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
+  implement_operators<run_plan>(library);
+  implement_adam<run_adam>(library);
+}
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) { library.def("_cpu_isa(str? name) -> str"); }
 

@@ -3,23 +3,36 @@
 #define USE_CUDA  // declares the stream getter, also in the headers of a CPU-only torch
 #endif
 
+#include "../cuda/adam.h"
 #include "../cuda/run.h"
+#include "adam.h"
 #include "call.h"
 
 namespace exact {
 namespace {
 
-void run_on_cuda(const Plan& plan, Device device, bool) {
+template <class Enqueue>
+void on_current_stream(Device device, Enqueue enqueue) {
   const torch::stable::accelerator::DeviceGuard guard(device.index);
   void* stream;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device.index, &stream));
-  cuda::run(plan, stream);
+  enqueue(stream);
+}
+
+void run_plan(const Plan& plan, Device device, bool) {
+  on_current_stream(device, [&](void* stream) { cuda::run(plan, stream); });
+}
+
+void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
+  if (!check_only)
+    on_current_stream(device, [&](void* stream) { cuda::run_adam(updates, stream); });
 }
 
 }  // namespace
 
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
-  implement_operators<run_on_cuda>(library);
+  implement_operators<run_plan>(library);
+  implement_adam<run_adam>(library);
 }
 
 }  // namespace exact

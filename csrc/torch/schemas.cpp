@@ -20,6 +20,16 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
 #define X(name, Op) define(library, "_" #name, Op<float>::kArity);
   EXACT_OPERATORS(X)
 #undef X
+
+  // One step of parameters on one device. The lists up to `groups` have an entry for each
+  // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the
+  // lists of options. `steps` are on the CPU, and are counted up. `check_only` stops before the
+  // first write, so that a step over several devices can be refused as a whole.
+  library.def(
+      "_adam_step(Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, "
+      "Tensor(c!)[] exp_avg_sqs, Tensor(d!)[] max_exp_avg_sqs, Tensor(e!)[] steps, int[] groups, "
+      "float[] lr, float[] beta1, float[] beta2, float[] eps, float[] weight_decay, "
+      "bool[] decoupled_weight_decay, bool[] amsgrad, bool[] maximize, bool check_only) -> ()");
 }
 
 }  // namespace exact

@@ -37,6 +37,12 @@ const char* name_of(DType dtype) {
   return kNames[int(dtype)];
 }
 
+std::string describe(int rank, const int64_t* sizes) {
+  std::string text;
+  for (int d = 0; d < rank; ++d) text += (d ? ", " : "") + std::to_string(sizes[d]);
+  return "[" + text + "]";
+}
+
 Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, DType dtype, Device device) {
   AtenTensorHandle handle;
   if (aoti_torch_empty_strided(shape.rank, shape.sizes, strides, kTorchCodes[int(dtype)],

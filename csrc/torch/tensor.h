@@ -23,6 +23,8 @@ struct Device {
 // Throws for a dtype that no op takes.
 DType from_torch_dtype(int32_t code);
 const char* name_of(DType dtype);
+// Such as "[2, 3]".
+std::string describe(int rank, const int64_t* sizes);
 
 class Tensor {
  public:

@@ -20,8 +20,8 @@ void* current_queue(Device device) {
 
 void run_plan(const Plan& plan, Device device, bool) { xpu::run(plan, current_queue(device)); }
 
-void run_adam(const std::vector<AdamUpdate>& updates, Device device) {
-  xpu::run_adam(updates, current_queue(device));
+void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
+  xpu::run_adam(updates, current_queue(device), check_only);
 }
 
 }  // namespace

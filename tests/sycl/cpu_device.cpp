@@ -30,8 +30,8 @@ void run_plan(const Plan& cpu_plan, Device, bool) {
   cpu_queue().wait_and_throw();
 }
 
-void run_adam(const std::vector<AdamUpdate>& updates, Device) {
-  xpu::run_adam(updates, &cpu_queue());
+void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
+  xpu::run_adam(updates, &cpu_queue(), check_only);
   cpu_queue().wait_and_throw();
 }
 
