@@ -25,7 +25,7 @@ _JUDGED_ELEMENTS = 1 << 18
 
 
 def contestants(
-    case: Case, operands: Sequence[Any], out: Tensor
+    case: Case, operands: Sequence[Any], out: Tensor, peers: Sequence[str]
 ) -> dict[str, Callable[[], object]]:
     ours = getattr(exact_ops, case.op)
     theirs = (
@@ -38,13 +38,18 @@ def contestants(
         wide = (x.double() if isinstance(x, Tensor) else x for x in operands)
         out.copy_(theirs(*wide, **case.options))
 
-    compiled = torch.compile(lambda out, *xs: out.copy_(theirs(*xs, **case.options)), dynamic=False)
-    return {
+    functions = {
         "exact-ops": lambda: ours(*operands, **case.options, out=out),
         "torch": lambda: theirs(*operands, **case.options, out=out),
-        "torch.compile": lambda: compiled(out, *operands),
-        ".double()": detour,
     }
+    if "torch.compile" in peers:
+        compiled = torch.compile(
+            lambda out, *xs: out.copy_(theirs(*xs, **case.options)), dynamic=False
+        )
+        functions["torch.compile"] = lambda: compiled(out, *operands)
+    if ".double()" in peers:
+        functions[".double()"] = detour
+    return functions
 
 
 def _share_wrong(case: Case, operands: Sequence[Any], out: Tensor) -> float:
@@ -61,12 +66,12 @@ def _yardstick(side: int, device: torch.device) -> tuple[Callable[[], object], i
     return lambda: out.copy_(a), 2 * a.nbytes
 
 
-def measure(case: Case, make: Maker, names: Sequence[str], yardstick: Any) -> dict[str, Any]:
+def measure(case: Case, make: Maker, peers: Sequence[str], yardstick: Any) -> dict[str, Any]:
     torch.manual_seed(0)
     torch.compiler.reset()
     operands = case.operands(make)
     out = getattr(exact_ops, case.op)(*operands, **case.options)
-    functions = {name: f for name, f in contestants(case, operands, out).items() if name in names}
+    functions = contestants(case, operands, out, peers)
     move, bytes_a_move = yardstick
     seconds = race({"memory": move} | functions, make.device)
     moved = out.nbytes + sum(x.nbytes for x in operands if isinstance(x, Tensor))
@@ -102,7 +107,9 @@ def main() -> None:
         case for suite in arguments.suites for case in SUITES[suite] if arguments.only in case.name
     ):
         for dtype in case.dtypes:
-            rows.append(row := measure(case, Maker(side, dtype, device), names, yardstick))
+            rows.append(
+                row := measure(case, Maker(side, dtype, device), arguments.peers, yardstick)
+            )
             ours = row["exact-ops"]["seconds"]
             shares = (row[name]["of_bandwidth"] for name in names)
             print_row(
