@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,13 @@ def pytest_runtest_call():
         if re.search("float64, which .* does not have|^Required aspect fp64", str(error)):
             pytest.skip("this device has no float64")
         raise
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    yield
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def _device(name):

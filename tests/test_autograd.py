@@ -11,7 +11,17 @@ from torch.utils.checkpoint import checkpoint
 
 import exact_ops
 from exact_ops.testing import expected
-from support import BINARY, CALLS, DIV, FLOATS, ROUNDED, assert_same_bits, each, ordinary
+from support import (
+    BINARY,
+    CALLS,
+    DIV,
+    FLOATS,
+    FMA,
+    ROUNDED,
+    assert_same_bits,
+    each,
+    ordinary,
+)
 
 SHAPES = ([2, 3], [3], [2, 1])
 FORMS = ("__call__", "operator")
@@ -67,7 +77,7 @@ def test_against_finite_differences(device, call, form):
 
 @each("name", ["addcdiv", "addcmul"])
 def test_value_may_need_a_gradient(device, name):
-    operands = positive(CALLS[-1], device=device)
+    operands = positive(FMA, device=device)
     value = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(
         lambda a, b, c, v: getattr(exact_ops, name)(a, b, c, value=v),

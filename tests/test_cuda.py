@@ -13,14 +13,14 @@ from support import (
     DIV,
     FLOATS,
     FLOOR,
+    FMA,
     assert_same_bits,
     each,
+    needs_cuda,
     operands_for,
     ordinary,
     structured,
 )
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
 
 
 @needs_cuda
@@ -66,7 +66,7 @@ def test_runs_on_the_operands_device():
 def test_cuda_graph_replays_every_op():
     # A capture fails at any synchronisation.
     floats, integers = (
-        operands_for(CALLS[-1], [3000], device="cuda"),
+        operands_for(FMA, [3000], device="cuda"),
         operands_for(FLOOR, [3000], torch.int32, "cuda"),
     )
     scale = torch.tensor(0.3, dtype=torch.float64, device="cuda")
@@ -92,7 +92,7 @@ def test_cuda_graph_replays_every_op():
 def test_formulas_equal_torch_cuda_eager(dtype):
     for operands in (
         structured(1 << 18, dtype, "cuda", 3),
-        operands_for(CALLS[-1], [1 << 18], dtype, "cuda"),
+        operands_for(FMA, [1 << 18], dtype, "cuda"),
     ):
         for call in formula_calls().values():
             assert_same_bits(call(exact_ops, *operands), call(torch, *operands), any_nan=True)

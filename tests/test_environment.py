@@ -13,6 +13,7 @@ from support import (
     CALLS,
     DIV,
     FLOATS,
+    FMA,
     ROOT,
     assert_same_bits,
     each,
@@ -118,13 +119,13 @@ def test_inexact_compiler_flags_fail_the_build(flag):
     if not shutil.which("g++"):
         pytest.skip("no g++")
     command = ["g++", "-std=c++17", "-fsyntax-only", "-xc++", flag, ROOT / "csrc/math/ops.h"]
-    errors = subprocess.run(command, capture_output=True, text=True, check=False).stderr
-    assert ("exact-ops needs IEEE 754" in errors) == (flag != "-O2")
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.returncode == 0 if flag == "-O2" else "exact-ops needs IEEE 754" in run.stderr
 
 
 @each("call", CALLS)
 def test_no_memory_beyond_the_output(device, call):
-    a, b, c = operands_for(CALLS[-1], [256, 256], device=device)
+    a, b, c = operands_for(FMA, [256, 256], device=device)
     operands = [a.T, b[:, :1], c if call.name == "lerp" else c.bfloat16()][-call.arity :]
     out = torch.empty(256, 256, dtype=torch.float64, device=device)
     with torch.profiler.profile(

@@ -6,9 +6,11 @@ import pytest
 
 from support import ROOT, run_python
 
+(ADAM_HASH,) = set(re.findall(r"\b[0-9a-f]{16}\b", (ROOT / "docs/optim.md").read_text()))
 OUTPUTS = {
     "audit": r"audit\.py:\d+ +rsqrt +float32 +cpu +1 +\d+\.\d% +\d +\(.*\) gave",
     "mode": r"puts [1-9]\d* of 1048576 weights in another bin",
+    "replay_adam": rf"\A(.* {ADAM_HASH}\n)+\Z",  # on every device
 }
 
 
@@ -16,4 +18,4 @@ OUTPUTS = {
 def test_example(path, tmp_path):
     process = run_python(path, cwd=tmp_path)
     assert process.returncode == 0, process.stderr
-    assert re.search(OUTPUTS.get(path.stem, r"\S"), process.stdout)
+    assert re.search(OUTPUTS[path.stem], process.stdout)

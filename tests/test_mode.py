@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 import exact_ops
 from exact_ops.testing import assert_exact, expected, judge
 from spellings import WAYS, arguments
-from support import FLOATS, assert_same_bits, each, ordinary, run_python
+from support import FLOATS, assert_same_bits, each, ordinary
 
 pytestmark = pytest.mark.filterwarnings("ignore:This overload of addc")
 
@@ -321,8 +321,7 @@ def test_a_checkpoint_is_recomputed_as_it_first_ran(where, reentrant, device):
         assert_same_bits(gradient, wanted, any_nan=True)
 
 
-@each("foreach", [False, True])
-def test_torchs_adam_has_the_same_bits_on_every_device(foreach, device):
+def test_torchs_adam_has_the_same_bits_on_every_device(device):
     def train(device, foreach):
         parameter = ordinary((512,), device=device).requires_grad_()
         optimizer = torch.optim.Adam([parameter], foreach=foreach)
@@ -332,15 +331,5 @@ def test_torchs_adam_has_the_same_bits_on_every_device(foreach, device):
                 optimizer.step()
         return parameter
 
-    assert_same_bits(train(device, foreach), train("cpu", False))
-
-
-def test_importing_leaves_the_compiler_alone():
-    heavy = ("torch._dynamo", "torch._inductor", "torch.distributed.tensor")
-    process = run_python(
-        "-c",
-        "import sys, torch, exact_ops\n"
-        "exact_ops.audit(exact_ops.mode()(torch.sqrt), torch.ones(2))\n"
-        f"print([name for name in {heavy} if name in sys.modules])",
-    )
-    assert process.stdout == "[]\n", process.stderr
+    for foreach in (False, True):
+        assert_same_bits(train(device, foreach), train("cpu", not foreach))

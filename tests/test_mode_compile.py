@@ -1,5 +1,7 @@
 """exact_ops.mode() with torch.compile and torch.export."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -11,11 +13,6 @@ from spellings import WAYS, arguments
 from support import assert_same_bits, each, ordinary, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:This overload of addc")
-
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
 
 
 def _aot_eager_out_of_sight(graph, inputs):
@@ -236,3 +233,28 @@ def test_the_first_mode_of_a_process_may_come_after_a_compilation():
         "exact_ops.testing.assert_exact(result, 'rsqrt', x)",
     )
     assert process.returncode == 0, process.stderr
+
+
+@each("strict", [False, True])
+def test_program_exported_under_the_mode_keeps_its_gradients(strict):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return x / 4 + x.clone().div_(x.detach())
+
+    with exact_ops.mode():
+        program = torch.export.export(Model(), (torch.ones(2),), strict=strict)
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    program.module()(x).sum().backward()
+    assert x.grad.tolist() == [1.25, 0.75]
+    assert not re.search("_bare|_into", str(program.graph))
+
+
+def test_power_by_data_compiles_under_the_mode():
+    def function(x):
+        return x ** x.long().sum().item()
+
+    with exact_ops.mode():
+        result = torch.compile(function, backend="aot_eager", fullgraph=True)(
+            torch.tensor([1.0, 2.0])
+        )
+    assert result.tolist() == [1, 8]

@@ -18,7 +18,7 @@ from adam_support import (
     snapshot,
 )
 from exact_ops import optim
-from support import ROOT, assert_same_bits, each, ordinary, run_python
+from support import assert_same_bits, each, ordinary
 
 NAMES = ["Adam", "AdamW"]
 SHAPES = [[33], [4, 20]]
@@ -247,15 +247,14 @@ def test_copy_goes_on_alike(device, duplicate):
     assert_same_snapshot(snapshot(twin), snapshot(optimizer))
 
 
-def test_import_leaves_the_slow_modules_alone():
-    slow = "{'torch._dynamo', 'torch._inductor', 'torch.distributed.tensor'}"
-    result = run_python("-c", f"import sys, exact_ops.optim; print({slow} & set(sys.modules))")
-    assert result.stdout == "set()\n", result.stderr
-
-
-def test_example_prints_the_same_hash_everywhere():
-    result = run_python(ROOT / "examples" / "replay_adam.py")
-    assert result.returncode == 0, result.stderr
-    hashes = {line.split()[-1] for line in result.stdout.splitlines()}
-    assert hashes == {"734bf97290e2a5ed"}
-    assert "734bf97290e2a5ed" in (ROOT / "docs" / "optim.md").read_text()
+def test_integer_step_count_in_a_checkpoint_loads():
+    params = make_params([[3], [4]])
+    set_grads(params)
+    optimizer = optim.AdamW(params)
+    optimizer.step()
+    saved = optimizer.state_dict()
+    counts = [state["step"].item() for state in saved["state"].values()]
+    saved["state"] = {k: x | {"step": x["step"].long()} for k, x in saved["state"].items()}
+    optimizer.load_state_dict(saved)
+    optimizer.step()
+    assert [state["step"].item() - 1 for state in optimizer.state.values()] == counts

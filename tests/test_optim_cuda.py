@@ -16,9 +16,7 @@ from adam_support import (
 )
 from exact_ops import optim
 from record_cuda import ADAM_PATH, ADAM_RUNS, from_hex, train
-from support import FLOATS, assert_same_bits, each, structured
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+from support import FLOATS, assert_same_bits, each, needs_cuda, structured
 
 
 @needs_cuda

@@ -151,17 +151,6 @@ def test_wrapper_subclass():
     assert not optimizer.state
 
 
-def test_integer_step_count_in_a_checkpoint_loads():
-    optimizer, _ = ready_to_step("cpu")
-    optimizer.step()
-    saved = optimizer.state_dict()
-    counts = [state["step"].item() for state in saved["state"].values()]
-    saved["state"] = {k: x | {"step": x["step"].long()} for k, x in saved["state"].items()}
-    optimizer.load_state_dict(saved)
-    optimizer.step()
-    assert [state["step"].item() - 1 for state in optimizer.state.values()] == counts
-
-
 def test_device_without_a_back_end():
     params = [*make_params([[3]]), torch.ones(3, device="meta")]
     set_grads(params)

@@ -1,7 +1,6 @@
 """Dynamo, symbolic shapes and numbers, torch.export and opcheck."""
 
 import io
-import re
 
 import pytest
 import torch
@@ -13,22 +12,16 @@ from support import (
     CALLS,
     DIV,
     FLOOR,
-    ROOT,
+    FMA,
     assert_same_bits,
     each,
     operands_for,
     ordinary,
-    run_python,
 )
 
 NAMESPACES = pytest.mark.parametrize(
     "ops", [exact_ops, torch.ops.exact], ids=["functions", "operators"]
 )
-
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
 
 
 def assert_compiles_once(function, calls, backend="inductor"):
@@ -157,7 +150,7 @@ class EveryOp(torch.nn.Module):
 @each("strict", [False, True])
 def test_export_save_and_load(device, strict, decomposed):
     batch = {0: torch.export.Dim("batch")}
-    example = tuple(operands_for(CALLS[-1], [4, 6], device=device))
+    example = tuple(operands_for(FMA, [4, 6], device=device))
     program = torch.export.export(EveryOp(), example, dynamic_shapes=[batch] * 3, strict=strict)
     file = io.BytesIO()
     torch.export.save(program.run_decompositions() if decomposed else program, file)
@@ -167,7 +160,7 @@ def test_export_save_and_load(device, strict, decomposed):
 
 def assert_behaves_like_every_op(module, device):
     def run(module):
-        leaves = [x.abs().requires_grad_() for x in operands_for(CALLS[-1], [9, 6], device=device)]
+        leaves = [x.abs().requires_grad_() for x in operands_for(FMA, [9, 6], device=device)]
         results = module(*leaves)
         return *results, *torch.autograd.grad(results[0].sum(), leaves[:2])
 
@@ -200,43 +193,6 @@ def test_compiled_autograd():
     assert_same_bits(x.grad, wanted)
 
 
-@each("strict", [False, True])
-def test_program_exported_under_the_mode_keeps_its_gradients(strict):
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return x / 4 + x.clone().div_(x.detach())
-
-    with exact_ops.mode():
-        program = torch.export.export(Model(), (torch.ones(2),), strict=strict)
-    x = torch.tensor([1.0, 2.0], requires_grad=True)
-    program.module()(x).sum().backward()
-    assert x.grad.tolist() == [1.25, 0.75]
-    assert not re.search("_bare|_into", str(program.graph))
-
-
-def test_power_by_data_compiles_under_the_mode():
-    def function(x):
-        return x ** x.long().sum().item()
-
-    with exact_ops.mode():
-        result = torch.compile(function, backend="aot_eager", fullgraph=True)(
-            torch.tensor([1.0, 2.0])
-        )
-    assert result.tolist() == [1, 8]
-
-
-def test_schemas_never_change():
-    # Exported programs name these. Add lines for new operators, and never edit one.
-    schemas = {
-        str(schema)
-        for schema in torch._C._jit_get_all_schemas()
-        if schema.name.startswith("exact::")
-    }
-    promised = set((ROOT / "tests/data/schemas.txt").read_text().splitlines())
-    assert promised <= schemas
-    assert {schema for schema in schemas - promised if not schema.startswith("exact::_")} == set()
-
-
 @each("call", CALLS)
 def test_opcheck(device, call):
     operands = [x.abs().requires_grad_() for x in operands_for(call, [3, 4], device=device)]
@@ -250,15 +206,3 @@ def test_opcheck(device, call):
         torch.library.opcheck(
             getattr(torch.ops.exact, f"_{call.name}").default, (*plain, torch.float32)
         )
-
-
-def test_import_and_eager_calls_load_no_compiler():
-    script = """if True:
-        import sys, torch, exact_ops
-        x = torch.ones(3, requires_grad=True)
-        exact_ops.div(x, 3).sum().backward()
-        exact_ops.floor_divide(torch.arange(3), 3)
-        slow = ("torch._inductor", "torch._dynamo", "torch.distributed.tensor")
-        print([name for name in slow if name in sys.modules])
-    """
-    assert run_python("-c", script).stdout.strip() == "[]"

@@ -42,6 +42,8 @@ def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 
 
 def _run_sweeps(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    if options.json:
+        parser.error("verify: --json is for the self-check and the audit only")
     usable = list(backends())
     for device in options.device or ():
         if device.partition(":")[0] not in usable:

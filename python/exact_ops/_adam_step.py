@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from ._backends import why_no_kernel
+from ._backends import LAST_RESORTS, why_no_kernel
 from ._ops import ops
 from ._out import is_wrapper
 from ._table import LIBRARY
@@ -120,6 +120,5 @@ def _refuse(*arguments: Any) -> NoReturn:
 
 
 LIBRARY.impl(_STEP, torch.library.fallthrough_kernel, "Autograd")
-# The dispatcher picks these only where no device's own kernel is registered.
-for _key in ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA", "NestedTensorXPU"):
+for _key in LAST_RESORTS:
     LIBRARY.impl(_STEP, _refuse, _key)

@@ -52,10 +52,15 @@ def _refuse(op: Op, *arguments: Any) -> NoReturn:
     raise op.error(why_no_kernel([x for x in arguments if isinstance(x, Tensor)]))
 
 
-_NESTED = ("NestedTensorCPU", "NestedTensorCUDA", "NestedTensorXPU")
-
 # The dispatcher picks these only where no device's own kernel is registered.
+LAST_RESORTS = (
+    "CompositeExplicitAutograd",
+    "NestedTensorCPU",
+    "NestedTensorCUDA",
+    "NestedTensorXPU",
+)
+
 for _op in OPS:
     for _form in _op.forms:
-        for _key in ("CompositeExplicitAutograd", *_NESTED):
+        for _key in LAST_RESORTS:
             LIBRARY.impl(_form, partial(_refuse, _op), _key)

@@ -18,6 +18,13 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CPU = torch.device("cpu")
 
 
+def is_float(operand: Any) -> bool:
+    """NumPy's floats count. A Fraction does not, as converting it would round."""
+    return isinstance(operand, float) or (
+        isinstance(operand, numbers.Real) and not isinstance(operand, numbers.Rational)
+    )
+
+
 def checked_number(op: Op, position: int, operand: Any) -> Number:
     """An operand that is no tensor, as a built-in or symbolic number. NumPy's are converted."""
     if op.takes_number[position]:
@@ -25,9 +32,7 @@ def checked_number(op: Op, position: int, operand: Any) -> Number:
             return operand
         if isinstance(operand, numbers.Integral):
             return int(operand)
-        if isinstance(operand, float) or (
-            isinstance(operand, numbers.Real) and not isinstance(operand, numbers.Rational)
-        ):
+        if is_float(operand):
             return float(operand)
     wanted = "a tensor or a real number" if op.takes_number[position] else "a tensor"
     cause = f"{op.parameters[position]} must be {wanted}, not {type(operand).__name__}"

@@ -4,7 +4,7 @@ import importlib.util
 
 import torch
 
-if torch.__version__ < "2.10":
+if torch.__version__ < "2.10.0.dev0":
     raise ImportError(f"exact-ops needs torch 2.10 or later, but found {torch.__version__}")
 
 _backends = ["cpu"]
@@ -17,6 +17,8 @@ if torch.version.xpu:
 for _backend in _backends:
     if _library := importlib.util.find_spec(f".libexact_{_backend}", __package__):
         torch.ops.load_library(_library.origin)
+    elif _backend == "cpu":
+        raise ImportError("exact-ops is not built; run `pip install .` in its source folder")
 
 ops = torch.ops.exact
 

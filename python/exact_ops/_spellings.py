@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import _functions
 from ._mode_tracing import run_while_tracing
+from ._numbers import is_float
 from ._promotion import SUPPORTED
 
 # torch's name for a function or method, and the op that it stands for.
@@ -150,9 +151,7 @@ def _is_served(operand: Any) -> bool:
         return (
             operand.dtype in SUPPORTED and operand.layout is torch.strided and not operand.is_nested
         )
-    if isinstance(operand, _NUMBERS):
-        return True
-    return isinstance(operand, numbers.Real) and not isinstance(operand, numbers.Rational)
+    return isinstance(operand, _NUMBERS) or is_float(operand)
 
 
 def _is_known(condition: Any) -> bool:
