@@ -44,6 +44,9 @@ endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.6)
+  message(FATAL_ERROR "exact-ops needs nvcc 12.6 or later; EXACT_OPS_CUDA=OFF leaves CUDA out")
+endif()
 message(STATUS "Building exact-ops for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
 # nvcc defines no macro for fast math, and no later option undoes all of it.
@@ -55,6 +58,7 @@ set(EXACT_CUDA_FLOAT_FLAGS --fmad=false --ftz=false --prec-div=true --prec-sqrt=
 
 add_backend(exact_cuda
     csrc/cuda/adam.cu
+    csrc/cuda/driver.cu
     csrc/cuda/results_bfloat16.cu
     csrc/cuda/results_float16.cu
     csrc/cuda/results_float32.cu

@@ -55,6 +55,40 @@ def test_many_threads_with_a_stream_each():
 
 
 @needs_cuda
+def test_first_call_of_a_thread_that_has_not_touched_cuda():
+    a, b, out = operands_for(FMA, [1000], device="cuda")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(DIV, a, b, out=out).result()
+    DIV.assert_exact(out, a, b)
+
+
+@needs_cuda
+@each("graphed", [False, True])
+def test_waits_for_a_kernel_that_lets_its_successor_start_early(graphed):
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("kernels overlap from sm_90 on")
+    source = """__global__ void write_late(float* x) {
+        asm volatile("griddepcontrol.launch_dependents;");
+        for (int i = 0; i < 10; ++i) __nanosleep(500000);
+        x[threadIdx.x] = 1;
+    }"""
+    write_late = torch.cuda._compile_kernel(source, "write_late")
+    x, out = torch.zeros(2, 64, device="cuda")
+
+    def write_and_divide():
+        write_late(block=(64, 1, 1), args=[x])
+        DIV(x, 4, out=out)
+
+    write_and_divide()  # loading a kernel would wait for the device
+    if graphed:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            write_and_divide()
+    x.zero_()
+    graph.replay() if graphed else write_and_divide()
+    assert (out == 0.25).all()
+
+
+@needs_cuda
 def test_runs_on_the_operands_device():
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")

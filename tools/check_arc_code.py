@@ -32,7 +32,7 @@ _KEEPS_SUBNORMALS = 0x80  # in the control register
 
 # Arc divides wide integers by correcting an approximate reciprocal, which is exact.
 _INTEGER_DIVISION = re.compile(r"RoundedDivision<\(Part\)\d, (int|long),")
-_NO_DIVIDE = re.compile(r"<(Fma|Lerp|Addcmul|Sqrt|ByDivider)<")
+_NO_DIVIDE = re.compile(r"<(Fma|ShortProductFma|Lerp|Addcmul|Sqrt|ByDivider)<")
 _TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt<|Adam<")
 
 
@@ -69,7 +69,7 @@ def compile_for_arc(image: Image, options: str) -> tuple[str, str]:
 def find_faults(kernel: str, assembly: str, resources: str) -> Iterator[str]:
     if re.search("private_size|spill_size", resources):
         yield "uses scratch memory"
-    if re.search(r"Packing<(?!1,)|DenseAdam", kernel) and not re.search(
+    if re.search(r"Packing<(?!1,)|FlatThread|DenseAdam", kernel) and not re.search(
         r"load\.ugm\.(d32x[24]|d64|d64x2)\.a64", assembly
     ):
         yield "has no vector load"

@@ -70,14 +70,23 @@ struct Job {
   Divider middle_sizes[kMaxKernelRank - 2];
 };
 
-// The three kernels of an op. A thread takes kCount packs of kLength elements.
+template <int Arity>
+struct FlatJob {
+  char* out;
+  union {
+    char* data;
+    uint64_t immediate;
+  } inputs[Arity];
+  Access access[Arity];  // aligned, unaligned or immediate
+  uint32_t packs;
+};
+
+// The three kernels that run a Job. A thread takes kCount packs of kLength elements.
 template <int Length, int Count, bool Ragged>
 struct Packing {
   static constexpr int kLength = Length, kCount = Count;
   // Whether a row may start and end inside a pack. Its packs are aligned in `out` all the same.
   static constexpr bool kRagged = Ragged;
-
-  static uint32_t blocks(uint32_t slots) { return (slots - 1) / (kThreads * Count) + 1; }
 };
 
 template <class Op>

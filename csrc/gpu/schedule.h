@@ -7,7 +7,8 @@
 
 #include "../layout/plan.h"
 #include "../math/float_mode.h"
-#include "job.h"
+#include "flat_thread.h"
+#include "thread.h"
 
 namespace exact::gpu {
 
@@ -137,15 +138,37 @@ Job<Op::kArity> make_job(const Plan& plan) {
   return job;
 }
 
-// Calls launch(Op{}, Packing{}, job) for each launch that the plan takes.
+// For a plan of whole packs. Empty unless it is one row of adjacent elements and numbers.
+template <class Op>
+std::optional<FlatJob<Op::kArity>> make_flat_job(const Plan& plan) {
+  using T = typename Op::Operand;
+  if (plan.shape.count() != plan.shape.sizes[0]) return std::nullopt;
+  FlatJob<Op::kArity> job{};
+  job.out = plan.out().data;
+  job.packs = plan.shape.sizes[0] / kPackLength<Op>;
+  for (int k = 0; k < Op::kArity; ++k) {
+    const Operand& input = plan.input(k);
+    job.access[k] = *choose_access<T>(plan, input, kPackLength<Op>);
+    job.inputs[k].data = input.data;
+    if (job.access[k] == Access::immediate) {
+      job.inputs[k].immediate = immediate_of<Compute<T>>(input);
+    } else if (job.access[k] > Access::unaligned) {
+      return std::nullopt;
+    }
+  }
+  return job;
+}
+
+// Calls launch(Kernel{}, job, blocks) for each launch that the plan takes.
 template <class Op, class Launch>
 void schedule(const Plan& plan, Launch launch) {
   const auto split = [&](int d, int64_t at) {
     schedule<Op>(slice(plan, d, 0, at), launch);
     schedule<Op>(slice(plan, d, at, plan.shape.sizes[d]), launch);
   };
+  const auto start = [&](auto kernel, const auto& job) { launch(kernel, job, kernel.blocks(job)); };
   const auto run = [&](auto packing) {
-    launch(Op{}, packing, make_job<Op, decltype(packing)>(plan));
+    start(Thread<Op, decltype(packing)>{}, make_job<Op, decltype(packing)>(plan));
   };
 
   if (const int d = dimension_to_split(plan); d >= 0) {
@@ -156,7 +179,10 @@ void schedule(const Plan& plan, Launch launch) {
   constexpr int kLength = kPackLength<Op>;
   const int64_t columns = plan.shape.sizes[0], tail = columns % kLength;
   if (is_in_step(plan, plan.out(), nullptr, kLength)) {
-    if (tail == 0) return run(WholePacks<Op>{});
+    if (tail == 0) {
+      const auto flat = make_flat_job<Op>(plan);
+      return flat ? start(FlatThread<Op>{}, *flat) : run(WholePacks<Op>{});
+    }
     if (columns >= kMinRowWithOwnTail) return split(0, columns - tail);
   }
   return columns < kMinRaggedPacks * kLength ? run(Singles{}) : run(RaggedPacks<Op>{});

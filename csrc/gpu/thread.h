@@ -1,10 +1,7 @@
-// The device's half of the GPU kernel: what one thread does. CUDA and SYCL only launch it.
+// What one thread of the kernel for any layout does. CUDA and SYCL only launch it.
 #pragma once
 
-#include <utility>
-
-#include "../math/op.h"
-#include "pack.h"
+#include "evaluate.h"
 
 namespace exact::gpu {
 
@@ -16,7 +13,11 @@ class Thread {
   static constexpr int kArity = Op::kArity, kLength = Packing::kLength, kCount = Packing::kCount;
 
  public:
-  static EXACT_INLINE void run(const Job<kArity>& job, uint32_t block, uint32_t thread) {
+  using Job = gpu::Job<kArity>;
+
+  static uint32_t blocks(const Job& job) { return (job.slots - 1) / (kThreads * kCount) + 1; }
+
+  static EXACT_INLINE void run(const Job& job, uint32_t block, uint32_t thread) {
     const uint32_t first_slot = block * (kThreads * kCount) + thread;
     if (first_slot >= job.slots) return;
     Place places[kCount];
@@ -32,9 +33,8 @@ class Thread {
       C operands[kArity][kLength];
 #pragma unroll
       for (int k = 0; k < kArity; ++k) unpack(job.streams[1 + k].access, loaded[k][p], operands[k]);
-      Compute<R> results[kLength];
-      compute(operands, results, std::make_index_sequence<kArity>());
-      store(job.streams[0], places[p], narrow_pack<R>(results));
+      store(job.streams[0], places[p],
+            evaluate_pack<Op>(operands, std::make_index_sequence<kArity>()));
     }
   }
 
@@ -55,8 +55,7 @@ class Thread {
 
   static EXACT_INLINE uint32_t at_most(uint32_t x, uint32_t limit) { return x < limit ? x : limit; }
 
-  static EXACT_INLINE void locate(const Job<kArity>& job, uint32_t first_slot,
-                                  Place (&places)[kCount]) {
+  static EXACT_INLINE void locate(const Job& job, uint32_t first_slot, Place (&places)[kCount]) {
     uint32_t rows[kCount], packs[kCount];
 #pragma unroll
     for (int p = 0; p < kCount; ++p) {
@@ -126,7 +125,7 @@ class Thread {
 #pragma unroll
     for (int p = 0; p < kCount; ++p) {
       const C value = stream.access == Access::immediate
-                          ? bit_cast<Pack<C, 8 / sizeof(C)>>(stream.immediate).get(0)
+                          ? immediate_as<C>(stream.immediate)
                           : load_converted<C>(stream.data, stream.dtype, places[p].offsets[k]);
       memcpy(&loaded[p], &value, sizeof(value));
     }
@@ -150,7 +149,7 @@ class Thread {
       } else if (Packing::kRagged && stream.access == Access::aligned) {
         loaded[p] = load_aligned<kLength>(first);
       } else if (stream.access == Access::unaligned) {
-        loaded[p] = load_unaligned<kLength>(first);
+        loaded[p] = load_unaligned<kLength>(first).get();
       } else {
         loaded[p] = load_strided<kLength>(first, stream.column_stride);
       }
@@ -203,28 +202,6 @@ class Thread {
     }
 #pragma unroll
     for (int i = 0; i < kLength; ++i) values[i] = value;
-  }
-
-  template <class... Operands>
-  static EXACT_RARE Compute<R> mend(Operands... operands) {
-    return evaluate<Op>(operands...);
-  }
-
-  template <size_t... K>
-  static EXACT_INLINE void compute(const C (&operands)[kArity][kLength],
-                                   Compute<R> (&results)[kLength], std::index_sequence<K...>) {
-    bool holds = true;
-#pragma unroll
-    for (int i = 0; i < kLength; ++i) {
-      const auto quick = Op::quick(operands[K][i]...);
-      results[i] = quick.value;
-      holds &= quick.holds;
-    }
-    if constexpr (Op::kHasSlowPath) {
-      if (__builtin_expect(holds, 1)) return;
-#pragma unroll
-      for (int i = 0; i < kLength; ++i) results[i] = mend(operands[K][i]...);
-    }
   }
 
   static EXACT_INLINE void store(const Stream& out, const Place& place,

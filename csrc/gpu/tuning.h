@@ -1,4 +1,4 @@
-// Tuning constants of the kernel that CUDA and SYCL share. Figures are shares of an H100's copy
+// Tuning constants of the kernels that CUDA and SYCL share. Figures are shares of an H100's copy
 // bandwidth.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 namespace exact::gpu {
 
-// In a block, or work-group. 128 is as good, except with a transposed operand (0.87 against 0.93).
+// In a block, or work-group. 128 is as good, except with a transposed operand (6% slower).
 inline constexpr int kThreads = 256;
 
 // Each load and store of a pack moves this much, and a thread starts the loads of all its packs
@@ -16,6 +16,9 @@ inline constexpr int kPackBytes = 16;
 inline constexpr int kPacksPerThread = 2;
 // The kernel for any layout moves single elements, and so needs more of them in flight.
 inline constexpr int kSinglesPerThread = 4;
+
+// In the flat kernel. With 16, most ops are 5 to 10% slower on tensors that fit in L2.
+inline constexpr int kFlatElementsPerThread = 8;
 
 // Rows that do not start and end on a pack waste up to two; below this many, singles are quicker.
 inline constexpr int kMinRaggedPacks = 8;
@@ -28,7 +31,7 @@ template <class T>
 inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 
 // With a transposed operand, threads are laid out in tiles of 2^x packs by 2^y rows. Of 14
-// shapes this was the best for bfloat16 (0.95), and within 0.01 of the best for float32.
+// shapes this was the best for bfloat16, and within 0.01 of the best for float32.
 inline constexpr int kTileColumnsLog2 = 2;
 inline constexpr int kTileRowsLog2 = 6;
 

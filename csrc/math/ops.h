@@ -33,7 +33,7 @@
   X(rsqrt_16, Rsqrt16)                \
   X(trunc_bfloat16, TruncBFloat16)    \
   X(trunc_float, TruncFloat)          \
-  X(fma_bfloat16, FmaBFloat16)        \
+  X(fma_bfloat16, ShortProductFma)    \
   X(floor_by_divider, FloorByDivider) \
   X(remainder_by_divider, RemainderByDivider)
 

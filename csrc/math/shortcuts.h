@@ -54,8 +54,6 @@ template <class T>
 using TruncBFloat16 = std::conditional_t<kOnGpu, TruncDivide<T>, UncheckedTrunc<T>>;
 template <class T>
 using TruncFloat = std::conditional_t<kOnGpu, TruncDivide<T>, HopefulTrunc<T>>;
-template <class T>
-using FmaBFloat16 = std::conditional_t<kOnGpu, Fma<T>, ShortProductFma<T>>;
 
 // For 0 <= n < 2^63, n / divisor is the high word of n * multiplier, shifted (Granlund and
 // Montgomery). The divisor is 2 or more.

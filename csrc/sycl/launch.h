@@ -1,32 +1,31 @@
-// Launches the shared GPU kernel through SYCL.
+// Launches the shared GPU kernels through SYCL.
 #pragma once
 
 #include <sycl/sycl.hpp>
 
 #include "../gpu/schedule.h"
-#include "../gpu/thread.h"
 #include "results.h"
 
 namespace exact::xpu {
 
 // The driver picks the sub-group size, as none suits both series: it takes 16 on Arc B and 8 on
 // Arc A, whose registers are half as wide and spill at 16.
-template <class Op, class Packing>
+template <class Kernel>
 struct Elementwise {
-  gpu::Job<Op::kArity> job;
+  typename Kernel::Job job;
 
   [[sycl::reqd_work_group_size(gpu::kThreads)]] void operator()(sycl::nd_item<1> item) const {
-    gpu::Thread<Op, Packing>::run(job, item.get_group(0), item.get_local_id(0));
+    Kernel::run(job, item.get_group(0), item.get_local_id(0));
   }
 };
 
 struct Launch {
   sycl::queue& queue;
 
-  template <class Op, class Packing>
-  void operator()(Op, Packing, const gpu::Job<Op::kArity>& job) const {
-    const size_t items = size_t(Packing::blocks(job.slots)) * gpu::kThreads;
-    queue.parallel_for(sycl::nd_range<1>(items, gpu::kThreads), Elementwise<Op, Packing>{job});
+  template <class Kernel>
+  void operator()(Kernel, const typename Kernel::Job& job, uint32_t blocks) const {
+    queue.parallel_for(sycl::nd_range<1>(size_t(blocks) * gpu::kThreads, gpu::kThreads),
+                       Elementwise<Kernel>{job});
   }
 };
 

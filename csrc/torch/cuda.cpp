@@ -4,6 +4,7 @@
 #endif
 
 #include "../cuda/adam.h"
+#include "../cuda/driver.h"
 #include "../cuda/run.h"
 #include "adam.h"
 #include "call.h"
@@ -13,7 +14,11 @@ namespace {
 
 template <class Enqueue>
 void on_current_stream(Device device, Enqueue enqueue) {
-  const torch::stable::accelerator::DeviceGuard guard(device.index);
+  std::optional<torch::stable::accelerator::DeviceGuard> guard;
+  if (!cuda::is_current(device.index)) {
+    guard.emplace(device.index);
+    cuda::make_current(device.index);
+  }
   void* stream;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device.index, &stream));
   enqueue(stream);

@@ -1,0 +1,85 @@
+#include <cuda.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "../gpu/tuning.h"
+#include "driver.h"
+
+namespace exact::cuda {
+namespace {
+
+void check(cudaError_t error) {
+  if (error == cudaSuccess) return;
+  cudaGetLastError();  // or it would be blamed on a later call
+  std::string message = std::string("CUDA error: ") + cudaGetErrorString(error);
+  if (error == cudaErrorNoKernelImageForDevice) {
+    message += "; reinstall exact-ops with this GPU's architecture in TORCH_CUDA_ARCH_LIST";
+  }
+  throw std::runtime_error(message);
+}
+
+// The runtime numbers its errors as the driver does.
+void check(CUresult error) { check(cudaError_t(error)); }
+
+// Linking to the driver would keep the library from loading on a machine without one.
+template <class Function>
+Function* from_driver(const char* name) {
+  void* function;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableLegacyStream));
+  return reinterpret_cast<Function*>(function);
+}
+
+int current_device() {
+  static const auto get_device = from_driver<CUresult(CUdevice*)>("cuCtxGetDevice");
+  CUdevice device;
+  return get_device(&device) == CUDA_SUCCESS ? device : -1;
+}
+
+__global__ void compiled_like_the_others() {}
+
+// Code for an older architecture does not wait, even where it runs on a newer one.
+bool kernels_wait() {
+  thread_local int known_device = -1;
+  thread_local bool wait = false;
+  if (const int device = current_device(); device != known_device) {
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, compiled_like_the_others));
+    known_device = device;
+    wait = attributes.ptxVersion >= 90;
+  }
+  return wait;
+}
+
+}  // namespace
+
+bool is_current(int device) { return current_device() == device; }
+
+void make_current(int device) { check(cudaSetDevice(device)); }
+
+void* find_kernel(const void* function) {
+  cudaKernel_t kernel;
+  check(cudaGetKernel(&kernel, function));
+  return kernel;
+}
+
+void launch(void* kernel, const void* job, uint32_t blocks, void* stream) {
+  static const auto launch_kernel = from_driver<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
+  CUlaunchAttribute start_early{};
+  start_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  start_early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{blocks,
+                              1,
+                              1,
+                              gpu::kThreads,
+                              1,
+                              1,
+                              0,
+                              CUstream(stream),
+                              &start_early,
+                              kernels_wait() ? 1u : 0u};
+  void* arguments[] = {const_cast<void*>(job)};
+  check(launch_kernel(&config, CUfunction(kernel), arguments, nullptr));
+}
+
+}  // namespace exact::cuda

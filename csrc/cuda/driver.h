@@ -1,0 +1,28 @@
+// Launches that go straight to the CUDA driver. Up to millions of elements, a call is as quick as
+// its launch; through the runtime and a device guard, that takes a microsecond longer.
+#pragma once
+
+#include <cstdint>
+
+namespace exact::cuda {
+
+// Whether the device's context is this thread's current one. A new thread has none.
+bool is_current(int device);
+void make_current(int device);
+
+// The driver's handle for a __global__ function, which serves every device.
+void* find_kernel(const void* function);
+
+// Enqueues a kernel whose one argument is at `job`. It must begin with wait_for_earlier_kernels.
+void launch(void* kernel, const void* job, uint32_t blocks, void* stream);
+
+#ifdef __CUDACC__
+// From sm_90 on, a kernel is started while the one before it in the stream still drains.
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+#endif
+
+}  // namespace exact::cuda
