@@ -59,6 +59,15 @@ def test_command_prints_digests_and_fails_for_a_wrong_result(monkeypatch, capsys
     assert documented()["div", "uint8"][0] not in printed
 
 
+def test_command_leaves_out_float64_for_a_device_without_it(monkeypatch, capsys):
+    monkeypatch.setattr(_verify, "sweeps", lambda full: [s for s in QUICK if s.ops == ("fma",)])
+    monkeypatch.setattr(_verify, "has_float64", lambda device: False)
+    assert __main__.main(["verify", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert "cpu has no float64" in printed
+    assert re.findall(r"^fma +(\w+)", printed, re.MULTILINE) == ["float16", "bfloat16", "float32"]
+
+
 def require(*programs):
     for program in programs:
         if not shutil.which(program):

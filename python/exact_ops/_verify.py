@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from . import _reference, testing
+from ._backends import has_float64
 from ._call import call
 from ._sweeps import Sweep, sweeps
 from ._table import OPS
@@ -121,9 +122,12 @@ def _show_progress(share: float) -> None:
 
 
 def main(devices: Sequence[str], full: bool) -> int:
-    report = verify(
-        {device: on_device(device) for device in devices}, list(sweeps(full)), _show_progress
-    )
+    chosen = list(sweeps(full))
+    for device in devices:
+        if not has_float64(torch.device(device).type):
+            print(f"{device} has no float64, so those sweeps are left out of this run")
+            chosen = [sweep for sweep in chosen if sweep.dtype is not torch.float64]
+    report = verify({device: on_device(device) for device in devices}, chosen, _show_progress)
     for device, rows in report.items():
         title = f"{device}, {'full' if full else 'quick'} tier"
         print(f"{title:<24}{'cases':>16}{'wrong':>12}  digest")
