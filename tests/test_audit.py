@@ -278,3 +278,16 @@ def test_errors_and_arguments():
         audit(torch.div, torch.ones(2), torch.ones(3))
     assert torch._C._len_torch_function_stack() == 0
     assert len(audit(lambda fn: fn / 2, fn=torch.ones(2)).sites) == 1
+
+
+def test_foreach_elements_that_depend_on_each_other_are_unchecked():
+    x, y = ordinary([50]), ordinary([50], seed=1)
+    for targets, divisors in (([x, x], [y, y]), ([x, y], [y + 1, x])):
+        (site,) = exact_ops.audit(torch._foreach_div_, targets, divisors).sites
+        assert (site.unchecked, site.wrong) == (1, 0)
+
+
+def test_operand_that_is_out_by_way_of_numpy():
+    x = ordinary([50])
+    (site,) = exact_ops.audit(torch.div, torch.from_numpy(x.numpy()), 3, out=x).sites
+    assert (site.total, site.wrong) == (50, 0)

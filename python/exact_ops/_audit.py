@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Callable
@@ -51,13 +52,42 @@ def _can_read(call: Call) -> bool:
     )
 
 
+def _may_share_memory(first: Tensor, second: Tensor) -> bool:
+    # Tensors that come from one NumPy array each have a storage of their own.
+    a, b = sorted((first.untyped_storage(), second.untyped_storage()), key=lambda x: x.data_ptr())
+    return b.data_ptr() < a.data_ptr() + a.nbytes()
+
+
 def _preserved(operand: Any, target: Tensor | None) -> Any:
     """The operand, or a copy if the call is about to overwrite it."""
     if not isinstance(operand, Tensor):
         return operand
-    if target is not None and operand.untyped_storage() is target.untyped_storage():
+    if target is not None and _may_share_memory(operand, target):
         return operand.detach().clone()
     return operand.detach()
+
+
+def _operands_before(calls: Sequence[Call | None]) -> list[list[Any] | None]:
+    """Each call's operands as it will read them, or None where that cannot be known."""
+    readable = [call if call and _can_read(call) else None for call in calls]
+    writes = Counter(_address(call.target) for call in readable if call)
+    del writes[0]
+
+    def is_independent(call: Call) -> bool:
+        own = _address(call.target)
+        addresses = (own, *map(_address, call.operands))
+        return all(writes[address] <= (address == own) for address in addresses)
+
+    return [
+        [_preserved(x, call.target) for x in call.operands]
+        if call and is_independent(call)
+        else None
+        for call in readable
+    ]
+
+
+def _address(operand: Any) -> int:
+    return operand.data_ptr() if isinstance(operand, Tensor) else 0
 
 
 def _text(value: Any, shape: torch.Size, index: tuple[int, ...]) -> str:
@@ -121,12 +151,7 @@ class Auditor(TorchFunctionMode):
     ) -> Any:
         with _unobserved():
             calls = read(spelling, args, kwargs)
-            before = [
-                [_preserved(x, call.target) for x in call.operands]
-                if call and _can_read(call)
-                else None
-                for call in calls
-            ]
+            before = _operands_before(calls)
         returned = func(*args, **kwargs)
         results = returned if spelling.foreach else [returned]
         place = _call_site()
