@@ -51,7 +51,7 @@ def test_operator_takes_out_and_bumps_its_version(device, call):
 
 @each("call", CALLS)
 def test_finding_the_out_overload_prints_no_tensor(call, monkeypatch):
-    # That took milliseconds, and would wait for a GPU.
+    # That takes milliseconds, and waits for a GPU.
     printed = []
     monkeypatch.setattr(torch.Tensor, "__repr__", lambda self: printed.append(self.shape) or "")
     call.operator(*operands_for(call, [7]), out=torch.empty(7))
