@@ -20,6 +20,7 @@ from support import (
     ROUNDED,
     assert_same_bits,
     each,
+    operands_for,
     ordinary,
 )
 
@@ -309,3 +310,22 @@ def test_graphs_traced_without_gradients_can_be_differentiated():
         x = torch.tensor([4.0, 16.0], requires_grad=True)
         traced(x).sum().backward()
         assert x.grad.tolist() == [0.25, 0.125]
+
+
+@each("spelling", ["operator", "under a mode", "compiled"])
+@each("call", CALLS)
+def test_backward_through_vmap_of_the_public_operator(call, spelling):
+    # A batched tensor hides that it requires grad.
+    def under_a_mode(*operands):
+        with torch.device("cpu"):
+            return torch.vmap(call)(*operands)
+
+    function = {
+        "operator": torch.vmap(call.operator),
+        "under a mode": under_a_mode,
+        "compiled": torch.compile(torch.vmap(call), backend="eager", fullgraph=True),
+    }[spelling]
+    leaves = [x.abs().requires_grad_() for x in operands_for(call, [3, 4])]
+    found, wanted = (torch.autograd.grad(f(*leaves).sum(), leaves) for f in (function, call))
+    for ours, unbatched in zip(found, wanted):
+        assert_same_bits(ours, unbatched)

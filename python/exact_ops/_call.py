@@ -75,6 +75,7 @@ _WATCHERS = (
     "PreDispatch",
     "Functionalize",
     "FuncTorchDynamicLayerFrontMode",
+    "FuncTorchBatched",
     "Batched",
     "Tracer",
     "Negative",
