@@ -52,6 +52,14 @@ def under_functionalize(function):
     torch.func.functionalize(function)()
 
 
+def under_functionalization_of_the_thread(function):
+    torch._enable_functionalization(reapply_views=True)
+    try:
+        function()
+    finally:
+        torch._disable_functionalization()
+
+
 @pytest.mark.parametrize(
     ("number", "context"),
     [
@@ -59,16 +67,25 @@ def under_functionalize(function):
         (1.02, under_fake_mode),
         (1.03, under_grad),
         (1.04, under_functionalize),
+        (1.05, under_functionalization_of_the_thread),
     ],
 )
 def test_a_number_outlives_the_context_of_its_first_use(number, context):
     x = ordinary([2, 5])
     context(lambda: DIV(x, number))
-    DIV.check(x, number)
+    DIV.assert_exact(DIV(x, number, out=torch.empty_like(x)), x, number)
     # vmap hides the need for a gradient, so this call takes the short way and saves the number.
     leaf = x.clone().requires_grad_()
     torch.vmap(lambda row: DIV(row, number))(leaf).backward(x)
     assert_same_bits(leaf.grad, DIV.expected(x, number))
+
+
+def test_jit_trace_is_the_same_whether_or_not_a_number_is_kept():
+    x = ordinary([5])
+    for _ in range(2):
+        traced = torch.jit.trace(lambda x: DIV(x, 1.06), x)  # compares two traces
+        DIV.assert_exact(traced(-x), -x, 1.06)
+        DIV.check(x, 1.06)
 
 
 def test_parameters_need_a_gradient_only_while_grad_mode_is_on(device):

@@ -11,9 +11,13 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 from torch._C import (
+    _DisableFuncTorch,
     _dispatch_call_boxed,
+    _ExcludeDispatchKeyGuard,
     _increment_version,
+    _InferenceMode,
     _is_torch_function_mode_enabled,
+    _is_tracing,
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
@@ -26,11 +30,13 @@ from ._out import check_out
 from ._promotion import FLOATS
 from ._table import Op
 
+_FUNCTIONALIZE = torch.DispatchKeySet(torch.DispatchKey.Functionalize)
+
 
 @lru_cache(maxsize=256, typed=True)
 def _boxed(op: Op, position: int, number: float) -> Tensor:
     # It outlives the transform or inference mode that it is made in.
-    with torch._C._DisableFuncTorch(), torch._C._InferenceMode(False):
+    with _InferenceMode(False), _DisableFuncTorch(), _ExcludeDispatchKeyGuard(_FUNCTIONALIZE):
         return box(op, [checked_number(op, position, number)])[0]
 
 
@@ -51,7 +57,7 @@ def call_plain(
                 dtype = x.dtype
             elif x.dtype is not dtype:
                 mixed = True
-        elif (type(x) is float or type(x) is int) and x and not _len_torch_dispatch_stack():
+        elif (type(x) is float or type(x) is int) and x:
             tensors = None  # no zero comes here, as the cache would take -0.0 for 0.0
         else:
             return otherwise(op, operands, out)
@@ -59,6 +65,8 @@ def call_plain(
     if mixed or dtype not in FLOATS or (op.takes_value and tensors):
         dtype = resolve(op, operands)[1]
     if tensors is None:
+        if _len_torch_dispatch_stack() or _is_tracing():  # these have to see a number being boxed
+            return otherwise(op, operands, out)
         tensors = []
         for x in operands:
             tensors.append(_boxed(op, len(tensors), x) if type(x) in (float, int) else x)
