@@ -323,7 +323,7 @@ def test_backward_through_vmap_of_the_public_operator(call, spelling):
     function = {
         "operator": torch.vmap(call.operator),
         "under a mode": under_a_mode,
-        "compiled": torch.compile(torch.vmap(call), backend="eager", fullgraph=True),
+        "compiled": torch.compile(torch.vmap(lambda *x: call(*x)), backend="eager", fullgraph=True),
     }[spelling]
     leaves = [x.abs().requires_grad_() for x in operands_for(call, [3, 4])]
     found, wanted = (torch.autograd.grad(f(*leaves).sum(), leaves) for f in (function, call))

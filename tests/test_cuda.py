@@ -26,6 +26,7 @@ from support import (
 @needs_cuda
 def test_runs_on_the_current_stream():
     x = torch.zeros(1000, device="cuda")
+    DIV(x, 4)  # CUDA waits for the device when it loads a kernel
     torch.cuda.synchronize()
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):

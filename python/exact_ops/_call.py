@@ -35,9 +35,9 @@ def resolve(op: Op, operands: Sequence[Any]) -> tuple[list[Operand], torch.dtype
     votes = []
     for position, x in enumerate(operands):
         if isinstance(x, Tensor):
-            if x.dtype not in SUPPORTED or x.is_nested:
-                raise op.error(f"{'nested' if x.is_nested else x.dtype} tensors are not supported")
-            votes.append((DIMENSIONED if x.dim() else ZERO_DIM, x.dtype))
+            if (dtype := x.dtype) not in SUPPORTED or x.is_nested:
+                raise op.error(f"{'nested' if x.is_nested else dtype} tensors are not supported")
+            votes.append((DIMENSIONED if x.ndim else ZERO_DIM, dtype))
         else:
             x = checked_number(op, position, x)
             votes.append(number_vote(x))

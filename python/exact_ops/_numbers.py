@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from ._ops import ops
-from ._promotion import Number, Operand
+from ._promotion import INTEGERS, Number, Operand
 from ._table import LIBRARY, Op
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_RANGES = {dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in INTEGERS}
 _CPU = torch.device("cpu")
 
 
@@ -41,19 +42,17 @@ def checked_number(op: Op, position: int, operand: Any) -> Number:
 
 def _require(op: Op, condition: Any, cause: str) -> None:
     # For a symbolic int this is a guard, or an assertion at run time if its value depends on data.
-    if condition is not True:
-        message = f"{op.label}: {cause}"
-        torch._check(condition, lambda: message)
+    message = f"{op.label}: {cause}"
+    torch._check(condition, lambda: message)
 
 
 def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dtype) -> None:
-    limits = torch.iinfo(dtype)
-    for operand in operands:
-        if isinstance(operand, (int, torch.SymInt)):
-            fits = (operand >= limits.min) & (operand <= limits.max)
-            _require(op, fits, f"the result's dtype {dtype} cannot hold {operand}")
-    if not isinstance(operands[1], Tensor):
-        _require(op, operands[1] != 0, "ZeroDivisionError: integer division by zero")
+    least, most = _RANGES[dtype]
+    for x in operands:
+        if isinstance(x, (int, torch.SymInt)) and (fits := (x >= least) & (x <= most)) is not True:
+            _require(op, fits, f"the result's dtype {dtype} cannot hold {x}")
+    if not isinstance(operands[1], Tensor) and (nonzero := operands[1] != 0) is not True:
+        _require(op, nonzero, "ZeroDivisionError: integer division by zero")
 
 
 def box(op: Op, operands: Sequence[Operand]) -> list[Tensor]:

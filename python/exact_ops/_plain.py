@@ -48,7 +48,7 @@ def call_plain(
         return otherwise(op, operands, out)
     tensors: Any = operands
     dtype: Any = None
-    mixed = False
+    mixed, position = False, 0
     for x in operands:
         if type(x) is Tensor or type(x) is Parameter:
             if x.requires_grad and torch.is_grad_enabled():
@@ -57,19 +57,18 @@ def call_plain(
                 dtype = x.dtype
             elif x.dtype is not dtype:
                 mixed = True
-        elif (type(x) is float or type(x) is int) and x:
-            tensors = None  # no zero comes here, as the cache would take -0.0 for 0.0
+        elif type(x) is float or type(x) is int:
+            # The cache would take -0.0 for 0.0, and a tracer has to see a number being boxed.
+            if not x or _len_torch_dispatch_stack() or _is_tracing():
+                return otherwise(op, operands, out)
+            tensors = [*tensors]
+            tensors[position] = _boxed(op, position, x)
         else:
             return otherwise(op, operands, out)
-    # Floats of one dtype keep it, beside any number. A tensor for `value` has to be checked.
-    if mixed or dtype not in FLOATS or (op.takes_value and tensors):
+        position += 1  # noqa: SIM113 (enumerate is slower)
+    # Floats of one dtype keep it beside any number.
+    if mixed or dtype not in (op.kept_dtypes if tensors is operands else FLOATS):
         dtype = resolve(op, operands)[1]
-    if tensors is None:
-        if _len_torch_dispatch_stack() or _is_tracing():  # these have to see a number being boxed
-            return otherwise(op, operands, out)
-        tensors = []
-        for x in operands:
-            tensors.append(_boxed(op, len(tensors), x) if type(x) in (float, int) else x)
     if out is None:
         return _dispatch_call_boxed(op.bare_handle, *tensors, dtype)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import _promotion
 from ._ops import add_op_namespace_prefix, ops
+from ._promotion import FLOATS, INTEGERS
 
 NAMESPACE = add_op_namespace_prefix("").rstrip(":")
 # Holds every registration that Python makes; they last as long as it does.
@@ -35,6 +36,11 @@ class Op:
         self.takes_number = tuple(parameter.endswith("?") for parameter in parameters.split())
         self.takes_value = self.parameters[-1] == "value"
         self.result_dtype = cache(result_dtype)
+        # Those that tensors of one dtype hand on to the result, whatever their ranks.
+        keeps_integers = result_dtype is _promotion.keep_integers
+        self.kept_dtypes = (
+            () if self.takes_value else FLOATS | INTEGERS if keeps_integers else FLOATS
+        )
         self.forms = [getattr(ops, f"_{name}{form}").default for form in ("", "_bare", "_into")]
         self.differentiable: Callable[..., Tensor] = self.forms[0]
         # Calling an OpOverload first searches for __torch_function__, which costs as much as all of
