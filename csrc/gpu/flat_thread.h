@@ -13,7 +13,7 @@ struct FlatThread {
   using C = Compute<T>;
   using Job = FlatJob<Op::kArity>;
   static constexpr int kArity = Op::kArity, kLength = kPackLength<Op>;
-  static constexpr int kCount = kFlatElementsPerThread / kLength;
+  static constexpr int kCount = kFlatPacksPerThread<kLength>;
 
   static uint32_t blocks(const Job& job) { return (job.packs - 1) / (kThreads * kCount) + 1; }
 

@@ -17,8 +17,10 @@ inline constexpr int kPacksPerThread = 2;
 // The kernel for any layout moves single elements, and so needs more of them in flight.
 inline constexpr int kSinglesPerThread = 4;
 
-// In the flat kernel. With 16, most ops are 5 to 10% slower on tensors that fit in L2.
-inline constexpr int kFlatElementsPerThread = 8;
+// In the flat kernel. With 16 elements a thread, most ops are 5 to 10% slower on tensors that fit
+// in L2; with four packs of int64, Arc spills.
+template <int PackLength>
+inline constexpr int kFlatPacksPerThread = PackLength >= 8 ? 1 : 2;
 
 // Rows that do not start and end on a pack waste up to two; below this many, singles are quicker.
 inline constexpr int kMinRaggedPacks = 8;
