@@ -3,7 +3,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "../gpu/tuning.h"
 #include "driver.h"
 
 namespace exact::cuda {
@@ -30,10 +29,15 @@ Function* from_driver(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
+// -1 if the thread has no context. Asking for its device would then trip compute-sanitizer.
 int current_device() {
+  static const auto get_context = from_driver<CUresult(CUcontext*)>("cuCtxGetCurrent");
   static const auto get_device = from_driver<CUresult(CUdevice*)>("cuCtxGetDevice");
-  CUdevice device;
-  return get_device(&device) == CUDA_SUCCESS ? device : -1;
+  CUcontext context;
+  CUdevice device = -1;
+  check(get_context(&context));
+  if (context != nullptr) check(get_device(&device));
+  return device;
 }
 
 __global__ void compiled_like_the_others() {}
@@ -68,16 +72,9 @@ void launch(void* kernel, const void* job, uint32_t blocks, void* stream) {
   CUlaunchAttribute start_early{};
   start_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   start_early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{blocks,
-                              1,
-                              1,
-                              gpu::kThreads,
-                              1,
-                              1,
-                              0,
-                              CUstream(stream),
-                              &start_early,
-                              kernels_wait() ? 1u : 0u};
+  const unsigned attributes = blocks <= gpu::kMaxBlocksToStartEarly && kernels_wait();
+  const CUlaunchConfig config{blocks,       1,         1, gpu::kThreads, 1, 1, 0, CUstream(stream),
+                              &start_early, attributes};
   void* arguments[] = {const_cast<void*>(job)};
   check(launch_kernel(&config, CUfunction(kernel), arguments, nullptr));
 }
