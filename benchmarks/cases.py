@@ -125,7 +125,14 @@ WORST = (
     Case("rsqrt, 1 - 2^-23", "rsqrt", _filled(1 - 2**-23), dtypes=_SINGLE),
     Case("rsqrt, 1 - 2^-52", "rsqrt", _filled(1 - 2**-52), dtypes=_DOUBLE),
     Case(
-        "fma, product below 2^-100", "fma", _filled(1e-17, 1e-17, 1e-34), dtypes=(torch.bfloat16,)
+        "fma by a float32, product below 2^-100",
+        "fma",
+        lambda make: (
+            make().fill_(1e-17),
+            torch.tensor(1e-17, device=make.device),
+            make().fill_(1e-34),
+        ),
+        dtypes=(torch.bfloat16,),
     ),
     Case("floor_divide, 2^62 by 7", "floor_divide", _filled(2**62, 7), dtypes=(torch.int64,)),
     Case(

@@ -55,7 +55,7 @@ def contestants(
 def _share_wrong(case: Case, operands: Sequence[Any], out: Tensor) -> float:
     """The referee's verdict on the start of `out`."""
     start = slice(_JUDGED_ELEMENTS // out[0].numel() + 1)
-    sample = [x.expand(out.shape)[start] if isinstance(x, Tensor) else x for x in operands]
+    sample = [x.expand(out.shape)[start] if torch.is_tensor(x) and x.dim() else x for x in operands]
     return exact_ops.testing.judge(out[start], case.op, *sample, **case.options).share
 
 

@@ -37,8 +37,9 @@ inline constexpr int64_t kStreamingBytes = 16 << 20;
 // Only whole cache lines can be. A row this long is worth a step of its own to reach the first.
 inline constexpr int64_t kMinPeeledRowBytes = 8192;
 
-// How far ahead of the loads to prefetch. Hardware stops at each page, and is 10-25% slower alone.
-inline constexpr int kPrefetchBytes = 2048;
+// How far ahead of the loads to prefetch. Hardware stops at each page, and is 10-25% slower alone;
+// twice this is 5% slower with three inputs.
+inline constexpr int kPrefetchBytes = 1024;
 // Each column of a transposed operand is on a page of its own, where hardware prefetches nothing.
 inline constexpr int kPrefetchColumns = 8;
 
