@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "../gpu/tuning.h"
 #include "driver.h"
 
 namespace exact::cuda {
@@ -72,7 +73,7 @@ void launch(void* kernel, const void* job, uint32_t blocks, void* stream) {
   CUlaunchAttribute start_early{};
   start_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   start_early.value.programmaticStreamSerializationAllowed = 1;
-  const unsigned attributes = blocks <= gpu::kMaxBlocksToStartEarly && kernels_wait();
+  const unsigned attributes = kernels_wait();
   const CUlaunchConfig config{blocks,       1,         1, gpu::kThreads, 1, 1, 0, CUstream(stream),
                               &start_early, attributes};
   void* arguments[] = {const_cast<void*>(job)};

@@ -4,8 +4,6 @@
 
 #include <cstdint>
 
-#include "../gpu/tuning.h"
-
 namespace exact::cuda {
 
 // Whether the device's context is this thread's current one. A new thread has none.
@@ -19,10 +17,10 @@ void* find_kernel(const void* function);
 void launch(void* kernel, const void* job, uint32_t blocks, void* stream);
 
 #ifdef __CUDACC__
-// From sm_90 on, a short kernel is started while the one before it in the stream still drains.
+// From sm_90 on, a kernel is started while the one before it in the stream still drains.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  if (gridDim.x <= gpu::kMaxBlocksToStartEarly) asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 #endif

@@ -6,6 +6,49 @@
 
 namespace exact::gpu {
 
+// A pack as it was loaded. `get` waits for the loads, so a kernel starts all others first.
+template <class T, int Length>
+struct Arriving {
+  Pack<T, Length> pack;
+  // Whether `pack` is one 16-bit element ahead, and `first` the one that it lacks.
+  bool is_ahead = false;
+  uint32_t first = 0;
+
+  EXACT_INLINE Pack<T, Length> get() const {
+    Pack<T, Length> whole = pack;
+    if constexpr (sizeof(T) == 2) {
+      if (!is_ahead) return whole;
+#pragma unroll
+      for (int i = 0; i < Length / 2; ++i)
+        whole.words[i] = (i == 0 ? first : pack.words[i - 1] >> 16) | pack.words[i] << 16;
+    }
+    return whole;
+  }
+};
+
+// As load_unaligned, but 10% quicker here for 16 bits. In the kernel for any layout, this form
+// makes ptxas wait for each pack's load before the next, also where they are aligned.
+template <int Length, class T>
+EXACT_INLINE Arriving<T, Length> start_unaligned_load(const T* first) {
+  if constexpr (sizeof(T) == 2) {
+    constexpr int kLast = Length / 2 - 1;
+    Arriving<T, Length> loaded;
+    loaded.is_ahead = uintptr_t(first) % 4 != 0;
+    const T* pairs = first + loaded.is_ahead;
+#pragma unroll
+    for (int i = 0; i < kLast; ++i) loaded.pack.words[i] = load_aligned<2>(pairs + 2 * i).words[0];
+    if (loaded.is_ahead) {
+      loaded.first = bit_cast<uint16_t>(first[0]);
+      loaded.pack.words[kLast] = bit_cast<uint16_t>(first[Length - 1]);
+    } else {
+      loaded.pack.words[kLast] = load_aligned<2>(pairs + 2 * kLast).words[0];
+    }
+    return loaded;
+  } else {
+    return {load_strided<Length>(first, 1)};
+  }
+}
+
 template <class Op>
 struct FlatThread {
   using T = typename Op::Operand;
@@ -32,7 +75,7 @@ struct FlatThread {
         const T* data = reinterpret_cast<const T*>(job.inputs[k].data) + pack * kLength;
         loaded[k][p] = __builtin_expect(job.access[k] == Access::aligned, 1)
                            ? Arriving<T, kLength>{load_aligned<kLength>(data)}
-                           : load_unaligned<kLength>(data);
+                           : start_unaligned_load<kLength>(data);
       }
     }
 

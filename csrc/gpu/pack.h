@@ -64,45 +64,27 @@ EXACT_INLINE Pack<T, Length> load_strided(const T* first, uint32_t stride) {
   return pack;
 }
 
-// A pack as it was loaded. `get` waits for the loads, so a kernel starts all others first.
-template <class T, int Length>
-struct Arriving {
-  Pack<T, Length> pack;
-  // Whether `pack` is one 16-bit element ahead, and `first` the one that it lacks.
-  bool is_ahead = false;
-  uint32_t first = 0;
-
-  EXACT_INLINE Pack<T, Length> get() const {
-    Pack<T, Length> whole = pack;
-    if constexpr (sizeof(T) == 2) {
-      if (!is_ahead) return whole;
-#pragma unroll
-      for (int i = 0; i < Length / 2; ++i)
-        whole.words[i] = (i == 0 ? first : pack.words[i - 1] >> 16) | pack.words[i] << 16;
-    }
-    return whole;
-  }
-};
-
 // 16-bit elements come two to a load: one at a time, misaligned bfloat16 is 3% slower on an H100.
 template <int Length, class T>
-EXACT_INLINE Arriving<T, Length> load_unaligned(const T* first) {
+EXACT_INLINE Pack<T, Length> load_unaligned(const T* first) {
   if constexpr (sizeof(T) == 2) {
-    constexpr int kLast = Length / 2 - 1;
-    Arriving<T, Length> loaded;
-    loaded.is_ahead = uintptr_t(first) % 4 != 0;
-    const T* pairs = first + loaded.is_ahead;
+    constexpr int kWords = Length / 2;
+    Pack<T, Length> pack;
+    if (uintptr_t(first) % 4 == 0) {
 #pragma unroll
-    for (int i = 0; i < kLast; ++i) loaded.pack.words[i] = load_aligned<2>(pairs + 2 * i).words[0];
-    if (loaded.is_ahead) {
-      loaded.first = bit_cast<uint16_t>(first[0]);
-      loaded.pack.words[kLast] = bit_cast<uint16_t>(first[Length - 1]);
-    } else {
-      loaded.pack.words[kLast] = load_aligned<2>(pairs + 2 * kLast).words[0];
+      for (int i = 0; i < kWords; ++i) pack.words[i] = load_aligned<2>(first + 2 * i).words[0];
+      return pack;
     }
-    return loaded;
+    uint32_t straddling[kWords + 1];  // from the element before the pack to the one after it
+    straddling[0] = uint32_t(bit_cast<uint16_t>(first[0])) << 16;
+    straddling[kWords] = bit_cast<uint16_t>(first[Length - 1]);
+#pragma unroll
+    for (int i = 1; i < kWords; ++i) straddling[i] = load_aligned<2>(first + 2 * i - 1).words[0];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) pack.words[i] = straddling[i] >> 16 | straddling[i + 1] << 16;
+    return pack;
   } else {
-    return {load_strided<Length>(first, 1)};
+    return load_strided<Length>(first, 1);
   }
 }
 

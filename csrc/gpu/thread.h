@@ -149,7 +149,7 @@ class Thread {
       } else if (Packing::kRagged && stream.access == Access::aligned) {
         loaded[p] = load_aligned<kLength>(first);
       } else if (stream.access == Access::unaligned) {
-        loaded[p] = load_unaligned<kLength>(first).get();
+        loaded[p] = load_unaligned<kLength>(first);
       } else {
         loaded[p] = load_strided<kLength>(first, stream.column_stride);
       }

@@ -37,10 +37,6 @@ inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 inline constexpr int kTileColumnsLog2 = 2;
 inline constexpr int kTileRowsLog2 = 6;
 
-// CUDA only. An early start saves a launch up to a microsecond, but the wait that it needs in each
-// block slows the heavier kernels by up to 6%.
-inline constexpr uint32_t kMaxBlocksToStartEarly = 3072;
-
 // Dimensions that the kernel itself loops over. A plan with more takes several launches.
 inline constexpr int kMaxKernelRank = 10;
 
