@@ -8,14 +8,17 @@
 
 namespace exact::xpu {
 
+template <class Kernel>
+struct ThreadOf : Kernel {};
+
 // The driver picks the sub-group size, as none suits both series: it takes 16 on Arc B and 8 on
 // Arc A, whose registers are half as wide and spill at 16.
 template <class Kernel>
-struct Elementwise {
+struct RunThreads {
   typename Kernel::Job job;
 
   [[sycl::reqd_work_group_size(gpu::kThreads)]] void operator()(sycl::nd_item<1> item) const {
-    Kernel::run(job, item.get_group(0), item.get_local_id(0));
+    ThreadOf<Kernel>::run(job, item.get_group(0), item.get_local_id(0));
   }
 };
 
@@ -25,7 +28,7 @@ struct Launch {
   template <class Kernel>
   void operator()(Kernel, const typename Kernel::Job& job, uint32_t blocks) const {
     queue.parallel_for(sycl::nd_range<1>(size_t(blocks) * gpu::kThreads, gpu::kThreads),
-                       Elementwise<Kernel>{job});
+                       RunThreads<Kernel>{job});
   }
 };
 
