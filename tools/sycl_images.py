@@ -15,7 +15,7 @@ _ENTRY_POINT, _TYPE_FLOAT, _FUNCTION, _FUNCTION_END = 15, 22, 54, 56
 
 @dataclass(frozen=True)
 class Image:
-    kernel: str  # such as "Elementwise<Div<float, float>, Packing<4, 1, false> >"
+    kernel: str  # such as "RunThreads<FlatThread<Div<float, float> > >"
     float_widths: frozenset[int]  # of the floating-point types that it names
     code: bytes
 
