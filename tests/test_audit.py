@@ -15,7 +15,7 @@ import exact_ops
 from exact_ops import audit
 from exact_ops.testing import expected, judge
 from spellings import WAYS, arguments
-from support import FLOATS, assert_same_bits, bits, each, ordinary
+from support import FLOATS, assert_same_bits, bits, each, needs_cuda, ordinary
 
 pytestmark = pytest.mark.filterwarnings("ignore:This overload of addc")
 
@@ -219,7 +219,7 @@ def test_types_that_are_not_ours_are_not_listed():
     assert audit(lambda: [other / 3 for other in others]).sites == ()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+@needs_cuda
 def test_cuda_graph_capture_goes_on():
     x, graph, results = ordinary((512,), device="cuda"), torch.cuda.CUDAGraph(), []
     wanted = 3 / x

@@ -1,7 +1,6 @@
 // Cheaper kernels for operands of which more is known than their compute type.
 #pragma once
 
-#include "fma.h"
 #include "rounded_division.h"
 #include "rsqrt.h"
 

@@ -14,6 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from ._mode_tracing import only_inlined
+from ._out import is_wrapper
 from ._report import Example, Report, Site
 from ._spellings import Call, Spelling, read, spelling_of
 from ._ulps import bits, worst_error
@@ -44,9 +45,7 @@ def _can_read(call: Call) -> bool:
     if torch._C._are_functorch_transforms_active() or torch._C._get_tracing_state():
         return False
     return not any(
-        x.is_meta
-        or torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python)
-        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        x.is_meta or is_wrapper(x) or (x.is_cuda and torch.cuda.is_current_stream_capturing())
         for x in (*call.operands, call.target)
         if isinstance(x, Tensor)
     )
