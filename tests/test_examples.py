@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT, run_python
 
-(ADAM_HASH,) = set(re.findall(r"\b[0-9a-f]{16}\b", (ROOT / "docs/optim.md").read_text()))
+ADAM_HASH = "734bf97290e2a5ed"
 OUTPUTS = {
     "audit": r"audit\.py:\d+ +rsqrt +float32 +cpu +1 +\d+\.\d% +\d +\(.*\) gave",
     "mode": r"puts [1-9]\d* of 1048576 weights in another bin",
@@ -19,3 +19,7 @@ def test_example(path, tmp_path):
     process = run_python(path, cwd=tmp_path)
     assert process.returncode == 0, process.stderr
     assert re.search(OUTPUTS[path.stem], process.stdout)
+
+
+def test_the_docs_give_adams_hash():
+    assert ADAM_HASH in (ROOT / "docs/optim.md").read_text()

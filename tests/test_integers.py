@@ -30,6 +30,14 @@ def test_structured_operands(target, call, dtype):
     call.check(a, b.masked_fill(b == 0, 1))
 
 
+@each("dtype", (torch.uint8, torch.int8))
+@each("call", (DIV, *ROUNDED))
+def test_every_8_bit_pair(target, call, dtype):
+    # Broadcast, so on a GPU not through the flat kernel that verify's pairs take.
+    values = torch.arange(256, device=target).to(dtype)
+    call.check(values[:, None], values[1:])
+
+
 @each("dtype", INTEGERS[1:])
 @each("call", ROUNDED)
 def test_extremes_wrap_and_never_trap(target, call, dtype):
