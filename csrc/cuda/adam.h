@@ -2,11 +2,11 @@
 #pragma once
 
 #include "../layout/adam_update.h"
+#include "driver.h"
 
 namespace exact::cuda {
 
-// Enqueues the updates on a stream of the current device, and does not wait. Throws if a launch
-// fails.
-void run_adam(const std::vector<AdamUpdate>& updates, void* stream);
+// Enqueues the updates and does not wait. Throws if a launch fails.
+void run_adam(const std::vector<AdamUpdate>& updates, DeviceStream stream);
 
 }  // namespace exact::cuda

@@ -30,24 +30,13 @@ Function* from_driver(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
-// -1 if the thread has no context. Asking for its device would then trip compute-sanitizer.
-int current_device() {
-  static const auto get_context = from_driver<CUresult(CUcontext*)>("cuCtxGetCurrent");
-  static const auto get_device = from_driver<CUresult(CUdevice*)>("cuCtxGetDevice");
-  CUcontext context;
-  CUdevice device = -1;
-  check(get_context(&context));
-  if (context != nullptr) check(get_device(&device));
-  return device;
-}
-
 __global__ void compiled_like_the_others() {}
 
 // Code for an older architecture does not wait, even where it runs on a newer one.
-bool kernels_wait() {
+bool kernels_wait(int device) {
   thread_local int known_device = -1;
   thread_local bool wait = false;
-  if (const int device = current_device(); device != known_device) {
+  if (device != known_device) {
     cudaFuncAttributes attributes;
     check(cudaFuncGetAttributes(&attributes, compiled_like_the_others));
     known_device = device;
@@ -58,7 +47,16 @@ bool kernels_wait() {
 
 }  // namespace
 
-bool is_current(int device) { return current_device() == device; }
+bool is_current(int device) {
+  static const auto get_context = from_driver<CUresult(CUcontext*)>("cuCtxGetCurrent");
+  static const auto get_device = from_driver<CUresult(CUdevice*)>("cuCtxGetDevice");
+  CUcontext context;
+  CUdevice current = -1;
+  check(get_context(&context));
+  // Asking for the device without a context would trip compute-sanitizer.
+  if (context != nullptr) check(get_device(&current));
+  return current == device;
+}
 
 void make_current(int device) { check(cudaSetDevice(device)); }
 
@@ -68,14 +66,14 @@ void* find_kernel(const void* function) {
   return kernel;
 }
 
-void launch(void* kernel, const void* job, uint32_t blocks, void* stream) {
+void launch(void* kernel, const void* job, uint32_t blocks, DeviceStream stream) {
   static const auto launch_kernel = from_driver<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
   CUlaunchAttribute start_early{};
   start_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   start_early.value.programmaticStreamSerializationAllowed = 1;
-  const unsigned attributes = kernels_wait();
-  const CUlaunchConfig config{blocks,       1,         1, gpu::kThreads, 1, 1, 0, CUstream(stream),
-                              &start_early, attributes};
+  const unsigned attributes = kernels_wait(stream.device);
+  const CUlaunchConfig config{
+      blocks, 1, 1, gpu::kThreads, 1, 1, 0, CUstream(stream.handle), &start_early, attributes};
   void* arguments[] = {const_cast<void*>(job)};
   check(launch_kernel(&config, CUfunction(kernel), arguments, nullptr));
 }

@@ -6,6 +6,12 @@
 
 namespace exact::cuda {
 
+// Its device must be the current one.
+struct DeviceStream {
+  int device;
+  void* handle;
+};
+
 // Whether the device's context is this thread's current one. A new thread has none.
 bool is_current(int device);
 void make_current(int device);
@@ -14,7 +20,7 @@ void make_current(int device);
 void* find_kernel(const void* function);
 
 // Enqueues a kernel whose one argument is at `job`. It must begin with wait_for_earlier_kernels.
-void launch(void* kernel, const void* job, uint32_t blocks, void* stream);
+void launch(void* kernel, const void* job, uint32_t blocks, DeviceStream stream);
 
 #ifdef __CUDACC__
 // From sm_90 on, a kernel is started while the one before it in the stream still drains.

@@ -15,7 +15,7 @@ __global__ __launch_bounds__(gpu::kThreads) void run_threads(const __grid_consta
 }
 
 struct Launch {
-  void* stream;
+  DeviceStream stream;
 
   template <class Kernel>
   void operator()(Kernel, const typename Kernel::Job& job, uint32_t blocks) const {
@@ -25,7 +25,7 @@ struct Launch {
 };
 
 template <class R>
-void run_with_result(const Plan& plan, void* stream) {
+void run_with_result(const Plan& plan, DeviceStream stream) {
   visit_op<R>(plan.op, [&](auto op) { gpu::schedule<decltype(op)>(plan, Launch{stream}); });
 }
 

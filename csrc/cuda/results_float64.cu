@@ -1,5 +1,5 @@
 #include "launch.cuh"
 
 namespace exact::cuda {
-template void run_with_result<double>(const Plan&, void*);
+template void run_with_result<double>(const Plan&, DeviceStream);
 }  // namespace exact::cuda

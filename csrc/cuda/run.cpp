@@ -2,7 +2,7 @@
 
 namespace exact::cuda {
 
-void run(const Plan& plan, void* stream) {
+void run(const Plan& plan, DeviceStream stream) {
   visit_dtype(plan.result, [&](auto result) {
     using R = decltype(result);
     if constexpr (kIsResultType<R>) run_with_result<R>(plan, stream);

@@ -68,25 +68,29 @@ void schedule_strided_adam(const Plan& plan, const AdamScalars<Compute<T>>& scal
   launch(Kernel{}, job, (job.count - 1) / kThreads + 1);
 }
 
-// Calls launch(Kernel{}, job, blocks) for each launch that the updates of type T take. JobBytes is
-// the most that the device takes as a kernel's arguments.
-template <class T, int JobBytes, class Launch>
-void schedule_adam(const std::vector<AdamUpdate>& updates, Launch launch) {
-  const auto schedule_with = [&](auto amsgrad) {
-    constexpr bool kAmsgrad = decltype(amsgrad)::value;
-    DenseAdamBatch<T, kAmsgrad, JobBytes, Launch> batch(launch);
-    for (const AdamUpdate& update : updates) {
-      if (update.dtype != kDTypeOf<T> || update.amsgrad != kAmsgrad) continue;
-      if (update.strided) {
-        schedule_strided_adam<T, kAmsgrad>(*update.strided, update.scalars_for<T>(), launch);
-      } else {
-        batch.add(update);
-      }
+template <class T, bool Amsgrad, int JobBytes, class Launch>
+void schedule_adam_kind(const std::vector<AdamUpdate>& updates, Launch launch) {
+  DenseAdamBatch<T, Amsgrad, JobBytes, Launch> batch(launch);
+  for (const AdamUpdate& update : updates) {
+    if (update.dtype != kDTypeOf<T> || update.amsgrad != Amsgrad) continue;
+    if (update.strided) {
+      schedule_strided_adam<T, Amsgrad>(*update.strided, update.scalars_for<T>(), launch);
+    } else {
+      batch.add(update);
     }
-    batch.flush();
+  }
+  batch.flush();
+}
+
+// Calls launch(Kernel{}, job, blocks) for each launch that the updates take. JobBytes is the most
+// that the device takes as a kernel's arguments.
+template <int JobBytes, class Launch>
+void schedule_adam(const std::vector<AdamUpdate>& updates, Launch launch) {
+  const auto schedule_types = [&](auto... types) {
+    (schedule_adam_kind<decltype(types), false, JobBytes>(updates, launch), ...);
+    (schedule_adam_kind<decltype(types), true, JobBytes>(updates, launch), ...);
   };
-  schedule_with(std::false_type{});
-  schedule_with(std::true_type{});
+  schedule_types(Half{}, BFloat16{}, float{}, double{});
 }
 
 }  // namespace exact::gpu

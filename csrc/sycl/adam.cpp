@@ -37,11 +37,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, void* handle, bool check_o
     return update.dtype == DType::float64;
   });
   with_checked_queue(handle, float64, [&](sycl::queue& queue) {
-    if (check_only) return;
-    gpu::schedule_adam<Half, kArgumentBytes>(updates, Launch{queue});
-    gpu::schedule_adam<BFloat16, kArgumentBytes>(updates, Launch{queue});
-    gpu::schedule_adam<float, kArgumentBytes>(updates, Launch{queue});
-    gpu::schedule_adam<double, kArgumentBytes>(updates, Launch{queue});
+    if (!check_only) gpu::schedule_adam<kArgumentBytes>(updates, Launch{queue});
   });
 }
 

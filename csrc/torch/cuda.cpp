@@ -19,18 +19,18 @@ void on_current_stream(Device device, Enqueue enqueue) {
     guard.emplace(device.index);
     cuda::make_current(device.index);
   }
-  void* stream;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device.index, &stream));
+  cuda::DeviceStream stream{device.index, nullptr};
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device.index, &stream.handle));
   enqueue(stream);
 }
 
 void run_plan(const Plan& plan, Device device, bool) {
-  on_current_stream(device, [&](void* stream) { cuda::run(plan, stream); });
+  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run(plan, stream); });
 }
 
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   if (!check_only)
-    on_current_stream(device, [&](void* stream) { cuda::run_adam(updates, stream); });
+    on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_adam(updates, stream); });
 }
 
 }  // namespace
