@@ -4,30 +4,27 @@
 inline constexpr int kAnyKinds = kMaxInputs + 1;
 
 // Whether every flag, which is 0 or -1, is set.
-template <class Flag>
+template <int N, class Flag>
 EXACT_INLINE bool all_set(const Flag* flags) {
 #if EXACT_VECTOR_BITS == 256
   const __m256i* vectors = reinterpret_cast<const __m256i*>(flags);
   __m256i all = vectors[0];
 #pragma GCC unroll 16
-  for (size_t i = 1; i < kChunk * sizeof(Flag) / sizeof(all); ++i) all &= vectors[i];
+  for (size_t i = 1; i < N * sizeof(Flag) / sizeof(all); ++i) all &= vectors[i];
   return _mm256_movemask_epi8(all) == -1;
 #else
   Flag all = -1;
 #pragma omp simd reduction(& : all)
-  for (int i = 0; i < kChunk; ++i) all &= flags[i];
+  for (int i = 0; i < N; ++i) all &= flags[i];
   return all != 0;
 #endif
 }
 
-template <class Op, class C, class Value, size_t... K>
-__attribute__((noinline)) void mend_chunk(const C* const* x, Value* results,
-                                          std::index_sequence<K...> each);
-
-// Operands from kStored on are `scalars`, so that the compiler can do their part outside the loop.
+// Returns whether all results hold. Operands from kStored on are `scalars`, so that the compiler
+// can do their part outside the loop.
 template <class Op, int N, int kStored, class C, class Value, size_t... K>
-EXACT_INLINE void evaluate_chunk(const C* const* x, const C* scalars, Value* results,
-                                 std::index_sequence<K...> each) {
+EXACT_INLINE bool try_chunk(const C* const* x, const C* scalars, Value* results,
+                            std::index_sequence<K...>) {
   using Flag = std::conditional_t<sizeof(C) == 8, int64_t, int32_t>;  // as wide as a lane
   alignas(kCacheLine) Flag holds[N];
 #pragma omp simd
@@ -36,18 +33,17 @@ EXACT_INLINE void evaluate_chunk(const C* const* x, const C* scalars, Value* res
     results[i] = quick.value;
     holds[i] = quick.holds ? -1 : 0;
   }
-  if constexpr (Op::kHasSlowPath) {
-    static_assert(N == kChunk);
-    if (__builtin_expect(!all_set(holds), 0)) mend_chunk<Op>(x, results, each);
-  }
+  return !Op::kHasSlowPath || all_set<N>(holds);
 }
 
-template <class Op, class C, class Value, size_t... K>
-void mend_chunk(const C* const* x, Value* results,
-                [[maybe_unused]] std::index_sequence<K...> each) {
-  if constexpr (std::is_void_v<typename Op::Fallback>) {
-    for (int i = 0; i < kChunk; ++i) results[i] = evaluate<Op>(x[K][i]...);
-  } else {
-    evaluate_chunk<typename Op::Fallback, kChunk, kAnyKinds, C>(x, nullptr, results, each);
+// For a chunk on which try_chunk has failed.
+template <class Op, int N, class C, class Value, size_t... K>
+EXACT_INLINE void mend_chunk(const C* const* x, Value* results,
+                             [[maybe_unused]] std::index_sequence<K...> each) {
+  using Next = typename Op::Fallback;
+  if constexpr (std::is_void_v<Next>) {
+    for (int i = 0; i < N; ++i) results[i] = evaluate<Op>(x[K][i]...);
+  } else if (!try_chunk<Next, N, kAnyKinds, C>(x, nullptr, results, each)) {
+    mend_chunk<Next, N>(x, results, each);
   }
 }

@@ -14,7 +14,8 @@ class Row {
   using R = typename Op::Result;
   using C = Compute<T>;
   static constexpr int N =
-      kStored != kAnyKinds && kIsFloat<T> ? kBytesInRegisters / sizeof(C) : kChunk;
+      kStored != kAnyKinds && kIsFloat<R> ? kBytesInRegisters / sizeof(C) : kChunk;
+  static constexpr auto kEach = std::make_index_sequence<Op::kArity>();
 
  public:
   static EXACT_INLINE void run(const Block& block, int64_t r) {
@@ -38,8 +39,11 @@ class Row {
         x[k] = load(kind(block, k), inputs[k], column, chunks[k]);
       // A chunk is stored only once it is complete, so `out` may be an input.
       alignas(kCacheLine) Compute<R> results[N];
-      evaluate_chunk<Op, N, kStored>(x, scalars, results, std::make_index_sequence<Op::kArity>());
-      store(results, out + column, streaming);
+      if (__builtin_expect(try_chunk<Op, N, kStored>(x, scalars, results, kEach), 1)) {
+        store(results, out + column, streaming);
+      } else if constexpr (Op::kHasSlowPath) {
+        mend_and_store(x, out + column, streaming);
+      }
     }
   }
 
@@ -62,6 +66,13 @@ class Row {
       order_as_bfloat16<N>(widened, chunk);
     }
     return chunk;
+  }
+
+  // With results of its own, so that those of the quick path can stay in registers.
+  static EXACT_RARE void mend_and_store(const C* const* x, R* out, bool streaming) {
+    alignas(kCacheLine) Compute<R> results[N];
+    mend_chunk<Op, N>(x, results, kEach);
+    store(results, out, streaming);
   }
 
   static EXACT_INLINE void store(const Compute<R>* results, R* out, bool streaming) {
@@ -89,7 +100,8 @@ void run_block(const Block& block) {
     }
     return true;
   };
-  if constexpr (!Op::kHasSlowPath && (kIsFloat<typename Op::Operand> || Op::kNumbers > 1)) {
+  constexpr bool kCheapFloat = !Op::kHasSlowPath && kIsFloat<typename Op::Operand>;
+  if constexpr (kCheapFloat || Op::kNumbers > 1 || !std::is_void_v<typename Op::Fallback>) {
     constexpr int kTensors = Op::kArity - Op::kNumbers;
     if (stores_only_first(kTensors)) return run_rows<Op, kTensors>(block);
     if constexpr (Op::kArity < kMaxInputs) {

@@ -34,8 +34,9 @@ inline constexpr int64_t kGrain = 32768;
 // it. That spares reading each line before it is overwritten: a quarter of a binary op's memory
 // traffic.
 inline constexpr int64_t kStreamingBytes = 16 << 20;
-// Only whole cache lines can be. A row this long is worth a step of its own to reach the first.
-inline constexpr int64_t kMinPeeledRowBytes = 8192;
+// Only whole cache lines can be. A row this long is worth a step of its own to reach the first; one
+// of half the length loses 10% by it.
+inline constexpr int64_t kMinPeeledRowBytes = 16384;
 
 // How far ahead of the loads to prefetch. Hardware stops at each page, and is 10-25% slower alone;
 // twice this is 5% slower with three inputs.

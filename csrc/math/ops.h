@@ -27,7 +27,7 @@
 // The operators, and the kernels that layout/kernel_choice.h may put in their place.
 #define EXACT_KERNELS(X)              \
   EXACT_OPERATORS(X)                  \
-  X(int32_ratio, Int32Ratio)          \
+  X(int32_ratio, QuickInt32Ratio)     \
   X(int64_ratio, Int64Ratio)          \
   X(uint64_ratio, UInt64Ratio)        \
   X(rsqrt_16, Rsqrt16)                \

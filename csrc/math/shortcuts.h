@@ -1,17 +1,17 @@
 // Cheaper kernels for operands of which more is known than their compute type.
 #pragma once
 
+#include "integer_ratio.h"
 #include "rounded_division.h"
-#include "rsqrt.h"
 
 namespace exact {
 
-// For a 16-bit operand, two float32 roundings stay clear of every 16-bit midpoint: the tests try
-// all operands.
+// For a 16-bit operand, the true result is a relative 2^-21.5 or more from every 16-bit midpoint,
+// which the estimate cannot bridge. The tests try all operands.
 template <class T>
-struct TwiceRoundedRsqrt : Signature<T, 1> {
+struct Rsqrt16 : Signature<T, 1> {
   static constexpr bool kExists = kIs16Bit<T>;
-  static EXACT_INLINE Quick<float> quick(float a) { return {1 / libm::sqrt(a)}; }
+  static EXACT_INLINE Quick<float> quick(float a) { return {estimate_rsqrt(a)}; }
 };
 
 // A quotient of bfloat16 that is no integer is 2^-8 or more from one, so float32 rounds it up to
@@ -33,6 +33,16 @@ struct HopefulTrunc : Signature<T, 2> {
   }
 };
 
+// int32 converts to double exactly. Rounding that quotient again goes wrong only at a midpoint.
+struct HopefulRatio : Signature<int32_t, 2, float> {
+  static constexpr bool kHasSlowPath = true;
+  using Fallback = Int32Ratio<float>;
+  static EXACT_INLINE Quick<float> quick(int32_t a, int32_t b) {
+    const double quotient = double(a) / double(b);
+    return {float(quotient), uint32_t(bits_of(quotient)) << 3 != 1u << 31};
+  }
+};
+
 // Rounding the float32 fma of bfloat16 operands again goes wrong only where that is a bfloat16
 // midpoint. There the product is at least half a bfloat16 ulp, so its 16 bits end within float32's
 // 24: the fma less the product is exact, and what that lacks of c is the error. Elsewhere a wrong
@@ -48,11 +58,12 @@ struct ShortProductFma : Signature<T, 3> {
 
 // A GPU runs the general ops at the speed of memory.
 template <class T>
-using Rsqrt16 = std::conditional_t<kOnGpu, Rsqrt<T>, TwiceRoundedRsqrt<T>>;
-template <class T>
 using TruncBFloat16 = std::conditional_t<kOnGpu, TruncDivide<T>, UncheckedTrunc<T>>;
 template <class T>
 using TruncFloat = std::conditional_t<kOnGpu, TruncDivide<T>, HopefulTrunc<T>>;
+template <class R>
+using QuickInt32Ratio =
+    std::conditional_t<!kOnGpu && std::is_same_v<R, float>, HopefulRatio, Int32Ratio<R>>;
 
 // For 0 <= n < 2^63, n / divisor is the high word of n * multiplier, shifted (Granlund and
 // Montgomery). The divisor is 2 or more.
