@@ -15,7 +15,7 @@ from ._promotion import INTEGERS, Number, Operand
 from ._table import LIBRARY, Op
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_RANGES = {dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in INTEGERS}
+RANGES = {dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in INTEGERS}
 _CPU = torch.device("cpu")
 
 
@@ -47,7 +47,7 @@ def _require(op: Op, condition: Any, cause: str) -> None:
 
 
 def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dtype) -> None:
-    least, most = _RANGES[dtype]
+    least, most = RANGES[dtype]
     for x in operands:
         if isinstance(x, (int, torch.SymInt)) and (fits := (x >= least) & (x <= most)) is not True:
             _require(op, fits, f"the result's dtype {dtype} cannot hold {x}")

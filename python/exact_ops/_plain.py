@@ -25,9 +25,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from ._call import resolve
-from ._numbers import box, checked_number
+from ._numbers import RANGES, box, checked_number
 from ._out import check_out
-from ._promotion import FLOATS
+from ._promotion import FLOATS, INTEGERS
 from ._table import Op
 
 _FUNCTIONALIZE = torch.DispatchKeySet(torch.DispatchKey.Functionalize)
@@ -38,6 +38,19 @@ def _boxed(op: Op, position: int, number: float) -> Tensor:
     # It outlives the transform or inference mode that it is made in.
     with _InferenceMode(False), _DisableFuncTorch(), _ExcludeDispatchKeyGuard(_FUNCTIONALIZE):
         return box(op, [checked_number(op, position, number)])[0]
+
+
+def _result_dtype(op: Op, operands: tuple[Any, ...], shared: Any) -> torch.dtype:
+    """`shared` is the dtype of the tensors, if all have the same. Index arithmetic is spared
+    `resolve`, which takes as long as a small call."""
+    if shared in INTEGERS:
+        if op.makes_integers_float:
+            return torch.get_default_dtype()
+        if shared in op.kept_dtypes and type(operands[1]) is int:
+            least, most = RANGES[shared]
+            if least <= operands[1] <= most:
+                return shared
+    return resolve(op, operands)[1]
 
 
 def call_plain(
@@ -68,7 +81,7 @@ def call_plain(
         position += 1  # noqa: SIM113 (enumerate is slower)
     # Floats of one dtype keep it beside any number.
     if mixed or dtype not in (op.kept_dtypes if tensors is operands else FLOATS):
-        dtype = resolve(op, operands)[1]
+        dtype = _result_dtype(op, operands, None if mixed else dtype)
     if out is None:
         return _dispatch_call_boxed(op.bare_handle, *tensors, dtype)
 

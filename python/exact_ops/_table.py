@@ -36,6 +36,7 @@ class Op:
         self.takes_number = tuple(parameter.endswith("?") for parameter in parameters.split())
         self.takes_value = self.parameters[-1] == "value"
         self.result_dtype = cache(result_dtype)
+        self.makes_integers_float = result_dtype is _promotion.to_float
         # Those that tensors of one dtype hand on to the result, whatever their ranks.
         keeps_integers = result_dtype is _promotion.keep_integers
         self.kept_dtypes = (
