@@ -34,6 +34,29 @@ def test_quick_digests(target):
     assert_has_documented_digests(_verify.on_device(target))
 
 
+def in_rows(device, columns, pitch):
+    """The operands as rows of `columns` elements, whose starts are `pitch` elements apart."""
+
+    def lay_out(x):
+        rows = x.new_ones(-(-len(x) // columns), pitch, device=device)[:, :columns]
+        return rows.copy_(torch.cat([x, x[: rows.numel() - len(x)]]).view(rows.shape))
+
+    def run(names, operands):
+        results = _verify.on_device(device)(names, [lay_out(x) for x in operands])
+        return (result.flatten()[: len(operands[0])] for result in results)
+
+    return run
+
+
+# The command's operands are contiguous. These reach a GPU's other kernels, and the CPU's buffers.
+ROWS = {"whole packs": (256, 264), "ragged packs": (301, 302), "single elements": (1, 2)}
+
+
+@pytest.mark.parametrize("rows", ROWS)
+def test_quick_digests_in_other_layouts(target, rows):
+    assert_has_documented_digests(in_rows(target, *ROWS[rows]))
+
+
 def test_full_tier_has_the_documented_size_and_covers_every_pattern():
     for sweep in sweeps(full=True):
         first, last = sweep.operands(0), sweep.operands(sweep.chunks - 1)
