@@ -45,7 +45,7 @@ EXACT_INLINE Arriving<T, Length> start_unaligned_load(const T* first) {
     }
     return loaded;
   } else {
-    return {load_strided<Length>(first, 1)};
+    return {load_unaligned<Length>(first)};
   }
 }
 

@@ -151,7 +151,7 @@ class Thread {
       } else if (stream.access == Access::unaligned) {
         loaded[p] = load_unaligned<kLength>(first);
       } else {
-        loaded[p] = load_strided<kLength>(first, stream.column_stride);
+        loaded[p] = load_transposed<kLength>(first, stream.column_stride);
       }
     }
   }

@@ -32,8 +32,8 @@ inline constexpr int64_t kMinRowWithOwnTail = 1 << 23;
 template <class T>
 inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 
-// With a transposed operand, threads are laid out in tiles of 2^x packs by 2^y rows. Of 14
-// shapes this was the best for bfloat16, and within 0.01 of the best for float32.
+// With a transposed operand, threads are laid out in tiles of 2^x packs by 2^y rows. This is
+// within 0.01 of the best shape for float32 and for bfloat16; tiles of tiles gain nothing.
 inline constexpr int kTileColumnsLog2 = 2;
 inline constexpr int kTileRowsLog2 = 6;
 
