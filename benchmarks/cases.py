@@ -115,11 +115,12 @@ def _filled(*values: float) -> Callable[[Maker], tuple[Tensor, ...]]:
 
 _SINGLE, _DOUBLE = (torch.float32,), (torch.float64,)
 
-# Every element takes the slow path, and the longest way through it.
+# Every element misses a quick path, and takes the longest way through the next.
 WORST = (
     Case("div, subnormals", "div", _filled(1e-40, 3e-41), dtypes=_SINGLE),
     Case("floor_divide, 1e30 by 3", "floor_divide", _filled(1e30, 3), dtypes=_SINGLE + _DOUBLE),
-    Case("div, trunc, 1e30 by 3", "div", _filled(1e30, 3), {"rounding_mode": "trunc"}, _SINGLE),
+    Case("div, trunc, 1 by 0.1", "div", _filled(1, 0.1), {"rounding_mode": "trunc"}, _SINGLE),
+    Case("div, trunc, 1e30 by 7", "div", _filled(1e30, 7), {"rounding_mode": "trunc"}, _SINGLE),
     Case("fmod, 3e38 by 7e-43", "fmod", _filled(3e38, 7e-43), dtypes=_SINGLE),
     Case("fmod, 1e308 by 7e-321", "fmod", _filled(1e308, 7e-321), dtypes=_DOUBLE),
     Case("rsqrt, 1 - 2^-23", "rsqrt", _filled(1 - 2**-23), dtypes=_SINGLE),
@@ -135,6 +136,7 @@ WORST = (
         dtypes=(torch.bfloat16,),
     ),
     Case("floor_divide, 2^62 by 7", "floor_divide", _filled(2**62, 7), dtypes=(torch.int64,)),
+    Case("div, 2^24 + 1 by 2", "div", _filled(2**24 + 1, 2), dtypes=(torch.int32,)),
     Case(
         "div, a tie of large integers",
         "div",

@@ -6,12 +6,16 @@ inline constexpr int kAnyKinds = kMaxInputs + 1;
 // Whether every flag, which is 0 or -1, is set.
 template <int N, class Flag>
 EXACT_INLINE bool all_set(const Flag* flags) {
-#if EXACT_VECTOR_BITS == 256
-  const __m256i* vectors = reinterpret_cast<const __m256i*>(flags);
-  __m256i all = vectors[0];
+#if EXACT_VECTOR_BITS >= 256
+  const Vector* vectors = reinterpret_cast<const Vector*>(flags);
+  Vector all = vectors[0];
 #pragma GCC unroll 16
   for (size_t i = 1; i < N * sizeof(Flag) / sizeof(all); ++i) all &= vectors[i];
-  return _mm256_movemask_epi8(all) == -1;
+#if EXACT_VECTOR_BITS == 512
+  return _mm512_movepi8_mask(__m512i(all)) == ~0ull;
+#else
+  return _mm256_movemask_epi8(__m256i(all)) == -1;
+#endif
 #else
   Flag all = -1;
 #pragma omp simd reduction(& : all)

@@ -22,14 +22,15 @@ struct UncheckedTrunc : Signature<T, 2> {
   static EXACT_INLINE Quick<float> quick(float a, float b) { return {libm::trunc(a / b)}; }
 };
 
-// Rounding can carry a quotient to an integer, but never past one.
+// Rounding can carry a quotient to an integer, but never past one. The residual is a multiple of
+// the least subnormal, so it is zero only if that integer is the true quotient.
 template <class T, class F = Compute<T>>
 struct HopefulTrunc : Signature<T, 2> {
   static constexpr bool kHasSlowPath = true;
   using Fallback = TruncDivide<T>;
   static EXACT_INLINE Quick<F> quick(F a, F b) {
     const F quotient = a / b, whole = libm::trunc(quotient);
-    return {whole, bool((whole != quotient) | (a == 0))};
+    return {whole, bool((whole != quotient) | (libm::fma(-whole, b, a) == 0))};
   }
 };
 
