@@ -15,6 +15,7 @@ from support import (
     FLOOR,
     FMA,
     FORMULAS,
+    ROUNDED,
     UNARY,
     assert_same_bits,
     each,
@@ -117,6 +118,25 @@ def test_out_too_large_for_the_cache(target, dtype):
     row = FLOOR.check(a, b)
     out = torch.empty(rows * 2003, dtype=dtype, device=target)
     assert_same_bits(FLOOR(a.repeat(rows), b.repeat(rows), out=out), row.repeat(rows))
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype", "dividend", "divisor"),
+    [
+        (ROUNDED[1], torch.float32, 1, 0.1),  # 9, though the quotient rounds to 10
+        (ROUNDED[1], torch.float64, 1, 0.1),
+        (ROUNDED[1], torch.bfloat16, 1, 0.1),
+        (DIV, torch.int32, 1076172102, 1764289183),  # rounds twice through double
+    ],
+    ids=str,
+)
+def test_a_lone_hard_case_by_a_number_is_mended(target, call, dtype, dividend, divisor):
+    a = ordinary([2003], dtype, target)
+    a[::67] = dividend
+    wanted = call.check(a, divisor).repeat((17 << 20) // a.nbytes)
+    large = a.repeat(len(wanted) // len(a))
+    assert_same_bits(call(large, divisor, out=torch.empty_like(wanted)), wanted)
+    assert_same_bits(call(large, divisor, out=large.view(wanted.dtype)), wanted)
 
 
 @each("dtype", [torch.bfloat16, torch.float32, torch.float64])

@@ -57,7 +57,7 @@ EXACT_INLINE Pack<T, Length> load_aligned(const T* first) {
 }
 
 // A warp reads a transposed operand in short pieces. Asking L2 for the 256 bytes around each, which
-// the tile's other warps need, is 2 to 4% quicker on an H100.
+// the tile's other warps need, is 1 to 4% quicker on an H100.
 template <class T>
 EXACT_INLINE T load_with_neighbours(const T* element) {
 #if __CUDA_ARCH__ >= 800

@@ -33,7 +33,7 @@ template <class T>
 inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 
 // With a transposed operand, threads are laid out in tiles of 2^x packs by 2^y rows. This is
-// within 0.01 of the best shape for float32 and for bfloat16; tiles of tiles gain nothing.
+// within 2% of the best shape for float32 and for bfloat16; tiles of tiles gain nothing.
 inline constexpr int kTileColumnsLog2 = 2;
 inline constexpr int kTileRowsLog2 = 6;
 
