@@ -58,7 +58,8 @@ class Call:
 
 DIV = Call("div", 2)
 FLOOR = Call("floor_divide", 2)
-ROUNDED = (FLOOR, Call("div", 2, {"rounding_mode": "trunc"}), Call("remainder", 2), Call("fmod", 2))
+TRUNC = Call("div", 2, {"rounding_mode": "trunc"})
+ROUNDED = (FLOOR, TRUNC, Call("remainder", 2), Call("fmod", 2))
 BINARY = (DIV, *ROUNDED)
 UNARY = (Call("reciprocal", 1), Call("sqrt", 1), Call("rsqrt", 1))
 FMA = Call("fma", 3)

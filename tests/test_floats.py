@@ -14,6 +14,7 @@ from support import (
     FLOATS,
     FMA,
     FORMULAS,
+    TRUNC,
     UNARY,
     VECTOR_FILES,
     assert_same_bits,
@@ -91,7 +92,7 @@ def test_every_16_bit_operand(target, call, dtype):
 def test_trunc_of_every_pair_of_bfloat16_significands(target):
     significands = torch.arange(128, 256, device=target).bfloat16()
     scales = 2.0 ** torch.arange(-9, 40, device=target)
-    BINARY[2].check((significands[:, None, None] * scales).bfloat16(), significands[:, None])
+    TRUNC.check((significands[:, None, None] * scales).bfloat16(), significands[:, None])
 
 
 @each("exponent", [-150, -14, 112])  # products at underflow, near 1, and at overflow
@@ -116,7 +117,7 @@ def test_trunc_of_one_rounded_up_quotient_among_easy_ones(target, dtype):
     a = torch.full((131, 131), 0.37, dtype=dtype, device=target).fill_diagonal_(1)
     a[:, 1] = 0
     for divisor in (0.1, -0.1, 0.0):
-        BINARY[2].check(a, divisor)
+        TRUNC.check(a, divisor)
 
 
 def test_rsqrt_of_every_float32_significand(target):

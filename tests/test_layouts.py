@@ -15,7 +15,7 @@ from support import (
     FLOOR,
     FMA,
     FORMULAS,
-    ROUNDED,
+    TRUNC,
     UNARY,
     assert_same_bits,
     each,
@@ -123,9 +123,9 @@ def test_out_too_large_for_the_cache(target, dtype):
 @pytest.mark.parametrize(
     ("call", "dtype", "dividend", "divisor"),
     [
-        (ROUNDED[1], torch.float32, 1, 0.1),  # 9, though the quotient rounds to 10
-        (ROUNDED[1], torch.float64, 1, 0.1),
-        (ROUNDED[1], torch.bfloat16, 1, 0.1),
+        (TRUNC, torch.float32, 1, 0.1),  # 9, though the quotient rounds to 10
+        (TRUNC, torch.float64, 1, 0.1),
+        (TRUNC, torch.bfloat16, 1, 0.1),
         (DIV, torch.int32, 1076172102, 1764289183),  # rounds twice through double
     ],
     ids=str,

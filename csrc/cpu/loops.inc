@@ -91,6 +91,11 @@ __attribute__((noinline)) void run_rows(const Block& shared_block) {
   for (int64_t r = 0; r < block.rows; ++r) Row<Op, kStored>::run(block, r);
 }
 
+// A float op with no slow path, an op by prepared numbers, or a shortcut in front of another op.
+template <class Op>
+constexpr bool kIsCheap = (!Op::kHasSlowPath && kIsFloat<typename Op::Operand>) ||
+                          Op::kNumbers > 1 || !std::is_void_v<typename Op::Fallback>;
+
 // Cheap ops get loops of their own for the two commonest cases, as they would feel the general one.
 template <class Op>
 void run_block(const Block& block) {
@@ -100,8 +105,7 @@ void run_block(const Block& block) {
     }
     return true;
   };
-  constexpr bool kCheapFloat = !Op::kHasSlowPath && kIsFloat<typename Op::Operand>;
-  if constexpr (kCheapFloat || Op::kNumbers > 1 || !std::is_void_v<typename Op::Fallback>) {
+  if constexpr (kIsCheap<Op>) {
     constexpr int kTensors = Op::kArity - Op::kNumbers;
     if (stores_only_first(kTensors)) return run_rows<Op, kTensors>(block);
     if constexpr (Op::kArity < kMaxInputs) {

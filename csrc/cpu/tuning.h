@@ -7,8 +7,8 @@ namespace exact::cpu {
 
 inline constexpr int kCacheLine = 64;
 
-// Elements between two tests of the quick path. With 32, float32 floor division in cache took 1.7
-// times as long on Zen 3.
+// Elements between two tests of the quick path, in the general loop. With 32, float32 floor
+// division in cache took 1.7 times as long on Zen 3.
 inline constexpr int kChunk = 64;
 // Of each operand, in a round of the loops for cheap ops. A longer round spills registers and sends
 // its prefetches in bursts; a shorter one is mostly loop overhead.
