@@ -81,8 +81,8 @@ string(REPLACE "." "_" suffix "${ONEAPI_RELEASE}")
 set_target_properties(exact_xpu PROPERTIES OUTPUT_NAME "exact_xpu_${suffix}")
 
 # For the tests alone; `.ci/sycl` builds them.
-add_library(exact_sycl_cpu_device MODULE EXCLUDE_FROM_ALL tests/sycl/cpu_device.cpp)
+add_library(exact_sycl_cpu_device MODULE EXCLUDE_FROM_ALL tests/backends/sycl/cpu_device.cpp)
 target_link_libraries(exact_sycl_cpu_device PRIVATE exact_common exact_sycl)
-add_library(exact_hide_float64 MODULE EXCLUDE_FROM_ALL tests/sycl/hide_float64.cpp)
+add_library(exact_hide_float64 MODULE EXCLUDE_FROM_ALL tests/backends/sycl/hide_float64.cpp)
 target_include_directories(exact_hide_float64 SYSTEM PRIVATE "${oneapi}/include")
 target_link_libraries(exact_hide_float64 PRIVATE ${CMAKE_DL_LIBS})

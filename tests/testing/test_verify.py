@@ -105,7 +105,7 @@ def build_core(compiler, csrc, program, *flags):
         *flags,
         *FLOAT_FLAGS,
         f"-I{csrc}",
-        ROOT / "tests/core/runner.cpp",
+        ROOT / "tests/backends/runner.cpp",
     ]
     subprocess.run([*command, *sources, "-o", program], check=True)
 

@@ -3,10 +3,10 @@
 #include <optional>
 #include <sycl/sycl.hpp>
 
-#include "../../csrc/sycl/adam.h"
-#include "../../csrc/sycl/run.h"
-#include "../../csrc/torch/adam.h"
-#include "../../csrc/torch/call.h"
+#include "../../../csrc/sycl/adam.h"
+#include "../../../csrc/sycl/run.h"
+#include "../../../csrc/torch/adam.h"
+#include "../../../csrc/torch/call.h"
 
 namespace exact {
 namespace {

@@ -11,13 +11,15 @@ import torch.distributed as dist
 
 from adam_support import check_step, make_params, set_grads
 from exact_ops import optim
-from support import assert_same_bits, ordinary, run_python
+from support import ROOT, assert_same_bits, ordinary, run_python
 
 
 @pytest.mark.skipif(not dist.is_available(), reason="this torch has no torch.distributed")
 def test_fsdp2_and_dtensor_on_two_processes(tmp_path):
     def run_rank(rank):
-        return run_python(__file__, str(rank), tmp_path / "store", timeout=300)
+        # As a module, so that it finds the helpers in the folder above it.
+        command = ("-m", "optim.test_optim_distributed", str(rank), tmp_path / "store")
+        return run_python(*command, cwd=ROOT / "tests", timeout=300)
 
     with ThreadPoolExecutor(2) as pool:
         for result in pool.map(run_rank, range(2)):
