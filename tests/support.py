@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import exact_ops
-from exact_ops._integrations import TESTED_INDUCTORS
-from exact_ops._samples import Sampler
+from exact_ops._core.op import OPS
+from exact_ops._oracle.samples import Sampler
 
 ROOT = Path(__file__).resolve().parents[1]
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -70,6 +70,12 @@ FORMULAS = (
     Call("addcmul", 3, {"value": 0.1}),
 )
 CALLS = (*BINARY, Call("div", 2, {"rounding_mode": "floor"}), *UNARY, FMA, *FORMULAS)
+# Most tests run through CALLS, so an op that is not named above joins by its definition.
+CALLS += tuple(
+    Call(op.public_name, len(op.positional), op.keywords | op.examples[0].options)
+    for op in OPS.values()
+    if op.partials and op.public_name not in {call.name for call in CALLS}
+)
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
 
@@ -79,10 +85,7 @@ def each(name, values):
 
 
 def has_lowerings(device):
-    tested = ".".join(torch.__version__.split(".")[:2]) in TESTED_INDUCTORS
-    return tested and (
-        device.type == "cuda" or (device.type, platform.machine()) == ("cpu", "x86_64")
-    )
+    return device.type == "cuda" or (device.type, platform.machine()) == ("cpu", "x86_64")
 
 
 def bits(tensor):

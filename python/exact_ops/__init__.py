@@ -1,39 +1,23 @@
 """Correctly rounded division, roots and FMA for PyTorch: the same bits on every device."""
 
-from . import _ops, layers, optim, testing  # noqa: F401 (_ops is first, to check torch's version)
-from ._audit import audit
-from ._backends import backends
-from ._functions import (
-    addcdiv,
-    addcmul,
-    div,
-    floor_divide,
-    fma,
-    fmod,
-    lerp,
-    reciprocal,
-    remainder,
-    rsqrt,
-    sqrt,
-)
-from ._mode import mode
+import sys as _sys
 
-__all__ = [
-    "addcdiv",
-    "addcmul",
-    "audit",
-    "backends",
-    "div",
-    "floor_divide",
-    "fma",
-    "fmod",
-    "layers",
-    "lerp",
-    "mode",
-    "optim",
-    "reciprocal",
-    "remainder",
-    "rsqrt",
-    "sqrt",
-    "testing",
-]
+from . import _ops  # noqa: F401 (first, to check torch's version)
+
+# isort: split
+from . import _defs, _transforms, layers, optim, testing  # noqa: F401
+from ._auditing import report as _report
+from ._auditing.audit import audit
+from ._core.backends import backends
+from ._defs import *  # noqa: F403
+from ._modes.mode import mode
+
+__version__ = "0.1.0"
+
+__all__ = ["audit", "backends", "layers", "mode", "optim", "testing"]
+__all__ += _defs.__all__
+
+# Pickles from 0.1.0 name the modules that held the public functions and classes.
+_sys.modules[f"{__name__}._report"] = _report
+for _name in ("_audit", "_backends", "_functions", "_mode"):
+    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

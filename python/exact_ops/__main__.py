@@ -4,31 +4,47 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NoReturn
 
-from . import _selfcheck, _verify
-from ._audit import Auditor
-from ._backends import backends
-from ._script import run_script
+import torch
+
+from . import __version__
+from ._auditing.audit import Auditor
+from ._auditing.report import printable
+from ._auditing.script import run_script
+from ._core.backends import backends
+from ._core.op import FAMILIES
+from .testing import _selfcheck, _verify
 
 _JSON_HELP = "print JSON in place of the table"
 
 
-def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, and status 2: 1 means that a result is wrong."""
+        self.exit(2, f"{self.prog}: error: {printable(message)}\n")
+
+
+def _check(parser: _Parser, options: argparse.Namespace) -> int:
     report = _selfcheck.run()
     print(json.dumps(report, indent=2) if options.json else _selfcheck.render(report))
     return 0 if report["ok"] else 1
 
 
-def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+def _audit(parser: _Parser, options: argparse.Namespace) -> int:
     argv = options.script[1:] if options.script[0] == "--" else options.script
     with ExitStack() as files:
         try:
             source = Path(argv[0]).read_bytes()
             output = sys.stdout
             if options.output:
+                for name in argv:
+                    if _is_same_file(options.output, name):
+                        parser.error(f"audit: --output would overwrite {name!r}")
                 output = files.enter_context(open(options.output, "w", encoding="utf-8"))
         except OSError as error:
             parser.error(f"audit: cannot open {error.filename!r}: {error.strerror}")
@@ -38,26 +54,45 @@ def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
                 return run_script(source, argv)
         finally:
             report = auditor.report()
-            print(report.to_json() if options.json else report, file=output)
+            print(report.to_json() if options.json else report, file=output, flush=True)
 
 
-def _run_sweeps(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+def _is_same_file(first: str, second: str) -> bool:
+    return os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)
+
+
+def _check_device(parser: _Parser, name: str) -> None:
+    usable = backends()
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type not in usable:
+        parser.error(f"verify: no back end for {name!r}; there is {', '.join(usable)}")
+    count = torch.get_device_module(device).device_count()
+    # torch.device wraps an index past 127.
+    if device.type != "cpu" and int(name.partition(":")[2] or 0) >= count:
+        parser.error(f"verify: no device {name!r}; there are {count} of its type")
+
+
+def _run_sweeps(parser: _Parser, options: argparse.Namespace) -> int:
     if options.json:
         parser.error("verify: --json is for the self-check and the audit only")
-    usable = list(backends())
     for device in options.device or ():
-        if device.partition(":")[0] not in usable:
-            parser.error(f"verify: no back end for {device!r}; there is {', '.join(usable)}")
-    return _verify.main(options.device or usable, options.full)
+        _check_device(parser, device)
+    # Newest first, so that the last line is the digest that the first release ended with.
+    families = options.family or list(reversed(FAMILIES))
+    return _verify.main(options.device or list(backends()), families, options.full)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def _parser() -> _Parser:
+    parser = _Parser(
         prog="python -m exact_ops",
         description="With no command, count the wrong results of torch and of exact-ops on each "
-        "device. The exit status is 1 if exact-ops has any.",
+        "device. The exit status is 1 if exact-ops has any, and 2 if the command cannot run.",
     )
     parser.add_argument("--json", action="store_true", help=_JSON_HELP)
+    parser.add_argument("--version", action="version", version=__version__)
     parser.set_defaults(run=_check)
     commands = parser.add_subparsers(title="commands")
 
@@ -80,20 +115,38 @@ def _parser() -> argparse.ArgumentParser:
         "verify",
         help="run long sweeps against the referee",
         description="Judge exact-ops on exhaustive and structured operands, and print a digest of "
-        "each op's results. The exit status is 1 if any is wrong.",
+        "each family's results. The exit status is 1 if any is wrong.",
     )
     verify.add_argument(
         "--full", action="store_true", help="about a core-hour, in place of seconds"
     )
     verify.add_argument("--device", action="append", help="may be repeated; default: every device")
+    verify.add_argument(
+        "--family", action="append", choices=FAMILIES, help="may be repeated; default: every family"
+    )
     verify.set_defaults(run=_run_sweeps)
     return parser
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = _parser()
-    options = parser.parse_args(arguments)
-    return options.run(parser, options)
+    stdout = sys.stdout  # an audited script may replace it
+    try:
+        try:
+            options = parser.parse_args(arguments)
+            try:
+                backends()
+            except RuntimeError as error:  # a bad EXACT_OPS_CPU_ISA
+                parser.error(str(error))
+            return options.run(parser, options)
+        finally:
+            if stdout is not None and not stdout.closed:
+                stdout.flush()
+    except OSError as error:
+        # Closing it keeps Python from failing on the same bytes again at exit.
+        with suppress(OSError):
+            stdout.close()
+        parser.error(f"cannot write the output: {error.strerror or error}")
 
 
 if __name__ == "__main__":

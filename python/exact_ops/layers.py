@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from ._functions import div, fma, rsqrt
+from ._defs.arithmetic import div, fma, rsqrt
 
 __all__ = ["RMSNorm"]
 

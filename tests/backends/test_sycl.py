@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from exact_ops._table import OPS
+from exact_ops._core.op import OPS
 from support import ROOT, each, run_python
 
 sys.path.append(str(ROOT / "tools"))
@@ -79,7 +79,7 @@ def test_device_without_float64_refuses_float64_results_alone(sycl_build):
             exact_ops.optim.Adam(params).step()
         assert torch.equal(params[0], x)
         # As for the second device of a step.
-        batch, wide = exact_ops._adam_step.Batch(), params[1]
+        batch, wide = exact_ops.optim._step.Batch(), params[1]
         batch.add(wide, wide.grad, exact_ops.optim._first_state(wide, False), 0, False)
         with pytest.raises(RuntimeError, match="is float64, which .* not have"):
             batch.call([(0.1, 0.9, 0.9, 0.1, 0.0, False, False, False)], check_only=True)
@@ -109,7 +109,7 @@ def test_xpu_library_registers_every_op_in_a_torch_of_its_release(library, same_
         spec.submodule_search_locations.append("{library.parent}")
         sys.modules["exact_ops"] = package = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(package)
-        forms = [form for op in package._table.OPS for form in op.forms]
+        forms = [form for op in package._core.op.OPS.values() for form in op.forms]
         forms.append(torch.ops.exact._adam_step.default)
         print(sum(form.has_kernel_for_dispatch_key("XPU") for form in forms))
     """

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact_ops
-from exact_ops import _hard_cases
-from exact_ops._samples import Sampler
+from exact_ops._oracle import hard_cases
+from exact_ops._oracle.samples import Sampler
 from support import (
     CALLS,
     DIV,
@@ -34,7 +34,7 @@ def test_out_may_be_any_input(target, call):
 
 
 def test_slow_path_reads_its_operands_before_they_are_overwritten(target):
-    a, b = (x.to(target) for x in _hard_cases.quotients(Sampler(5000), torch.float32))
+    a, b = (x.to(target) for x in hard_cases.quotients(Sampler(5000), torch.float32))
     out = a.clone()
     FLOOR.assert_exact(FLOOR(out, b, out=out), a, b)
 

@@ -1,11 +1,12 @@
-"""The short way for plain eager calls keeps its numbers' tensors. That must never show."""
+"""The fast path for plain eager calls keeps its numbers' tensors. That must never show."""
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
 import exact_ops
-from support import DIV, FLOOR, FMA, assert_same_bits, ordinary
+from support import CALLS, DIV, FLOOR, FMA, assert_same_bits, each, operands_for, ordinary
 
 
 def test_numbers_that_compare_equal_are_kept_apart(device):
@@ -74,7 +75,7 @@ def test_a_number_outlives_the_context_of_its_first_use(number, context):
     x = ordinary([2, 5])
     context(lambda: DIV(x, number))
     DIV.assert_exact(DIV(x, number, out=torch.empty_like(x)), x, number)
-    # vmap hides the need for a gradient, so this call takes the short way and saves the number.
+    # vmap hides the need for a gradient, so this call takes the fast path and saves the number.
     leaf = x.clone().requires_grad_()
     torch.vmap(lambda row: DIV(row, number))(leaf).backward(x)
     assert_same_bits(leaf.grad, DIV.expected(x, number))
@@ -99,3 +100,46 @@ def test_parameters_need_a_gradient_only_while_grad_mode_is_on(device):
         assert DIV(weight, 3, out=weight) is weight
     assert_same_bits(weight, wanted)
     assert weight._version == 1
+
+
+def test_numpy_bool_is_a_bool(device):
+    for x in (ordinary([5], torch.int8, device), ordinary([5], device=device)):
+        assert_same_bits(FLOOR(x, np.True_), FLOOR.expected(x, True))
+        assert_same_bits(DIV(np.False_, x), DIV.expected(False, x))
+
+
+@each("call", CALLS)
+def test_an_operator_gives_what_its_overload_gives(device, call):
+    overload = getattr(torch.ops.exact, call.name).default
+    operands = [x.abs().requires_grad_() for x in operands_for(call, [9], device=device)]
+    results = call.operator(*operands), overload(*operands, **call.options)
+    assert_same_bits(*results)
+    for pair in zip(*(torch.autograd.grad(y, operands, y.detach()) for y in results), strict=True):
+        assert_same_bits(*pair)
+
+
+def test_arguments_that_miss_an_operators_schemas_get_torchs_error():
+    x = torch.ones(2)
+    for args, kwargs in (((x,), {}), ((x, "2"), {}), ((x, x), {"value": 1}), ((x, None), {})):
+        with pytest.raises(RuntimeError, match="exact::div"):
+            torch.ops.exact.div(*args, **kwargs)
+
+
+def test_a_function_mode_sees_the_operator():
+    seen = []
+
+    class Seeing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **kwargs or {})
+
+    x = torch.ones(2)
+    with Seeing():
+        torch.ops.exact.div(x, 3)
+    assert seen == [torch.ops.exact.div]
+
+
+def test_no_gradient_is_recorded_below_autograd():
+    leaf = torch.ones(2, requires_grad=True)
+    with torch._C._AutoDispatchBelowAutograd():
+        assert not DIV(leaf, 3).requires_grad

@@ -2,7 +2,7 @@
 
 import torch
 
-from exact_ops._samples import Sampler
+from exact_ops._oracle.samples import Sampler
 from support import DIV, FLOATS, FLOOR, INTEGERS, assert_same_bits, each, specials, structured
 
 COUNT = 1 << 16

@@ -5,8 +5,8 @@ import math
 import torch
 
 import exact_ops
-from exact_ops import _hard_cases
-from exact_ops._samples import Sampler
+from exact_ops._oracle import hard_cases
+from exact_ops._oracle.samples import Sampler
 from support import (
     BINARY,
     CALLS,
@@ -59,24 +59,24 @@ def test_every_mix_of_special_values(target, call, dtype):
 @each("dtype", FLOATS)
 @each("call", BINARY)
 def test_quotients_beside_midpoints_and_integers(target, call, dtype):
-    call.check(*(x.to(target) for x in _hard_cases.quotients(Sampler(COUNT), dtype)))
+    call.check(*(x.to(target) for x in hard_cases.quotients(Sampler(COUNT), dtype)))
 
 
 @each("dtype", FLOATS)
 @each("call", UNARY)
 def test_nearly_exact_roots(target, call, dtype):
-    call.check(_hard_cases.squares(Sampler(COUNT), dtype).to(target))
+    call.check(hard_cases.squares(Sampler(COUNT), dtype).to(target))
 
 
 @each("dtype", FLOATS)
 def test_fma_that_cancels_or_ties(target, dtype):
-    FMA.check(*(x.to(target) for x in _hard_cases.sums(Sampler(4 * COUNT), dtype)))
+    FMA.check(*(x.to(target) for x in hard_cases.sums(Sampler(4 * COUNT), dtype)))
 
 
 @each("dtype", FLOATS[:2])
 def test_fma_with_float32_numbers_rounds_straight_to_16_bits(target, dtype):
     (a,) = structured(4096, dtype, target, 1)
-    _, factors, addends = _hard_cases.sums(Sampler(60), torch.float32)
+    _, factors, addends = hard_cases.sums(Sampler(60), torch.float32)
     for b, c in zip(factors.tolist(), addends.tolist()):
         FMA.check(a, b, c)
         FMA.check(a, b, a.flip(0))

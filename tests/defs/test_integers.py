@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import exact_ops
-from exact_ops import _hard_cases
-from exact_ops._samples import FORMATS, Sampler
+from exact_ops._oracle import hard_cases
+from exact_ops._oracle.samples import FORMATS, Sampler
 from support import (
     DIV,
     FLOATS,
@@ -75,7 +75,7 @@ def test_int64_by_a_number(target, call):
 def test_true_division_rounds_the_exact_quotient(target, dtype, result, default_dtype):
     groups = [structured(COUNT // 4, dtype, "cpu", 2)]
     if dtype in (torch.int32, torch.int64):
-        groups.append(_hard_cases.integer_quotients(Sampler(COUNT // 4), dtype, FORMATS[result][0]))
+        groups.append(hard_cases.integer_quotients(Sampler(COUNT // 4), dtype, FORMATS[result][0]))
     a, b = (torch.cat(parts).to(target) for parts in zip(*groups))
     default_dtype(result)
     assert DIV.check(a, b).dtype == result

@@ -1,5 +1,6 @@
 """exact_ops.mode() in eager code."""
 
+import itertools
 import threading
 from contextlib import nullcontext
 from fractions import Fraction
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import exact_ops
@@ -333,3 +335,66 @@ def test_torchs_adam_has_the_same_bits_on_every_device(device):
 
     for foreach in (False, True):
         assert_same_bits(train(device, foreach), train("cpu", not foreach))
+
+
+@each("way", [way for way in WAYS if "out=" not in way.source and "floor" not in way.meaning])
+def test_a_tensor_that_torch_does_not_save_may_change_before_backward(way):
+    def gradient(context, learnt, changed):
+        given = dict(zip("abcs", arguments("cpu", torch.float64)))
+        leaf = given[learnt].requires_grad_()
+        given[learnt] = leaf * 1
+        with context():
+            given["result"] = way.function()(*given.values())
+        total = given["result"].sum()
+        if changed:
+            given[changed].mul_(3)
+        return torch.autograd.grad(total, leaf)[0]
+
+    def works_in_torch(case):
+        try:
+            gradient(nullcontext, *case)
+        except (RuntimeError, TypeError):
+            return False
+        return True
+
+    cases = list(filter(works_in_torch, itertools.product("abcs", [*"abcs", "result"])))
+    if not cases:
+        pytest.skip("torch does not differentiate this spelling")
+    for learnt, changed in cases:
+        wanted = gradient(exact_ops.mode, learnt, None)
+        assert_same_bits(gradient(exact_ops.mode, learnt, changed), wanted)
+
+
+def test_numpy_bool(device):
+    x = ordinary((512,), torch.int64, device)
+    with exact_ops.mode():
+        result = x / np.True_
+    assert_exact(result, "div", x, True)
+
+
+class Third(torch.nn.Module):
+    def __init__(self, enter):
+        super().__init__()
+        self.enter = enter
+
+    def forward(self, x):
+        with self.enter():
+            return 3 / x
+
+
+def test_symbolic_trace_refuses_a_mode_that_it_would_lose():
+    made_before = exact_ops.mode()
+    for module in (Third(exact_ops.mode), Third(lambda: made_before)):
+        with pytest.raises(RuntimeError, match=r"exact_ops\.mode: torch\.fx\.symbolic_trace"):
+            torch.fx.symbolic_trace(module)
+        assert not is_exact_here()
+        x = ordinary((512,))
+        assert_exact(module(x), "div", 3, x)
+        assert_exact(make_fx(module)(x)(x), "div", 3, x)
+
+
+def test_a_mode_around_a_symbolic_trace_serves_the_traced_module():
+    x = ordinary((512,))
+    with exact_ops.mode():
+        result = torch.fx.symbolic_trace(Third(nullcontext))(x)
+    assert_exact(result, "div", 3, x)

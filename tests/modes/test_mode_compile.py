@@ -258,3 +258,46 @@ def test_power_by_data_compiles_under_the_mode():
             torch.tensor([1.0, 2.0])
         )
     assert result.tolist() == [1, 8]
+
+
+@each("decorated", [False, True])
+def test_custom_backward_in_one_graph(decorated):
+    def divide(ctx, gradient):
+        return 3 / gradient
+
+    class Custom(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+        backward = staticmethod(exact_ops.mode()(divide) if decorated else divide)
+
+    x, gradient = ordinary((512,)).requires_grad_(), ordinary((512,), seed=1)
+    compiled = torch.compile(lambda x: Custom.apply(x), fullgraph=True, backend="aot_eager")
+    with torch.enable_grad() if decorated else exact_ops.mode():
+        result = compiled(x)
+    assert_same_bits(torch.autograd.grad(result, x, gradient)[0], exact_ops.div(3, gradient))
+
+
+def test_decorated_function_in_a_compiled_branch():
+    third = exact_ops.mode()(lambda x: 3 / x)
+    x = ordinary((512,))
+    compiled = torch.compile(
+        lambda x: torch.cond(x[0] == x[0], lambda x: third(x), torch.neg, (x,)),
+        fullgraph=True,
+        backend="aot_eager",
+    )
+    assert_same_bits(compiled(x), exact_ops.div(3, x))
+
+
+def test_decorated_function_that_breaks_the_graph_and_raises_leaves_the_mode():
+    @exact_ops.mode()
+    def function(x, fail):
+        torch._dynamo.graph_break()
+        if fail:
+            raise ValueError("mine")
+        return 3 / x
+
+    x = ordinary((512,))
+    compiled = torch.compile(lambda x, fail: function(x + 0, fail), backend="aot_eager")
+    assert_same_bits(compiled(x, False), exact_ops.div(3, x))
+    with pytest.raises(ValueError, match="mine"):
+        compiled(x, True)
+    assert not torch.overrides._get_current_function_mode_stack()

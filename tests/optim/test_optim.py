@@ -13,7 +13,7 @@ from adam_support import (
     snapshot,
 )
 from exact_ops import optim
-from exact_ops._adam_step import MOMENTS
+from exact_ops.optim._step import MOMENTS
 from support import FLOATS, SIGNED, assert_same_bits, each, ordinary, specials, structured
 
 # Between them they take both sides of every choice in the step.

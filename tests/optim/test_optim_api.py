@@ -258,3 +258,20 @@ def test_integer_step_count_in_a_checkpoint_loads():
     optimizer.load_state_dict(saved)
     optimizer.step()
     assert [state["step"].item() - 1 for state in optimizer.state.values()] == counts
+
+
+def test_state_may_be_a_plain_dict():
+    ours, usual = (optim.AdamW(make_params(SHAPES)) for _ in range(2))
+    ours.state = {}
+    for step in range(2):
+        for optimizer in (ours, usual):
+            set_grads(params_of(optimizer), step)
+            optimizer.step()
+    assert_same_snapshot(snapshot(ours), snapshot(usual))
+
+
+def test_a_state_dict_hook_may_return_any_dict():
+    optimizer = optim.AdamW(make_params(SHAPES))
+    optimizer.param_groups[0]["capturable"] = True  # as Dynamo leaves it
+    optimizer.register_state_dict_post_hook(lambda _, state: {"wrapped": state})
+    assert optimizer.state_dict()["wrapped"]["param_groups"][0]["capturable"] is False

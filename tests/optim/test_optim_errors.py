@@ -182,3 +182,16 @@ def test_operator_checks_the_lengths_of_its_lists():
     torch.ops.exact._adam_step(*good, False)
     assert step == 1
     assert p[0] < 1
+
+
+@each("name", ["step", "exp_avg", "exp_avg_sq"])
+@each("value", [5, 5.0, None])
+def test_state_that_is_no_tensor(name, value):
+    optimizer, param = ready_to_step("cpu")
+    before = snapshot(optimizer)
+    state = optimizer.state[param]
+    kept, state[name] = state[name], value
+    with pytest.raises(RuntimeError, match=rf"^exact_ops\.optim\.AdamW: {name} must be a tensor"):
+        optimizer.step()
+    state[name] = kept
+    assert_same_snapshot(snapshot(optimizer), before)

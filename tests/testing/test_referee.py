@@ -7,8 +7,8 @@ from fractions import Fraction
 import pytest
 import torch
 
-from exact_ops import _hard_cases
-from exact_ops._samples import FORMATS, Sampler
+from exact_ops._oracle import hard_cases
+from exact_ops._oracle.samples import FORMATS, Sampler
 from exact_ops.testing import expected
 from support import (
     BINARY,
@@ -93,8 +93,8 @@ def whole_quotient(gmpy2, result, a, b, to_integer):
 def hard_operands(call, dtype):
     draw = Sampler(COUNT)
     if call.arity == 1:
-        return [_hard_cases.squares(draw, dtype)]
-    return (_hard_cases.quotients if call.arity == 2 else _hard_cases.sums)(draw, dtype)
+        return [hard_cases.squares(draw, dtype)]
+    return (hard_cases.quotients if call.arity == 2 else hard_cases.sums)(draw, dtype)
 
 
 @each("dtype", FLOATS)
@@ -112,7 +112,7 @@ def test_floats_agree_with_mpfr(gmpy2, call, dtype):
 
 @each("dtype", FLOATS)
 def test_integer_ratios_agree_with_mpfr(gmpy2, dtype, default_dtype):
-    hard = _hard_cases.integer_quotients(Sampler(COUNT), torch.int64, FORMATS[dtype][0])
+    hard = hard_cases.integer_quotients(Sampler(COUNT), torch.int64, FORMATS[dtype][0])
     a, b = map(torch.cat, zip(hard, structured(COUNT, torch.int64, "cpu", 2)))
     divide = context(gmpy2, dtype).div
     wanted = [

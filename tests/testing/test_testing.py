@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import exact_ops
-from exact_ops import __main__, _functions
+from exact_ops import __main__
+from exact_ops._core.op import OPS
 from exact_ops.testing import Offender, assert_exact, expected, judge
 from support import bits, ordinary, run_python
 
@@ -101,7 +102,7 @@ def test_self_check_prints_json(tmp_path):
 
 
 def test_self_check_fails_for_a_wrong_op(monkeypatch, capsys):
-    monkeypatch.setattr(_functions, "rsqrt", lambda x: exact_ops.reciprocal(exact_ops.sqrt(x)))
+    monkeypatch.setattr(OPS["rsqrt"], "function", lambda x: exact_ops.reciprocal(exact_ops.sqrt(x)))
     assert __main__.main([]) == 1
     printed = capsys.readouterr().out
     assert f"cpu ({exact_ops.backends()['cpu']})" in printed

@@ -7,31 +7,60 @@ import subprocess
 import pytest
 import torch
 
-from exact_ops import __main__, _verify
-from exact_ops._sweeps import sweeps
-from support import ROOT
+from exact_ops import __main__
+from exact_ops._core.op import FAMILIES
+from exact_ops.testing import _verify
+from exact_ops.testing._verify import sweeps
+from support import ROOT, each
 
-QUICK = list(sweeps(full=False))
+QUICK = list(sweeps("arithmetic", full=False))
 FLOAT_FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
+ARITHMETIC_ON_CPU = ["verify", "--device", "cpu", "--family", "arithmetic"]
 
 
-def documented():
+def documented(family="arithmetic"):
     """For each op and dtype: the quick digest, and the number of cases in the full tier."""
+    section = (ROOT / "docs/verify.md").read_text().split(f"### {family}\n")[1].split("\n#")[0]
     pattern = r"^\| (\w+) \| (\w*) ?\| `(\w{16})` \| ([\d,]+) \|"
-    rows = re.findall(pattern, (ROOT / "docs/verify.md").read_text(), re.MULTILINE)
+    rows = re.findall(pattern, section, re.MULTILINE)
     return {(op, dtype): (digest, int(cases.replace(",", ""))) for op, dtype, digest, cases in rows}
 
 
-def assert_has_documented_digests(candidate):
-    rows = _verify.with_total(_verify.verify({"it": candidate}, QUICK)["it"])
+def rows_of(candidate, chosen):
+    return [row for (row,) in _verify.verify([candidate], chosen)]
+
+
+def assert_has_documented_digests(candidate, family="arithmetic"):
+    rows = rows_of(candidate, list(sweeps(family, full=False)))
     assert [row.first for row in rows if row.wrong] == []
-    assert {(row.op, row.dtype): row.digest for row in rows} == {
-        key: row[0] for key, row in documented().items()
+    assert {(row.op, row.dtype): row.digest for row in (*rows, _verify.total(rows))} == {
+        key: row[0] for key, row in documented(family).items()
     }
 
 
-def test_quick_digests(target):
-    assert_has_documented_digests(_verify.on_device(target))
+@each("family", FAMILIES)
+def test_quick_digests(target, family):
+    assert_has_documented_digests(_verify.on_device(target), family)
+
+
+def test_the_first_release_keeps_its_digest_on_the_last_line(capsys):
+    assert __main__.main(["verify", "--device", "cpu"]) == 0
+    totals = re.findall(r"^all .* (\w{16})$", capsys.readouterr().out, re.MULTILINE)
+    assert totals == [documented(family)["all", ""][0] for family in reversed(FAMILIES)]
+    assert totals[-1] == "c25a0533112ed162"
+
+
+def test_a_row_is_printed_before_the_next_sweep_begins(monkeypatch, capsys):
+    printed = []
+
+    def operands(chunk):
+        printed.append(capsys.readouterr().out)
+        return QUICK[3].operands(chunk)
+
+    sweep = _verify.Sweep(("div",), torch.uint8, 1, operands)
+    monkeypatch.setattr(_verify, "sweeps", lambda family, full: [sweep, sweep])
+    assert __main__.main(ARITHMETIC_ON_CPU) == 0
+    assert [text.count("uint8") for text in printed] == [0, 1]
 
 
 def in_rows(device, columns, pitch):
@@ -42,7 +71,9 @@ def in_rows(device, columns, pitch):
         return rows.copy_(torch.cat([x, x[: rows.numel() - len(x)]]).view(rows.shape))
 
     def run(names, operands):
-        results = _verify.on_device(device)(names, [lay_out(x) for x in operands])
+        results = _verify.on_device(device)(
+            names, [lay_out(x) if torch.is_tensor(x) else x for x in operands]
+        )
         return (result.flatten()[: len(operands[0])] for result in results)
 
     return run
@@ -53,15 +84,17 @@ ROWS = {"whole packs": (256, 264), "ragged packs": (301, 302), "single elements"
 
 
 @pytest.mark.parametrize("rows", ROWS)
-def test_quick_digests_in_other_layouts(target, rows):
-    assert_has_documented_digests(in_rows(target, *ROWS[rows]))
+@each("family", FAMILIES)
+def test_quick_digests_in_other_layouts(target, rows, family):
+    assert_has_documented_digests(in_rows(target, *ROWS[rows]), family)
 
 
-def test_full_tier_has_the_documented_size_and_covers_every_pattern():
-    for sweep in sweeps(full=True):
+@each("family", FAMILIES)
+def test_full_tier_has_the_documented_size_and_covers_every_pattern(family):
+    for sweep in sweeps(family, full=True):
         first, last = sweep.operands(0), sweep.operands(sweep.chunks - 1)
         cases = sweep.chunks * len(first[0])
-        assert {documented()[op, str(sweep.dtype)[6:]][1] for op in sweep.ops} == {cases}
+        assert {documented(family)[op, str(sweep.dtype)[6:]][1] for op in sweep.ops} == {cases}
         if cases == 2**32:
             patterns = torch.cat([torch.stack(part, 1).view(torch.int32) for part in (first, last)])
             assert torch.equal(
@@ -70,22 +103,24 @@ def test_full_tier_has_the_documented_size_and_covers_every_pattern():
 
 
 def test_command_prints_digests_and_fails_for_a_wrong_result(monkeypatch, capsys):
-    monkeypatch.setattr(_verify, "sweeps", lambda full: QUICK[3:4])
-    assert __main__.main(["verify", "--device", "cpu"]) == 0
+    monkeypatch.setattr(_verify, "sweeps", lambda family, full: QUICK[3:4])
+    assert __main__.main(ARITHMETIC_ON_CPU) == 0
     assert re.search(
         rf"div +uint8 +65,536 +0  {documented()['div', 'uint8'][0]}", capsys.readouterr().out
     )
     monkeypatch.setattr(_verify, "call", lambda op, x, out: x[0] * (1 / x[1]))
-    assert __main__.main(["verify", "--device", "cpu"]) == 1
+    assert __main__.main(ARITHMETIC_ON_CPU) == 1
     printed = capsys.readouterr().out
     assert "WRONG: uint8 div" in printed
     assert documented()["div", "uint8"][0] not in printed
 
 
 def test_command_leaves_out_float64_for_a_device_without_it(monkeypatch, capsys):
-    monkeypatch.setattr(_verify, "sweeps", lambda full: [s for s in QUICK if s.ops == ("fma",)])
+    monkeypatch.setattr(
+        _verify, "sweeps", lambda family, full: [s for s in QUICK if s.ops == ("fma",)]
+    )
     monkeypatch.setattr(_verify, "has_float64", lambda device: False)
-    assert __main__.main(["verify", "--device", "cpu"]) == 0
+    assert __main__.main(ARITHMETIC_ON_CPU) == 0
     printed = capsys.readouterr().out
     assert "cpu has no float64" in printed
     assert re.findall(r"^fma +(\w+)", printed, re.MULTILINE) == ["float16", "bfloat16", "float32"]
@@ -184,7 +219,7 @@ def test_planted_bug_is_caught(bug, tmp_path):
     (csrc / name).write_text(source.replace(right, wrong))
     build_core("x86_64-linux-gnu-g++", csrc, tmp_path / "runner", "-O0")
     chosen = [type(s)((op,), s.dtype, 1, s.operands) for s in QUICK if op in s.ops]
-    rows = _verify.verify({"it": as_candidate(tmp_path / "runner")}, chosen)["it"]
+    rows = rows_of(as_candidate(tmp_path / "runner"), chosen)
     caught = {row.dtype for row in rows if row.wrong}
     assert dtypes <= caught
     assert op != "fma" or dtypes == caught

@@ -1,9 +1,6 @@
 """Compiled bits equal eager bits, and the ops fuse. One graph holds many calls, to save time."""
 
-import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,8 +8,8 @@ from torch._inductor import config
 from torch._inductor.utils import run_and_get_code
 
 import exact_ops
-from exact_ops import _hard_cases
-from exact_ops._samples import Sampler
+from exact_ops._oracle import hard_cases
+from exact_ops._oracle.samples import Sampler
 from support import (
     BINARY,
     CALLS,
@@ -30,7 +27,6 @@ from support import (
     has_lowerings,
     needs_cuda,
     ordinary,
-    run_python,
     specials,
     structured,
 )
@@ -38,7 +34,7 @@ from support import (
 
 def require_lowerings(device):
     if not has_lowerings(device):
-        pytest.skip("there are no lowerings for this device and version of torch")
+        pytest.skip("there are no lowerings for this device")
 
 
 def compare_with_eager(function, *operands, **options):
@@ -67,9 +63,9 @@ def hard_triple(dtype, device, count=20_003):
     draw = Sampler(count)
     groups = (
         structured(count, dtype, "cpu", 3),
-        (*_hard_cases.quotients(draw, dtype), draw.normal(dtype)),
-        _hard_cases.sums(draw, dtype),
-        (_hard_cases.squares(draw, dtype), draw.normal(dtype), draw.normal(dtype)),
+        (*hard_cases.quotients(draw, dtype), draw.normal(dtype)),
+        hard_cases.sums(draw, dtype),
+        (hard_cases.squares(draw, dtype), draw.normal(dtype), draw.normal(dtype)),
         torch.meshgrid([specials(dtype)] * 3, indexing="ij"),
     )
     return [torch.cat([x.flatten() for x in parts]).to(device) for parts in zip(*groups)]
@@ -267,36 +263,3 @@ def test_cuda_graphs():
             assert_same_bits(ours, eager)
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     assert torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False).roots
-
-
-COMPILE_A_ROOT = """if True:
-    import torch, exact_ops
-    from torch._inductor import config
-    {prepare}
-    before = config.get_config_copy()
-    result = torch.compile(exact_ops.sqrt)(torch.tensor([4.0]))
-    changed = [name for name, value in config.get_config_copy().items() if value != before[name]]
-    print(result.item(), *changed)
-"""
-
-
-def test_changed_lowering_is_not_served_from_the_cache(tmp_path):
-    require_lowerings(torch.device("cpu"))
-    package = tmp_path / "exact_ops"
-    for folder in exact_ops.__path__:
-        shutil.copytree(folder, package, dirs_exist_ok=True)
-    paths = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-
-    def compile_a_root(prepare=""):
-        script = COMPILE_A_ROOT.format(prepare=prepare)
-        process = run_python("-c", script, env=os.environ | {"PYTHONPATH": paths})
-        assert process.returncode == 0, process.stderr
-        return process.stdout.split()
-
-    assert compile_a_root() == ["2.0", "unsafe_marked_cacheable_functions"]
-    formulas = Path(package, "_inductor", "formulas.py")
-    formulas.write_text(formulas.read_text().replace("x.sqrt(a)", "x.neg(x.sqrt(a))"))
-    assert compile_a_root()[0] == "-2.0"
-    # With no version counted as tested, the native operator runs in place of the spoilt lowering.
-    formulas.write_text(formulas.read_text() + "\n")
-    assert compile_a_root("exact_ops._integrations.TESTED_INDUCTORS = ()")[0] == "2.0"

@@ -206,3 +206,44 @@ def test_opcheck(device, call):
         torch.library.opcheck(
             getattr(torch.ops.exact, f"_{call.name}").default, (*plain, torch.float32)
         )
+
+
+@NAMESPACES
+@each("specialised_by", ["ours", "torch"])
+def test_a_float_that_is_both_boxed_and_specialised_is_never_stale(ops, specialised_by):
+    div = ops.div if specialised_by == "ours" else torch.div
+
+    def function(x, s):
+        return ops.lerp(x, x * 2, s), div(x * 120, int(s * 8))
+
+    x = torch.ones(8)
+    for _ in range(2):  # the second time, the caches on disk are warm
+        torch.compiler.reset()
+        compiled = torch.compile(function, fullgraph=True)
+        for s in (0.125, 0.25, 0.375, 0.5):
+            assert [y[0].item() for y in compiled(x, s)] == [1 + s, 15 / s]
+
+
+@each("backend", ["aot_eager", "inductor"])
+def test_a_plain_subclass_reaches_a_native_operator(device, backend):
+    class Image(torch.Tensor):
+        pass
+
+    x = ordinary([400], device=device)
+    compiled = torch.compile(lambda x: exact_ops.rsqrt(x), backend=backend, fullgraph=True)
+    result = compiled(x.double().as_subclass(Image))  # float64 is not fused
+    assert type(result) is Image
+    assert_same_bits(result.as_subclass(torch.Tensor), exact_ops.rsqrt(x.double()))
+
+
+@NAMESPACES
+def test_jit_trace_does_not_freeze_the_dtype(ops):
+    def function(x, y):
+        into = ops.sqrt(x, out=torch.empty_like(x))
+        return ops.div(x, 3), ops.div(x, y, rounding_mode="trunc"), ops.addcmul(x, y, y), into
+
+    traced = torch.jit.trace(function, tuple(operands_for(DIV, [5])))
+    for dtype in (torch.float64, torch.float16):
+        operands = operands_for(DIV, [7], dtype)
+        for ours, eager in zip(traced(*operands), function(*operands), strict=True):
+            assert_same_bits(ours, eager)

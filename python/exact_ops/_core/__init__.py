@@ -1,0 +1,1 @@
+"""What an op is, and how a call reaches its native operator."""

@@ -1,0 +1,75 @@
+"""Which devices have kernels, and the error for a tensor that none of them takes."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from .._ops import ops
+from .op import LIBRARY, Op
+
+_HOW_TO_BUILD = {
+    "cuda": "with nvcc on PATH, run `EXACT_OPS_CUDA=ON pip install .` in its source folder",
+    "xpu": f"with the icpx of this torch (torch.version.xpu is {torch.version.xpu}) on PATH, "
+    "run `EXACT_OPS_SYCL=ON pip install --no-build-isolation .` in its source folder",
+}
+
+
+def backends() -> dict[str, str]:
+    """Maps each device type that exact-ops can run on here to its instruction set or GPU.
+
+    >>> exact_ops.backends()
+    {'cpu': 'avx2', 'cuda': 'NVIDIA H100 80GB HBM3'}
+    """
+    found = {"cpu": ops._cpu_isa(None)}
+    for device in _HOW_TO_BUILD:
+        module = torch.get_device_module(device)
+        if ops._div.default.has_kernel_for_dispatch_key(device.upper()) and module.is_available():
+            found[device] = module.get_device_name()
+    return found
+
+
+def cuda_notice() -> str:
+    """What the build had to say about CUDA, which pip does not show."""
+    path = Path(__file__).parents[1] / "cuda_notice.txt"
+    return " ".join(path.read_text("utf-8", "replace").split()) if path.exists() else ""
+
+
+def has_float64(device: str) -> bool:
+    """Arc A-series cards do not."""
+    return device != "xpu" or torch.xpu.get_device_properties().has_fp64
+
+
+def why_no_kernel(tensors: list[Tensor]) -> str:
+    for tensor in tensors:
+        if tensor.is_nested or tensor.layout is not torch.strided:
+            kind = "nested" if tensor.is_nested else tensor.layout
+            return f"{kind} tensors are not supported"
+    device = next(tensor.device.type for tensor in tensors if not tensor.is_cpu)
+    if device in _HOW_TO_BUILD:
+        advice = (device == "cuda" and cuda_notice()) or _HOW_TO_BUILD[device]
+        return f"exact-ops was built without its {device} back end; {advice}"
+    return f"there is no back end for {device} tensors"
+
+
+def _refuse(op: Op, *arguments: Any) -> NoReturn:
+    raise op.error(why_no_kernel([x for x in arguments if isinstance(x, Tensor)]))
+
+
+# The dispatcher picks these only where no device's own kernel is registered.
+LAST_RESORTS = (
+    "CompositeExplicitAutograd",
+    "NestedTensorCPU",
+    "NestedTensorCUDA",
+    "NestedTensorXPU",
+)
+
+
+def register(op: Op) -> None:
+    for form in op.forms:
+        for key in LAST_RESORTS:
+            LIBRARY.impl(form, partial(_refuse, op), key)

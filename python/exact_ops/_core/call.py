@@ -1,0 +1,89 @@
+"""Takes a call with any operands to the right form of its native operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .numbers import box, check_integer_division, checked_number
+from .op import LIBRARY, Op
+from .out import check_out, copy_to_out, write_out
+from .promotion import DIMENSIONED, FLOATS, SUPPORTED, ZERO_DIM, Operand, Refusal, kind_of_number
+from .torch_private import any_requires_grad, dispatch_mode_count, in_forward_mode
+
+
+def _may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
+    if in_forward_mode() or dispatch_mode_count():
+        return True
+    return torch.is_grad_enabled() and any_requires_grad(*tensors)
+
+
+def apply(op: Op, operands: Sequence[Operand], *settings: Any, dual: bool = False) -> Tensor:
+    """Runs the op. `settings` follow the native operator's tensors, and end with the dtype."""
+    tensors = box(op, operands)
+    form = op.differentiable if dual or _may_be_differentiated(tensors) else op.bare
+    return form(*tensors, *settings)
+
+
+def resolve(op: Op, operands: Sequence[Any]) -> tuple[list[Operand], torch.dtype]:
+    """The operands, checked, and the result's dtype."""
+    checked: list[Operand] = []
+    kinds = []
+    for position, x in enumerate(operands):
+        if isinstance(x, Tensor):
+            if (dtype := x.dtype) not in SUPPORTED or x.is_nested:
+                raise op.error(f"{'nested' if x.is_nested else dtype} tensors are not supported")
+            kinds.append((DIMENSIONED if x.ndim else ZERO_DIM, dtype))
+        else:
+            x = checked_number(op, position, x)
+            kinds.append(kind_of_number(x))
+        checked.append(x)
+    try:
+        dtype = op.result_dtype(torch.get_default_dtype(), *kinds)
+    except Refusal as cause:
+        raise op.error(cause) from None
+    if op.divides_integers and dtype not in FLOATS:
+        check_integer_division(op, checked, dtype)
+    return checked, dtype
+
+
+def call(op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False) -> Tensor:
+    """`dual`: the operands may have tangents even if forward_ad knows of no dual level."""
+    checked, *settings = resolve(op, operands)
+    if out is None:
+        return apply(op, checked, *settings, dual=dual)
+    tensors = box(op, checked)
+    check_out(op, out, tensors, settings[-1])
+    if dual or in_forward_mode():
+        return copy_to_out(op, op.differentiable(*tensors, *settings), out)
+    return write_out(op, tensors, settings, out)
+
+
+def _differentiable_into(op: Op, *arguments: Any) -> None:
+    copy_to_out(op, op.differentiable(*arguments[:-1]), arguments[-1])
+
+
+# Tracers, transforms and tensor subclasses get to see the differentiable form alone. Leaving that
+# to the dispatcher spares each plain call the asking. torch's fallback for lazily negated tensors
+# cannot serve an operator without a result.
+_KEYS_OF_TRANSFORMS = (
+    "Python",
+    "PreDispatch",
+    "Functionalize",
+    "FuncTorchDynamicLayerFrontMode",
+    "FuncTorchBatched",
+    "Batched",
+    "Tracer",
+    "Negative",
+)
+
+
+def register(op: Op) -> None:
+    for form, detour in zip(op.forms[1:], (op.differentiable, partial(_differentiable_into, op))):
+        LIBRARY.impl(form, torch.library.fallthrough_kernel, "Autograd")
+        for key in _KEYS_OF_TRANSFORMS:
+            LIBRARY.impl(form, detour, key)

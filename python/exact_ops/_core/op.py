@@ -1,0 +1,147 @@
+"""What the definition of an op holds. The definitions themselves are in `_defs`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Callable, Literal
+
+import torch
+from torch import Tensor
+
+from .._ops import add_op_namespace_prefix, ops
+from .._oracle.referee import Reference
+from .._oracle.sweeps import HardCases, OperandSet
+from . import promotion
+from .promotion import FLOATS, INTEGERS
+from .torch_private import direct
+
+NAMESPACE = add_op_namespace_prefix("").rstrip(":")
+# Holds every registration that Python makes; they last as long as it does.
+LIBRARY = torch.library.Library(NAMESPACE, "FRAGMENT")
+
+OPS: dict[str, Op] = {}
+FAMILIES: dict[str, Family] = {}
+
+
+@dataclass(eq=False)
+class Family:
+    """Ops that share their rules for shapes, vmap and sharding, and one digest in `verify`.
+
+    `operand_sets` are what its ops are swept over, in the order of the digest. A released digest
+    never changes, so a released family takes no more ops or sets.
+    """
+
+    name: str
+    result_like: Callable[..., Tensor]
+    batched: Callable[..., tuple[Tensor, int]]
+    placements: Callable[..., list[Any]]
+    operand_sets: list[OperandSet] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        FAMILIES[self.name] = self
+
+    def sweeps(self, *operand_sets: OperandSet) -> tuple[OperandSet, ...]:
+        self.operand_sets += operand_sets
+        return operand_sets
+
+
+@dataclass(frozen=True)
+class Example:
+    """A call for the self-check, the tests and the benchmarks."""
+
+    label: str = ""  # if not the op's name
+    operands: tuple[float | None, ...] = ()  # None stands for a tensor; by default all are
+    options: dict[str, Any] = field(default_factory=dict)
+    in_torch: Callable[..., Any] | None = None  # if not torch's function of the same name
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """One native operator, whose three forms csrc/torch/library.h describes.
+
+    The signature of `function` gives the operands, in the native operator's order: parameters
+    annotated `Tensor`, and `Operand` for those that may be numbers. The others are options.
+    """
+
+    family: Family
+    function: Callable[..., Tensor]
+    # A rule of promotion.py.
+    result_dtype: Callable[..., torch.dtype]
+    # A formula for each operand, as _transforms/derivatives.py describes; none for no gradient.
+    partials: tuple[Callable[..., Tensor], ...]
+    # The functions and methods of torch that it stands for, which `mode()` reroutes.
+    torch_names: tuple[str, ...]
+    reference: Reference
+    hard_cases: HardCases
+    sweeps: tuple[OperandSet, ...]
+
+    # More that `mode()` reroutes: Python's operators, such as "mod", and a power's exponent.
+    python_operators: tuple[str, ...] = ()
+    power: float | None = None
+    # What a GPU's autocast does to torch's op.
+    autocast: Literal["", "float32", "widest"] = ""
+    # Whether integers give an integer, with the checks on a divisor that rule 5 asks for.
+    divides_integers: bool = False
+    examples: tuple[Example, ...] = (Example(),)
+    # Makes ordinary values into sensible operands for the examples.
+    domain: Callable[[Tensor], Tensor] = lambda x: x
+    # Where one function has several native operators: `choose` takes the options and gives the op.
+    # One with no function of its own has a `name`, and the `keywords` that lead to it.
+    choose: Callable[..., Op] | None = None
+    name: str = ""
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.public_name = self.function.__name__
+        self.name = self.name or self.public_name
+        given = ", ".join(f"{name}={value!r}" for name, value in self.keywords.items())
+        self.label = f"exact_ops.{self.public_name}" + (f"({given})" if given else "")
+
+        signature = inspect.signature(self.function).parameters.values()
+        self.signature = [p for p in signature if p.name != "out"]
+        self.positional = tuple(p.name for p in self.signature if p.kind is not p.KEYWORD_ONLY)
+        self.defaults = {p.name: p.default for p in self.signature if p.default is not p.empty}
+        operands = [p for p in self.signature if p.annotation in ("Tensor", "Operand")]
+        self.parameters = tuple(p.name for p in operands)
+        self.takes_number = tuple(p.annotation == "Operand" for p in operands)
+        self.arity = len(operands)
+        self.takes_value = self.parameters[-1] == "value"
+
+        self.makes_integers_float = self.result_dtype is promotion.to_float
+        self.result_dtype = cache(self.result_dtype)
+        # If all operands are tensors with one of these dtypes, so is the result.
+        self.kept_dtypes = (
+            () if self.takes_value else FLOATS | INTEGERS if self.divides_integers else FLOATS
+        )
+
+        self.forms = [getattr(ops, f"_{self.name}{x}").default for x in ("", "_bare", "_into")]
+        self.differentiable: Callable[..., Tensor] = self.forms[0]
+        self.bare: Callable[..., Tensor] = direct(self.forms[1])
+        self.into: Callable[..., None] = direct(self.forms[2])
+        # For a plain call that needs a gradient, by the result's dtype. Autograd fills it in.
+        self.with_gradient: dict[torch.dtype, Callable[..., Tensor]] = {}
+        OPS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def error(self, cause: object, kind: type[Exception] = RuntimeError) -> Exception:
+        return kind(f"{self.label}: {cause}")
+
+    def bind(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Op, tuple[Any, ...], dict[str, Any]]:
+        """A public call's arguments as its op, its operands, and the options that remain."""
+        given = {**self.defaults, **dict(zip(self.positional, args)), **kwargs}
+        operands = tuple([given.pop(name) for name in self.parameters])
+        return (self.choose(**given), operands, {}) if self.choose else (self, operands, given)
+
+    def unbind(
+        self, operands: Sequence[Any], options: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The reverse of `bind`."""
+        given = {**dict(zip(self.parameters, operands)), **self.keywords, **options}
+        return [given.pop(name) for name in self.positional], given

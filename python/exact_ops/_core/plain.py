@@ -1,0 +1,108 @@
+"""The fast path, for an eager call on plain tensors and numbers with no mode or tracer active.
+
+Each question put to torch costs a few percent of all of torch.div, so this asks as few as it can.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+
+from .call import resolve
+from .numbers import RANGES, box, checked_number
+from .op import Op
+from .out import check_out
+from .promotion import FLOATS, INTEGERS
+from .torch_private import (
+    dispatch_mode_count,
+    function_mode_is_on,
+    in_forward_mode,
+    included_keys,
+    increment_versions,
+    inference_mode,
+    is_jit_tracing,
+    is_key_excluded,
+    without_functorch,
+    without_keys,
+)
+
+_AUTOGRAD = torch.DispatchKey.AutogradFunctionality
+_FUNCTIONALIZE = torch.DispatchKeySet(torch.DispatchKey.Functionalize)
+# A dispatch mode, a transform of torch.func or a legacy vmap each adds a key to these.
+_USUAL_KEYS = torch.DispatchKeySet(torch.DispatchKey.BackendSelect).add(
+    torch.DispatchKey.ADInplaceOrView
+)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _boxed(op: Op, position: int, number: float) -> Tensor:
+    # It outlives the transform or inference mode that it is made in.
+    with inference_mode(False), without_functorch(), without_keys(_FUNCTIONALIZE):
+        return box(op, [checked_number(op, position, number)])[0]
+
+
+def _result_dtype(op: Op, operands: tuple[Any, ...], shared: Any) -> torch.dtype:
+    """`shared` is the dtype of the tensors, if all have the same. Index arithmetic is spared
+    `resolve`, which takes as long as a small call."""
+    if shared in INTEGERS:
+        if op.makes_integers_float:
+            return torch.get_default_dtype()
+        if op.divides_integers and type(operands[1]) is int:
+            least, most = RANGES[shared]
+            if least <= operands[1] <= most:
+                return shared
+    return resolve(op, operands)[1]
+
+
+def call_plain(
+    op: Op, operands: tuple[Any, ...], out: Any, otherwise: Callable[..., Tensor]
+) -> Tensor:
+    """Makes the call if it is a plain one, and else hands it to `otherwise`."""
+    if is_dynamo_compiling() or function_mode_is_on() or is_jit_tracing() or in_forward_mode():
+        return otherwise(op, operands, out)
+    tensors: Any = operands
+    dtype: Any = None
+    mixed, requires_grad, position = False, False, 0
+    for x in operands:
+        if type(x) is Tensor or type(x) is Parameter:
+            if x.requires_grad:
+                requires_grad = True
+            if dtype is None:
+                dtype = x.dtype
+            elif x.dtype is not dtype:
+                mixed = True
+        elif type(x) is float or type(x) is int:
+            # The cache would take -0.0 for 0.0, and a tracer has to see a number being boxed.
+            if not x or dispatch_mode_count():
+                return otherwise(op, operands, out)
+            tensors = [*tensors]
+            tensors[position] = _boxed(op, position, x)
+        else:
+            return otherwise(op, operands, out)
+        position += 1  # noqa: SIM113 (enumerate is slower)
+    # Floats of one dtype keep it beside any number.
+    if mixed or dtype not in (op.kept_dtypes if tensors is operands else FLOATS):
+        dtype = _result_dtype(op, operands, None if mixed else dtype)
+    if requires_grad and torch.is_grad_enabled():
+        if out is None and included_keys() == _USUAL_KEYS and not is_key_excluded(_AUTOGRAD):
+            return op.with_gradient[dtype](*tensors)
+        return otherwise(op, operands, out)
+    if out is None:
+        return op.bare(*tensors, dtype)
+
+    if (
+        not (type(out) is Tensor or type(out) is Parameter)
+        or not out.numel()
+        or (out.is_inference() and not torch.is_inference_mode_enabled())
+    ):
+        return otherwise(op, operands, out)
+    if out.dtype is not dtype or out.requires_grad:
+        check_out(op, out, (), dtype)
+    op.into(*tensors, dtype, out)
+    increment_versions((out,))
+    return out

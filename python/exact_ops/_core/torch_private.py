@@ -1,0 +1,142 @@
+"""Every private name of torch's that the package uses, so that a rename is mended in one place.
+
+Those of Dynamo, Inductor and AOTAutograd are loaded on first use. They change most often and take
+seconds to import, and eager code must work without them.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, Callable, TypeVar
+
+import torch
+from torch import _C, Tensor
+from torch._functorch.utils import enable_single_level_autograd_function as allow_single_level
+from torch._ops import HigherOrderOperator as HigherOrderOperator
+from torch._ops import OpOverloadPacket as OpOverloadPacket
+from torch._subclasses import FakeTensorMode as FakeTensorMode
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
+from torch.utils._contextlib import context_decorator as context_decorator
+from torch.utils._python_dispatch import _disable_current_modes
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# What is watching this thread.
+function_mode_is_on = _C._is_torch_function_mode_enabled
+function_modes = _get_current_function_mode_stack
+dispatch_mode_count = _C._len_torch_dispatch_stack
+functorch_is_active = _C._are_functorch_transforms_active
+functorch_interpreter = _C._functorch.peek_interpreter_stack
+is_jit_tracing = _C._is_tracing
+included_keys = _C._dispatch_tls_local_include_set
+is_key_excluded = _C._dispatch_tls_is_dispatch_key_excluded
+
+# Ways to stop it from watching.
+push_function_mode, pop_function_mode = _push_mode, _pop_mode
+without_dispatch_modes = _disable_current_modes
+without_functorch = _C._DisableFuncTorch
+without_keys = _C._ExcludeDispatchKeyGuard
+without_torch_dispatch = _C._DisableTorchDispatch
+without_torch_function = _C.DisableTorchFunction
+inference_mode = _C._InferenceMode
+
+# Autograd.
+SingleLevelFunction = _SingleLevelFunction
+single_level_functions_allowed = allow_single_level
+compiled_autograd_key = torch.autograd.Function._compiled_autograd_key
+any_requires_grad = _C._any_requires_grad
+increment_versions = _C._increment_version
+below_autograd = _C._AutoDispatchBelowAutograd
+KEYS_AFTER_AUTOGRAD = _C._after_autograd_keyset
+is_forward_grad_enabled = _C._is_fwd_grad_enabled
+set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
+
+check = torch._check
+# As torch.compiler.disable, which would import Dynamo. torch's optimizers use it too.
+outside_graphs = getattr(torch, "_disable_dynamo", torch.compiler.disable)
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is a subclass with `__torch_dispatch__`."""
+    return _C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
+
+
+def direct(operator: Any) -> Callable[..., Any]:
+    """The operator without its search for `__torch_function__`, which costs as much as all of
+    torch.div on small tensors."""
+    return partial(_C._dispatch_call_boxed, operator._handle)
+
+
+def is_fx_symbolic_tracing() -> bool:
+    """True under torch.fx.symbolic_trace, but not under make_fx, which traces operators."""
+    return torch.fx._symbolic_trace.is_fx_symbolic_tracing() and not is_tracing_operators()
+
+
+def is_tracing_operators() -> bool:
+    key = _C._TorchDispatchModeKey.PROXY
+    return bool(_C._get_dispatch_mode(key) or torch._ops._get_dispatch_mode_pre_dispatch(key))
+
+
+def is_in_compiler() -> bool:
+    return "torch._dynamo" in sys.modules and torch._guards.TracingContext.try_get() is not None
+
+
+def run_while_tracing(function: _Function) -> _Function:
+    """As torch.compiler.assume_constant_result, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def only_inlined(function: _Function) -> _Function:
+    """Keeps a call that runs eagerly, between two graphs, from becoming a graph of its own."""
+    with suppress(AttributeError, TypeError):  # without it, results are the same
+        frames = _C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def forget_overridable_functions() -> None:
+    """Makes Dynamo read torch.overrides.get_overridable_functions() again."""
+    module = sys.modules.get("torch._dynamo.variables.torch")
+    with suppress(AttributeError):  # not imported yet, or it no longer keeps a copy
+        module.get_overridable_functions.cache_clear()  # type: ignore[union-attr]
+
+
+_ON_FIRST_USE = {
+    "CheckpointFrame": "torch.utils.checkpoint:_CheckpointFrame",
+    "allowing_side_effects": (
+        "torch._dynamo.utils:_disable_side_effect_safety_checks_for_current_subtracer"
+    ),
+    "AliasingCheckMode": (
+        "torch._functorch._aot_autograd.runtime_wrappers:_AnalyzeCustomOpInputOutputMode"
+    ),
+    "inductor_config": "torch._inductor.config",
+    "inductor_cache_dir": "torch._inductor.runtime.cache_dir_utils:cache_dir",
+    "inductor_ops": "torch._inductor.virtualized:ops",
+    "inductor_state": "torch._inductor.virtualized:V",
+    "Pointwise": "torch._inductor.ir:Pointwise",
+    "broadcast_boxes": "torch._inductor.lowering:broadcast_tensors",
+    "fallback_handler": "torch._inductor.lowering:fallback_handler",
+    "maybe_copy_cpu_scalar": "torch._inductor.lowering:maybe_copy_cpu_scalar",
+    "register_lowering": "torch._inductor.lowering:register_lowering",
+    "run_and_get_code": "torch._inductor.utils:run_and_get_code",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(name)
+    try:
+        return resolve_name(_ON_FIRST_USE[name])
+    except (AttributeError, ImportError) as error:
+        raise ImportError(f"torch {torch.__version__} has no {_ON_FIRST_USE[name]}") from error

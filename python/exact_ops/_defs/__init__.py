@@ -1,0 +1,16 @@
+"""The ops, one file for each family. docs/contract.md says what each gives for every operand."""
+
+from .._core import backends, call, operators
+from .._core.op import OPS
+from . import arithmetic, formulas
+from .arithmetic import *  # noqa: F403
+from .formulas import *  # noqa: F403
+
+__all__: list[str] = []
+__all__ += arithmetic.__all__
+__all__ += formulas.__all__
+
+for _op in OPS.values():
+    backends.register(_op)
+    call.register(_op)
+    operators.register(_op)

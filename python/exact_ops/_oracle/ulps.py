@@ -1,0 +1,37 @@
+"""Compares results by their bits."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def bits(tensor: Tensor) -> Tensor:
+    return tensor.view(_SIGNED[tensor.element_size()])
+
+
+def differs(results: Tensor, references: Tensor) -> Tensor:
+    """Where the bits do, with any NaN standing for any other."""
+    return (bits(results) != bits(references)) & ~(results.isnan() & references.isnan())
+
+
+def worst_error(results: Tensor, references: Tensor) -> tuple[float, int]:
+    """The most steps between representable values in any pair, and that pair's position."""
+    one_is_nan = results.isnan() != references.isnan()
+    if bool(one_is_nan.any()):
+        return math.inf, int(one_is_nan.byte().argmax())
+    ranks = []
+    for values in (results, references):
+        rank = values.long()
+        if values.is_floating_point():
+            pattern = bits(values)
+            magnitude = (pattern & torch.iinfo(pattern.dtype).max).long()
+            rank = torch.where(pattern < 0, -magnitude, magnitude).masked_fill(values.isnan(), 0)
+        ranks.append(rank)
+    # A difference may need all 64 bits; the offset makes signed order follow unsigned order.
+    gap, position = ((torch.maximum(*ranks) - torch.minimum(*ranks)) ^ -(2**63)).max(0)
+    return int(gap) + 2**63, int(position)

@@ -1,0 +1,14 @@
+"""What torch's transforms and compilers need to know of each op."""
+
+from functools import partial
+
+import torch
+
+from .. import _defs  # noqa: F401 (it fills OPS)
+from .._core.op import LIBRARY, OPS
+from . import autograd, fake
+
+for _op in OPS.values():
+    autograd.register(_op)
+    fake.register(_op)
+    torch.library.register_vmap(_op.forms[0], partial(_op.family.batched, _op), lib=LIBRARY)

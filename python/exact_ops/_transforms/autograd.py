@@ -1,0 +1,115 @@
+"""Reverse and forward mode for the native operators.
+
+torch.library.register_autograd has no forward mode, and a plain autograd.Function cannot run
+inside the dispatcher under torch.func. A single-level function, like torch.func's own, does both.
+"""
+
+from __future__ import annotations
+
+from functools import cache, partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .._core import torch_private
+from .._core.op import LIBRARY, Op
+from .._core.promotion import FLOATS
+from .._core.torch_private import set_forward_grad_enabled
+from .derivatives import Arithmetic, needs, terms
+
+
+class _PlainCall:
+    """A call without its tensors, from the fast path: no transform or forward mode is active."""
+
+    may_have_tangents = False
+
+    def __init__(self, op: Op, dtype: torch.dtype) -> None:
+        self.op, self.dtype = op, dtype
+        self.names = (*"abcd"[: op.arity], "result")
+
+    def run(self, tensors: tuple[Tensor, ...]) -> Tensor:
+        return self.op.bare(*tensors, self.dtype)
+
+
+class _DispatchedCall(_PlainCall):
+    """A call that has reached the Autograd key."""
+
+    may_have_tangents = True
+
+    def __init__(self, op: Op, dtype: torch.dtype, keys: torch.DispatchKeySet) -> None:
+        super().__init__(op, dtype)
+        self.keys = keys
+        self.modes = torch.is_grad_enabled(), torch_private.is_forward_grad_enabled()
+
+    def run(self, tensors: tuple[Tensor, ...]) -> Tensor:
+        if torch_private.functorch_interpreter() is None:
+            return _below_autograd(self.op, self.keys, *tensors, self.dtype)
+        # `apply` turns both modes off, but outer torch.func levels are yet to see this call.
+        reverse, forward = self.modes
+        with torch.set_grad_enabled(reverse), set_forward_grad_enabled(forward):
+            return _below_autograd(self.op, self.keys, *tensors, self.dtype)
+
+
+def _below_autograd(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tensor:
+    with torch_private.below_autograd():
+        return op.forms[0].redispatch(keys & torch_private.KEYS_AFTER_AUTOGRAD, *arguments)
+
+
+@cache
+def _positions_to_save(op: Op, needs_input_grad: tuple[bool, ...]) -> list[int]:
+    """Among the operands and then the result."""
+    wanted = zip(op.partials, needs_input_grad[1:])
+    names = {name for formula, used in wanted if used for name in needs(formula)}
+    return [k for k, name in enumerate((*"abcd"[: op.arity], "result")) if name in names]
+
+
+class ExactOp(torch_private.SingleLevelFunction):
+    _compiled_autograd_key = staticmethod(torch_private.compiled_autograd_key)
+
+    @staticmethod
+    def forward(ctx: Any, call: _PlainCall, *tensors: Tensor) -> Tensor:
+        result = call.run(tensors)
+        known = (*tensors, result)
+        ctx.call = call
+        ctx.saved = _positions_to_save(call.op, ctx.needs_input_grad)
+        ctx.save_for_backward(*[known[k] for k in ctx.saved])
+        if call.may_have_tangents:
+            ctx.save_for_forward(*known)
+        ctx.set_materialize_grads(False)  # a zero tangent times an infinite slope would be NaN
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        # The engine sums each of these over the broadcast, and casts it to its operand's dtype.
+        known = {ctx.call.names[k]: x for k, x in zip(ctx.saved, ctx.saved_tensors)}
+        if gradient is not None and gradient.layout is not torch.strided:
+            # As from a sparse embedding. to_dense alone loses a single column of expanded values.
+            gradient = (gradient * 1).to_dense()
+        gradients = [gradient if used else None for used in ctx.needs_input_grad[1:]]
+        return None, *terms(ctx.call.op, Arithmetic(ctx.call.dtype, dual=False), gradients, known)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:  # type: ignore[override]
+        # Forward mode is off here, which would hide these ops from an outer level of it.
+        with set_forward_grad_enabled(True):
+            primals = (forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors)
+            known = dict(zip(ctx.call.names, primals))
+            arithmetic = Arithmetic(ctx.call.dtype, dual=True)
+            parts = [x for x in terms(ctx.call.op, arithmetic, tangents, known) if x is not None]
+            # Starting from -0 gives the sum the result's shape and device, and memory of its own.
+            return reduce(arithmetic.add, parts, torch.full_like(known["result"], -0.0))
+
+
+def _autograd_kernel(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tensor:
+    *tensors, dtype = arguments
+    if dtype not in FLOATS:
+        return _below_autograd(op, keys, *arguments)
+    with torch_private.single_level_functions_allowed():
+        return ExactOp.apply(_DispatchedCall(op, dtype, keys), *tensors)  # type: ignore[attr-defined]
+
+
+def register(op: Op) -> None:
+    LIBRARY.impl(op.forms[0], partial(_autograd_kernel, op), "Autograd", with_keyset=True)
+    op.with_gradient = {dtype: partial(ExactOp.apply, _PlainCall(op, dtype)) for dtype in FLOATS}  # type: ignore[attr-defined]

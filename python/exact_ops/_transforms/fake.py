@@ -1,0 +1,30 @@
+"""Fake and meta kernels."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.op import LIBRARY, Op
+from .._core.out import check_out_shape, common_device
+from .integrations import join_those_in_use
+
+
+def _fake(op: Op, *arguments: Any) -> Tensor:
+    join_those_in_use()
+    tensors, dtype = arguments[: op.arity], arguments[-1]
+    return op.family.result_like(op, tensors, dtype, common_device(op, tensors))
+
+
+def _fake_into(op: Op, *arguments: Any) -> None:
+    tensors, (dtype, out) = arguments[: op.arity], arguments[-2:]
+    like = op.family.result_like(op, tensors, dtype, common_device(op, tensors, out))
+    check_out_shape(op, out, like.shape)
+
+
+def register(op: Op) -> None:
+    for form, kernel in zip(op.forms, (_fake, _fake, _fake_into)):
+        torch.library.register_fake(form, partial(kernel, op), lib=LIBRARY)

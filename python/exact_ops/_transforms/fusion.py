@@ -1,0 +1,129 @@
+"""Decides whether Inductor may fuse the ops, on whichever torch this is.
+
+Its hooks are private, and its code may round differently from one version to the next. So the hooks
+must load, and a probe must compile to the native kernels' bits. If not, we warn, and compiled code
+calls the native operators, which is slower and as exact.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import subprocess
+import sys
+import warnings
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from .._core import compile_cache, torch_private
+
+_PACKAGE = __name__.rsplit(".", 2)[0]
+_PROBE_SECONDS = 600
+# A process of its own, because Inductor is in the middle of the user's graph, with their settings.
+# It loads the package by path, as the kernel hub does.
+_PROBE = """
+import importlib, importlib.util, sys
+name, path, device, *sys.path[:] = sys.argv[1:]
+spec = importlib.util.spec_from_file_location(name, path)
+sys.modules[name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[name])
+importlib.import_module(name + "._transforms.inductor.probe").main(device)
+"""
+
+is_probing = False
+
+
+def _records() -> Path:
+    return Path(torch_private.inductor_cache_dir(), "exact_ops")
+
+
+@cache
+def _warn(cause: str) -> None:
+    warnings.warn(
+        f"exact_ops: torch.compile will not fuse the ops, because {cause}. Results stay exact.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+@cache
+def _failures_so_far() -> int:
+    """Part of the caches' key, or they would serve an unfused graph for good, with no warning."""
+    log = _records() / "failures.log"
+    return log.stat().st_size if log.exists() else 0
+
+
+@cache
+def _register_lowerings() -> None:
+    from .inductor import lowering
+
+    lowering.register()
+
+
+def install_hooks() -> str | None:
+    """Returns why they cannot be, if so."""
+    try:
+        compile_cache.add_to_key(f".{_failures_so_far()}")
+        _register_lowerings()
+    except (AttributeError, ImportError, TypeError) as error:
+        _warn(cause := f"Inductor's hooks have changed ({error})")
+        return cause
+    return None
+
+
+def _pass_record(device: torch.device) -> Path:
+    if device.type == "cpu":
+        target = (platform.machine(), torch.backends.cpu.get_cpu_capability(), os.getenv("CXX"))
+    else:
+        # torch pins its Triton, so that needs no entry.
+        target = (torch.cuda.get_device_name(device), torch.version.cuda, None)
+    facts = (compile_cache.source_digest(), torch.__version__, torch.version.git_version, target)
+    return _records() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.passed"
+
+
+def _run_probe(device: torch.device) -> str | None:
+    package = Path(__file__).parents[1] / "__init__.py"
+    command = [sys.executable, "-c", _PROBE, _PACKAGE, str(package), str(device), *sys.path]
+    try:
+        probe = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"the probe did not run ({type(error).__name__})"
+    if probe.returncode == 0:
+        return None
+    lines = probe.stdout.decode(errors="replace").splitlines()
+    return lines[-1] if lines else f"the probe ended with status {probe.returncode}"
+
+
+@cache
+def why_not_fused(device: torch.device) -> str | None:
+    """None if the probe passes for the device. A pass is kept with Inductor's caches."""
+    if is_probing or _pass_record(device).exists():
+        return None
+    cause = _run_probe(device)
+    with suppress(OSError):  # the next process then probes again
+        _records().mkdir(exist_ok=True)
+        with open(_records() / "failures.log" if cause else _pass_record(device), "a") as record:
+            print(f"{device}: {cause!a}" if cause else "", file=record)
+    if cause:
+        _warn(f"on {device}, {cause}")
+    return cause
+
+
+def state(device_type: str) -> str:
+    """For the self-check: "on", or "off" and why."""
+    device = torch.empty(0, device=device_type).device
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cause = install_hooks()
+        if cause is None:
+            from .inductor.lowering import back_end_for
+
+            served = back_end_for(device, ()) is not None
+            cause = why_not_fused(device) if served else "there are no lowerings for it"
+    return f"off, because {cause}" if cause else "on"

@@ -1,0 +1,68 @@
+"""Compiles every lowering on hard operands, and compares its bits with the native kernel's."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.op import Op
+from ..._core.torch_private import run_and_get_code
+from ..._defs.arithmetic import DIV, FLOOR_DIVIDE, FMA, REMAINDER
+from ..._oracle.samples import Sampler
+from ..._oracle.sweeps import hard_and_structured
+from ..._oracle.ulps import differs
+from .. import fusion
+from .formulas import OF_FLOATS
+
+# Every op once, and the steps that only other dtypes or a constant bring in.
+_CALLS: tuple[tuple[Op, torch.dtype, Any], ...] = (
+    *((op, torch.float32, 0.3 if op.takes_value else None) for op in OF_FLOATS),
+    (DIV, torch.float32, 0.1),
+    (FMA, torch.float32, -0.0),
+    (DIV, torch.float16, None),
+    (DIV, torch.bfloat16, None),
+    (FMA, torch.bfloat16, None),
+    (FLOOR_DIVIDE, torch.float64, None),
+    (REMAINDER, torch.int32, -7),
+)
+_DRAWS = 2048
+
+
+def _results(operands: list[list[Tensor]]) -> list[Tensor]:
+    results = []
+    for (op, _, number), tensors in zip(_CALLS, operands):
+        args, kwargs = op.unbind(
+            tensors if number is None else [*tensors[: op.arity - 1], number], {}
+        )
+        results.append(op.function(*args, **kwargs))
+    return results
+
+
+def _why_it_fails(device: str) -> str | None:
+    operands = [
+        [x.to(device) for x in hard_and_structured(op.hard_cases, dtype, Sampler(_DRAWS))]
+        for op, dtype, _ in _CALLS
+    ]
+    compiled, sources = run_and_get_code(torch.compile(_results, fullgraph=True), operands)
+    if not sources or re.search(r"= torch\.ops\.\w+\._div\.", "".join(sources)):
+        return "Inductor did not use the lowerings"
+    for (op, dtype, _), fused, native in zip(_CALLS, compiled, _results(operands)):
+        if differs(fused, native).any():
+            return f"fused {op.name} of {dtype} gave other bits than the native kernel"
+    return None
+
+
+def main(device: str) -> None:
+    """Exits with status 0, or else prints the cause as its last line."""
+    fusion.is_probing = True
+    try:
+        cause = _why_it_fails(device)
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"the probe did not compile ({type(error).__name__}: {first_line})"
+    print(cause or "")
+    sys.exit(bool(cause))

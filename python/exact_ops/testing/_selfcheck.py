@@ -1,0 +1,104 @@
+"""Judges torch and exact-ops against the referee, on each device, with the same operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .. import __version__
+from .._auditing.report import percent
+from .._core.backends import backends, cuda_notice, has_float64
+from .._core.op import OPS, Example, Op
+from .._oracle.samples import Sampler
+from .._oracle.sweeps import FLOATS
+from .._transforms import fusion
+from ._judge import judge
+
+_COUNT = 1 << 16
+_DTYPES = (*FLOATS, torch.int64)
+
+
+def _draw(dtype: torch.dtype, seed: int) -> torch.Tensor:
+    sampler = Sampler(_COUNT, seed)
+    values = sampler.structured(dtype)
+    if dtype.is_floating_point:
+        return torch.where(torch.arange(_COUNT) % 16 == 0, values, sampler.normal(dtype))
+    return values.masked_fill((values == 0) | (values == -1), 7)  # these can trap in torch
+
+
+def _judge_both(op: Op, example: Example, tensors: list[torch.Tensor]) -> dict[str, Any]:
+    given = example.operands or [None] * len(op.positional)
+    args = [op.domain(tensor) if x is None else x for x, tensor in zip(given, tensors)]
+    options = op.keywords | example.options
+    verdicts = {}
+    for who, function in (
+        ("torch", example.in_torch or getattr(torch, op.public_name)),
+        ("exact_ops", op.function),
+    ):
+        result = function(*args, **options)
+        verdict = judge(result, op.public_name, *args, strict_nan=who != "torch", **options)
+        first = str(verdict.first) if verdict.first else None
+        verdicts[who] = {"wrong": verdict.wrong, "share": verdict.share, "first": first}
+    return verdicts
+
+
+def _rows(device: str) -> Iterator[dict[str, Any]]:
+    dtypes = [dtype for dtype in _DTYPES if dtype is not torch.float64 or has_float64(device)]
+    samples = {dtype: [_draw(dtype, seed).to(device) for seed in range(3)] for dtype in dtypes}
+    for op in OPS.values():
+        for example in op.examples:
+            for dtype in dtypes:
+                if dtype.is_floating_point or op.makes_integers_float or op.divides_integers:
+                    row = {"device": device, "op": example.label or op.name, "dtype": _short(dtype)}
+                    yield row | _judge_both(op, example, samples[dtype])
+
+
+def _short(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def run() -> dict[str, Any]:
+    found = backends()
+    results = [row for device in found for row in _rows(device)]
+    return {
+        "torch": str(torch.__version__),
+        "version": __version__,
+        "backends": found,
+        "cuda_notice": cuda_notice(),
+        "fusion": {device: fusion.state(device) for device in found},
+        "samples": _COUNT,
+        "results": results,
+        "ok": not any(row["exact_ops"]["wrong"] for row in results),
+    }
+
+
+def render(report: dict[str, Any]) -> str:
+    in_use = ", ".join(f"{device} ({detail})" for device, detail in report["backends"].items())
+    lines = [
+        f"exact-ops {report['version']}, torch {report['torch']}; back ends: {in_use}",
+        *filter(None, [report["cuda_notice"]]),
+        *(f"Fusion under torch.compile, {x}: {state}" for x, state in report["fusion"].items()),
+        f"Share of wrong results, torch / exact-ops, in {report['samples']} cases each.",
+        "Floats are normal random, with an edge case in every 16; integers are of all sizes.",
+    ]
+    cells = {
+        (row["device"], row["op"], row["dtype"]): (
+            f"{percent(row['torch']['share'])} / {percent(row['exact_ops']['share'])}"
+        )
+        for row in report["results"]
+    }
+    names = [_short(dtype) for dtype in _DTYPES]
+    for device in report["backends"]:
+        lines += ["", f"{device:<14}" + "".join(f"{name:>13}" for name in names)]
+        for label in dict.fromkeys(row["op"] for row in report["results"]):
+            row = (cells.get((device, label, name), "-") for name in names)
+            lines.append(f"{label:<14}" + "".join(f"{cell:>13}" for cell in row))
+    lines.append("")
+    lines += [
+        f"WRONG: {row['op']}, {row['dtype']}, {row['device']}, {row['exact_ops']['first']}"
+        for row in report["results"]
+        if row["exact_ops"]["wrong"]
+    ] or ["Every exact-ops result is right."]
+    return "\n".join(lines)

@@ -1,0 +1,169 @@
+"""Runs the sweeps against the referee, and sums each up in a digest of its results."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from .._core.backends import has_float64
+from .._core.call import call
+from .._core.op import FAMILIES, OPS, Op
+from ._judge import compare
+
+# Takes the names of ops and their CPU operands, and gives each op's result.
+Candidate = Callable[[Sequence[str], Sequence[Any]], Iterable[Tensor]]
+
+_BAR = 40
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Operands that several ops share, in numbered chunks."""
+
+    ops: tuple[str, ...]
+    dtype: torch.dtype
+    chunks: int
+    operands: Callable[[int], Sequence[Any]]
+
+
+@dataclass
+class Row:
+    op: str
+    dtype: str
+    cases: int = 0
+    wrong: int = 0
+    digest: str = ""
+    first: str = ""  # the verdict on the first chunk that has a wrong result
+
+
+def sweeps(family: str, full: bool) -> Iterator[Sweep]:
+    for operands in FAMILIES[family].operand_sets:
+        ops = tuple(op.name for op in OPS.values() if operands in op.sweeps)
+        chunks = operands.full_chunks if full else operands.quick_chunks
+        yield Sweep(ops, operands.dtype, chunks, partial(operands.operands, full))
+
+
+def on_device(device: torch.device | str) -> Candidate:
+    def run(names: Sequence[str], operands: Sequence[Any]) -> Iterator[Tensor]:
+        moved = [x.to(device) if isinstance(x, Tensor) else x for x in operands]
+        return (call(OPS[name], moved, None).cpu() for name in names)
+
+    return run
+
+
+def _chained(*parts: str) -> str:
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+
+
+def _digest(tensor: Tensor) -> str:
+    return hashlib.sha256(
+        (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
+    ).hexdigest()
+
+
+def _check(op: Op, operands: Sequence[Any], results: Sequence[Tensor]) -> Iterator[Row]:
+    """A row for each candidate's result. The referee runs once for all of them."""
+    right = op.reference(*operands)
+    right_digest = _digest(right)
+    for result in results:
+        row = Row(op.name, "", right.numel(), digest=right_digest)
+        if not torch.equal(result.view(torch.uint8), right.view(torch.uint8)):
+            verdict = compare(op.name, result, right, operands, strict_nan=True)
+            row.wrong, row.first, row.digest = verdict.wrong, str(verdict), _digest(result)
+        yield row
+
+
+def _check_chunk(sweep: Sweep, candidates: Sequence[Candidate], chunk: int) -> list[list[Row]]:
+    operands = sweep.operands(chunk)
+    results = zip(*(run(sweep.ops, operands) for run in candidates))
+    return [list(_check(OPS[name], operands, own)) for name, own in zip(sweep.ops, results)]
+
+
+@contextmanager
+def _pool() -> Iterator[ThreadPoolExecutor]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # whole chunks share out better than the steps within one
+    # torch's ops make the operands, and must not flush them.
+    pool = ThreadPoolExecutor(threads, initializer=partial(torch.set_flush_denormal, False))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def verify(
+    candidates: Sequence[Candidate],
+    chosen: Sequence[Sweep],
+    progress: Callable[[float], None] = lambda share: None,
+) -> Iterator[list[Row]]:
+    """For each op of each sweep, as the sweep ends: a row for each candidate."""
+    done, total = 0, sum(sweep.chunks * len(sweep.ops) for sweep in chosen)
+    for sweep in chosen:
+        dtype = str(sweep.dtype).removeprefix("torch.")
+        sums = [[Row(op, dtype) for _ in candidates] for op in sweep.ops]
+        with _pool() as pool:
+            for rows in pool.map(partial(_check_chunk, sweep, candidates), range(sweep.chunks)):
+                for own_sums, own_rows in zip(sums, rows):
+                    for whole, part in zip(own_sums, own_rows):
+                        whole.cases += part.cases
+                        whole.wrong += part.wrong
+                        whole.digest = _chained(whole.digest, part.digest)
+                        whole.first = whole.first or part.first
+                done += len(sweep.ops)
+                progress(done / total)
+        yield from sums
+
+
+def total(rows: Sequence[Row]) -> Row:
+    digest = _chained(*(row.digest for row in rows))
+    return Row("all", "", sum(row.cases for row in rows), sum(row.wrong for row in rows), digest)
+
+
+def _show_on_last_line(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def _show_progress(share: float) -> None:
+    _show_on_last_line(f"[{'#' * int(share * _BAR):<{_BAR}}] {share:6.1%}")
+
+
+def _print_rows(devices: Sequence[str], rows: Sequence[Row]) -> None:
+    _show_on_last_line("")
+    for device, row in zip(devices, rows):
+        where = f"  {device}" if len(devices) > 1 else ""
+        print(f"{row.op:<14}{row.dtype:<10}{row.cases:>20,}{row.wrong:>12,}  {row.digest}{where}")
+        if row.first:
+            print(f"WRONG: {row.dtype} {row.first}")
+    sys.stdout.flush()
+
+
+def main(devices: Sequence[str], families: Sequence[str], full: bool) -> int:
+    lacking = [device for device in devices if not has_float64(torch.device(device).type)]
+    for device in lacking:
+        print(f"{device} has no float64, so those sweeps are left out of this run")
+    wrong = 0
+    for family in families:
+        title = f"{', '.join(devices)}, {'full' if full else 'quick'} tier, {family}"
+        print(f"{title:<38} {'cases':>5}{'wrong':>12}  digest", flush=True)
+        chosen = [s for s in sweeps(family, full) if not (lacking and s.dtype is torch.float64)]
+        table = []
+        for rows in verify([on_device(device) for device in devices], chosen, _show_progress):
+            _print_rows(devices, rows)
+            table.append(rows)
+        totals = [total(column) for column in zip(*table)]
+        _print_rows(devices, totals)
+        print()
+        wrong += sum(row.wrong for row in totals)
+    return int(wrong > 0)

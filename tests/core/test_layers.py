@@ -1,0 +1,65 @@
+"""The package's layers, and its hold on torch's private names."""
+
+import ast
+from importlib.util import resolve_name
+
+from support import ROOT, run_python
+
+PACKAGE = ROOT / "python/exact_ops"
+# Each may import itself and those before it.
+LAYERS = ["_ops", "_referee", "_oracle", "_core", "_defs", "_transforms", "_modes", "_auditing"]
+LAYERS += ["layers", "optim", "testing", "__init__", "__main__"]
+
+
+def nodes():
+    for path in PACKAGE.rglob("*.py"):
+        yield from ((path.relative_to(PACKAGE), x) for x in ast.walk(ast.parse(path.read_text())))
+
+
+def test_imports_go_down_the_layers():
+    upward = []
+    for path, node in nodes():
+        if isinstance(node, ast.ImportFrom) and node.level:
+            package = ".".join(["exact_ops", *path.parts[:-1]])
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            for name in node.names:
+                layer = f"{module}.{name.name}".split(".")[1]
+                own = path.parts[0].removesuffix(".py")
+                if layer != "__version__" and LAYERS.index(layer) > LAYERS.index(own):
+                    upward.append(f"{path} imports {layer}")
+    assert upward == []
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
+
+
+def test_torchs_private_names_stand_in_one_module():
+    found = set()
+    for path, node in nodes():
+        if isinstance(node, ast.Attribute) and is_private(node.attr):
+            # Ours, the standard library's, and a named tuple's.
+            if ast.unparse(node.value) not in ("self", "ops", "sys") and node.attr != "_replace":
+                found.add(str(path))
+        elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
+            for name in node.names:
+                parts = f"{getattr(node, 'module', '')}.{name.name}".split(".")
+                if "torch" in parts and any(map(is_private, parts)):
+                    found.add(str(path))
+    assert found == {"_core/torch_private.py"}
+
+
+def test_eager_code_works_without_dynamo_and_inductor():
+    script = """if True:
+        import sys, torch
+        for name in ("_dynamo", "_inductor", "_functorch._aot_autograd"):
+            sys.modules[f"torch.{name}"] = None
+        del torch._C._dynamo.eval_frame._FrameAction
+        import exact_ops
+        x = torch.full([1], 4.0, requires_grad=True)
+        with exact_ops.mode():
+            (exact_ops.div(x, 2) + torch.ops.exact.sqrt(x) + 8 / x).backward()
+        print(x.grad.item(), exact_ops.sqrt(x.to("meta")).device)
+    """
+    process = run_python("-c", script)
+    assert process.stdout.split() == ["0.25", "meta"], process.stderr

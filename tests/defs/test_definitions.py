@@ -1,0 +1,55 @@
+"""Each op's definition is complete, so that nothing which follows from it can be left out."""
+
+import re
+
+import pytest
+import torch
+
+import exact_ops
+from exact_ops._core.op import FAMILIES, OPS
+from exact_ops._modes.spellings import SPELLINGS
+from exact_ops._transforms.derivatives import needs
+from exact_ops.testing import _verify
+from support import ROOT, each
+
+EACH_OP = each("op", OPS.values())
+
+
+def test_every_native_operator_has_a_definition():
+    names = (schema.name for schema in torch._C._jit_get_all_schemas())
+    native = {match[1] for name in names if (match := re.fullmatch(r"exact::_(\w+)_bare", name))}
+    assert native == set(OPS)
+
+
+@EACH_OP
+def test_it_is_exported_and_in_the_contract(op):
+    assert op.public_name in exact_ops.__all__
+    assert getattr(exact_ops, op.public_name) is op.function
+    assert f"`{op.public_name}(" in (ROOT / "docs/contract.md").read_text()
+
+
+@EACH_OP
+def test_it_has_a_sweep_and_a_reference_that_agrees(op):
+    own = [s for s in _verify.sweeps(op.family.name, full=False) if op.name in s.ops]
+    assert len(own) == len(op.sweeps) > 0
+    first = _verify.Sweep((op.name,), own[0].dtype, 1, own[0].operands)
+    ((row,),) = _verify.verify([_verify.on_device("cpu")], [first])
+    assert (row.cases > 0, row.wrong) == (True, 0)
+
+
+@EACH_OP
+def test_it_has_a_derivative_for_each_operand(op):
+    assert len(op.partials) == op.arity
+    assert {name for f in op.partials for name in needs(f)} <= {*"abcd"[: op.arity], "result"}
+
+
+@EACH_OP
+def test_the_mode_reroutes_torchs_op_of_the_same_name(op):
+    if not hasattr(torch, op.name):
+        pytest.skip("torch has no such op")
+    assert SPELLINGS[getattr(torch, op.name)].op == op.name
+
+
+@each("family", FAMILIES)
+def test_every_operand_set_is_swept(family):
+    assert all(sweep.ops for sweep in _verify.sweeps(family, full=False))
