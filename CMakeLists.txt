@@ -23,6 +23,7 @@ include(cmake/torch.cmake)
 
 add_library(exact_common OBJECT
     csrc/layout/adam_update.cpp
+    csrc/layout/kernel_choice.cpp
     csrc/layout/overlap.cpp
     csrc/layout/plan.cpp
     csrc/layout/result.cpp
@@ -40,11 +41,14 @@ endfunction()
 
 add_backend(exact_cpu
     csrc/cpu/adam.cpp
+    csrc/cpu/arithmetic_bfloat16.cpp
+    csrc/cpu/arithmetic_float16.cpp
+    csrc/cpu/arithmetic_floats.cpp
+    csrc/cpu/arithmetic_integers.cpp
+    csrc/cpu/formulas.cpp
     csrc/cpu/isa.cpp
-    csrc/cpu/isa_avx2.cpp
-    csrc/cpu/isa_avx512.cpp
-    csrc/cpu/isa_baseline.cpp
     csrc/cpu/run.cpp
+    csrc/cpu/staging.cpp
     csrc/torch/cpu.cpp
     csrc/torch/schemas.cpp)
 

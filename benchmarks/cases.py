@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
+
+from exact_ops._core.op import OPS, Op
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 GROUP = 128
@@ -109,6 +112,29 @@ WIDER = (
 )
 
 
+def _of_definition(op: Op, suffix: str = "", mask: float | None = None) -> Case:
+    """The op's first example. `mask` takes the place of half of the first operand, at random."""
+
+    def operands(make: Maker) -> tuple[Tensor, ...]:
+        first, *rest = (op.domain(make()) for _ in op.positional)
+        return (first if mask is None else first.masked_fill_(make() < 0, mask), *rest)
+
+    example = op.examples[0]
+    name = (example.label or op.name) + suffix
+    return Case(name, op.public_name, operands, op.keywords | example.options, _TWO)
+
+
+_FLOAT_OPS = [op for op in OPS.values() if op.partials]
+_NAMED = {case.op for case in CORE + WIDER}
+WIDER += tuple(_of_definition(op) for op in _FLOAT_OPS if op.public_name not in _NAMED)
+
+MASKED = tuple(
+    _of_definition(op, f", half {mask}", mask)
+    for mask in (-math.inf, math.nan, 0)
+    for op in _FLOAT_OPS
+)
+
+
 def _filled(*values: float) -> Callable[[Maker], tuple[Tensor, ...]]:
     return lambda make: tuple(make().fill_(value) for value in values)
 
@@ -133,6 +159,13 @@ WORST = (
             torch.tensor(1e-17, device=make.device),
             make().fill_(1e-34),
         ),
+        dtypes=(torch.bfloat16,),
+    ),
+    Case("fma, subnormals", "fma", _filled(1e-39, 0.75, 3e-39), dtypes=(torch.bfloat16,)),
+    Case(
+        "fma by a float32, subnormals",
+        "fma",
+        lambda make: (make().fill_(1e-39), torch.tensor(0.7, device=make.device), make().fill_(3e-39)),
         dtypes=(torch.bfloat16,),
     ),
     Case("floor_divide, 2^62 by 7", "floor_divide", _filled(2**62, 7), dtypes=(torch.int64,)),

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 import exact_ops
-from cases import CORE, WIDER, WORST, Case, Maker
+from cases import CORE, MASKED, WIDER, WORST, Case, Maker
 from timing import default_device, print_header, print_row, race
 
-SUITES = {"core": CORE, "wider": WIDER, "worst": WORST}
+SUITES = {"core": CORE, "wider": WIDER, "masked": MASKED, "worst": WORST}
 OPTIONAL_PEERS = ("torch.compile", ".double()")
 _JUDGED_ELEMENTS = 1 << 18
 

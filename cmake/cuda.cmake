@@ -58,12 +58,11 @@ set(EXACT_CUDA_FLOAT_FLAGS --fmad=false --ftz=false --prec-div=true --prec-sqrt=
 
 add_backend(exact_cuda
     csrc/cuda/adam.cu
+    csrc/cuda/arithmetic_bfloat16.cu
+    csrc/cuda/arithmetic_float16.cu
+    csrc/cuda/arithmetic_floats.cu
+    csrc/cuda/arithmetic_integers.cu
     csrc/cuda/driver.cu
-    csrc/cuda/results_bfloat16.cu
-    csrc/cuda/results_float16.cu
-    csrc/cuda/results_float32.cu
-    csrc/cuda/results_float64.cu
-    csrc/cuda/results_integers.cu
-    csrc/cuda/run.cpp
+    csrc/cuda/formulas.cu
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")

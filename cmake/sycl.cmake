@@ -39,11 +39,11 @@ set(EXACT_SYCL_FLAGS
 # The sources that hold kernels. They alone need icpx.
 set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/adam.cpp
-    csrc/sycl/results_bfloat16.cpp
-    csrc/sycl/results_float16.cpp
-    csrc/sycl/results_float32.cpp
-    csrc/sycl/results_float64.cpp
-    csrc/sycl/results_integers.cpp)
+    csrc/sycl/arithmetic_bfloat16.cpp
+    csrc/sycl/arithmetic_float16.cpp
+    csrc/sycl/arithmetic_floats.cpp
+    csrc/sycl/arithmetic_integers.cpp
+    csrc/sycl/formulas.cpp)
 
 # CMake has one C++ compiler for a project, so icpx runs in custom commands.
 set(sycl_objects)

@@ -5,6 +5,14 @@
 #include "tiling.h"
 
 namespace exact::cpu {
+// Steps `count` adjacent elements of each operand, which start at `data`.
+using AdamKernel = void(const AdamUpdate& update, char* const* data, int64_t count);
+}  // namespace exact::cpu
+
+#define EXACT_LOOPS "adam_loop.inc"
+#include "each_isa.h"
+
+namespace exact::cpu {
 namespace {
 
 // Calls visit(element, i) for the patch's i-th element, row by row.
@@ -83,7 +91,8 @@ struct Work {
 }  // namespace
 
 void run_adam(const std::vector<AdamUpdate>& updates, ParallelFor parallel_for) {
-  Work work{instruction_set().run_adam, updates};
+  static constexpr AdamKernel* kKernels[] = {EXACT_EACH_ISA(run_adam)};
+  Work work{kKernels[instruction_set()], updates};
   int64_t chunks = 0;
   for (const AdamUpdate& update : updates) chunks += Work::chunks_of(update);
   parallel_for(chunks, kGrain / kChunk, Work::run, &work);

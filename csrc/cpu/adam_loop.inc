@@ -2,6 +2,8 @@
 
 namespace {
 
+#include "chunk.inc"
+
 // Elements to a round of the loop. With whole chunks, float32 sent its prefetches in bursts, and
 // was 8% slower on Zen 3.
 template <class T>

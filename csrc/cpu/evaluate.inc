@@ -3,7 +3,10 @@
 // In place of a count of stored operands: every operand is read from its chunk.
 inline constexpr int kAnyKinds = kMaxInputs + 1;
 
-// Whether every flag, which is 0 or -1, is set.
+// Whether a lane's result holds, as 0 or -1. It is as wide as the lane.
+template <class C>
+using Flag = std::conditional_t<sizeof(C) == 8, int64_t, int32_t>;
+
 template <int N, class Flag>
 EXACT_INLINE bool all_set(const Flag* flags) {
 #if EXACT_VECTOR_BITS >= 256
@@ -27,27 +30,39 @@ EXACT_INLINE bool all_set(const Flag* flags) {
 // Returns whether all results hold. Operands from kStored on are `scalars`, so that the compiler
 // can do their part outside the loop.
 template <class Op, int N, int kStored, class C, class Value, size_t... K>
-EXACT_INLINE bool try_chunk(const C* const* x, const C* scalars, Value* results,
+EXACT_INLINE bool try_chunk(const C* const* x, const C* scalars, Value* results, Flag<C>* holds,
                             std::index_sequence<K...>) {
-  using Flag = std::conditional_t<sizeof(C) == 8, int64_t, int32_t>;  // as wide as a lane
-  alignas(kCacheLine) Flag holds[N];
 #pragma omp simd
   for (int i = 0; i < N; ++i) {
     auto quick = Op::quick((K < kStored ? x[K][i] : scalars[K])...);
     results[i] = quick.value;
-    holds[i] = quick.holds ? -1 : 0;
+    if constexpr (Op::kHasSlowPath) holds[i] = quick.holds ? -1 : 0;
   }
   return !Op::kHasSlowPath || all_set<N>(holds);
 }
 
-// For a chunk on which try_chunk has failed.
+// Redoes the lanes that do not hold: one by one, or with the rest of their vector if that is free.
 template <class Op, int N, class C, class Value, size_t... K>
-EXACT_INLINE void mend_chunk(const C* const* x, Value* results,
-                             [[maybe_unused]] std::index_sequence<K...> each) {
-  using Next = typename Op::Fallback;
-  if constexpr (std::is_void_v<Next>) {
-    for (int i = 0; i < N; ++i) results[i] = evaluate<Op>(x[K][i]...);
-  } else if (!try_chunk<Next, N, kAnyKinds, C>(x, nullptr, results, each)) {
-    mend_chunk<Next, N>(x, results, each);
+EXACT_INLINE void fix_up(const C* const* x, const Flag<C>* __restrict holds,
+                         Value* __restrict results, std::index_sequence<K...>) {
+  // Without hardware fma, the baseline's lanes are calls to the C library.
+  constexpr bool kInVectors = Op::kSlowPathVectorises && EXACT_VECTOR_BITS >= 256;
+  constexpr int kLanes = sizeof(Vector) / sizeof(float);
+  for (int first = 0; first < N; first += kLanes) {
+    if (all_set<kLanes>(holds + first)) continue;
+    if constexpr (kInVectors) {
+      alignas(kCacheLine) Value redone[kLanes];
+#pragma omp simd
+      for (int i = 0; i < kLanes; ++i) redone[i] = Op::slow((x[K] + first)[i]...);
+#pragma omp simd
+      for (int i = 0; i < kLanes; ++i) {
+        const Value quick = results[first + i], slow = redone[i];
+        results[first + i] = holds[first + i] ? quick : slow;
+      }
+    } else {
+      for (int i = first; i < first + kLanes; ++i) {
+        if (!holds[i]) results[i] = Op::slow(x[K][i]...);
+      }
+    }
   }
 }

@@ -7,7 +7,7 @@
 namespace exact::cpu {
 namespace {
 
-#ifdef __x86_64__
+#if EXACT_HAS_WIDER_SETS
 // Every CPU with AVX2 and FMA has F16C.
 bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
@@ -17,24 +17,27 @@ bool has_avx512() {
 }
 #endif
 
-const InstructionSet kWidestFirst[] = {
-#ifdef __x86_64__
-    {"avx512", has_avx512, avx512::find_kernel, avx512::run_adam},
-    {"avx2", has_avx2, avx2::find_kernel, avx2::run_adam},
+const struct {
+  const char* name;
+  bool (*is_supported)();
+} kWidestFirst[] = {
+#if EXACT_HAS_WIDER_SETS
+    {"avx512", has_avx512},
+    {"avx2", has_avx2},
 #endif
-    {"baseline", [] { return true; }, baseline::find_kernel, baseline::run_adam},
+    {"baseline", [] { return true; }},
 };
 
-std::atomic<const InstructionSet*> in_use{nullptr};
+std::atomic<int> in_use{-1};
 
 }  // namespace
 
 void use_instruction_set(const std::string& name) {
   std::string choices;
-  for (const InstructionSet& set : kWidestFirst) {
+  for (const auto& set : kWidestFirst) {
     if (!set.is_supported()) continue;
     if (name.empty() || name == set.name) {
-      in_use = &set;
+      in_use = &set - kWidestFirst;
       return;
     }
     choices += (choices.empty() ? "" : ", ") + std::string(set.name);
@@ -43,12 +46,14 @@ void use_instruction_set(const std::string& name) {
                            "', but this CPU can run only: " + choices);
 }
 
-const InstructionSet& instruction_set() {
-  if (in_use == nullptr) {
+int instruction_set() {
+  if (in_use < 0) {
     const char* requested = std::getenv("EXACT_OPS_CPU_ISA");
     use_instruction_set(requested ? requested : "");
   }
-  return *in_use;
+  return in_use;
 }
+
+const char* name_of_instruction_set(int isa) { return kWidestFirst[isa].name; }
 
 }  // namespace exact::cpu

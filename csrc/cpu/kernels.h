@@ -2,10 +2,11 @@
 // each instruction set.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
-#include "../layout/adam_update.h"
-#include "../layout/plan.h"
+#include "../layout/kernel_table.h"
+#include "isa.h"
 #include "tuning.h"
 
 namespace exact::cpu {
@@ -38,32 +39,32 @@ struct Patch {
 };
 
 struct Kernel {
-  DType operand, compute;
   void (*run)(const Block&);
-  // Makes this thread's streamed blocks visible to the others.
-  void (*finish_streaming)();
+  // For each input, the type that `run` reads in place, and the type that it takes from a buffer.
+  DType operand[kMaxInputs], compute[kMaxInputs];
+  bool divides_integers;
+};
+
+using FindKernel = Kernel(const Plan&);
+inline KernelTable<FindKernel> kernel_tables[kInstructionSets];
+
+template <class Family, class Result>
+void add_kernels(FindKernel* const (&for_each_isa)[kInstructionSets]) {
+  for (int isa = 0; isa < kInstructionSets; ++isa)
+    kernel_tables[isa].add<Family, Result>(for_each_isa[isa]);
+}
+
+struct Staging {
   // For each input, converts a patch to the compute type, into a dense buffer.
   void (*gather[kMaxInputs])(const Patch&, void* buffer);
   // Casts a dense buffer of results into a patch of `out`.
   void (*scatter)(const void* buffer, const Patch&);
-  // Whether dense values of the compute type hold a zero.
+  // Whether dense values of the second input's compute type hold a zero.
   bool (*has_zero)(const void* values, int64_t count);
+  // Makes this thread's streamed blocks visible to the others.
+  void (*finish_streaming)();
 };
 
-// Steps `count` adjacent elements of each operand, which start at `data`.
-using AdamKernel = void(const AdamUpdate& update, char* const* data, int64_t count);
-
-namespace baseline {
-Kernel find_kernel(const Plan& plan);
-AdamKernel run_adam;
-}  // namespace baseline
-namespace avx2 {
-Kernel find_kernel(const Plan& plan);
-AdamKernel run_adam;
-}  // namespace avx2
-namespace avx512 {
-Kernel find_kernel(const Plan& plan);
-AdamKernel run_adam;
-}  // namespace avx512
+Staging find_staging(int isa, const Plan& plan, const Kernel& kernel);
 
 }  // namespace exact::cpu

@@ -1,9 +1,9 @@
 #include "run.h"
 
 #include <atomic>
+#include <stdexcept>
 
 #include "../math/float_mode.h"
-#include "isa.h"
 #include "tiling.h"
 
 namespace exact::cpu {
@@ -30,8 +30,8 @@ void in_parallel(const Tiling& tiling, ParallelFor parallel_for, Body body) {
 // One thread's work on tiles: hands the kernel each operand in place if it can, else in a buffer.
 class TileRunner {
  public:
-  TileRunner(const Plan& plan, const Kernel& kernel, bool streaming)
-      : plan_(plan), kernel_(kernel), streaming_(streaming) {}
+  TileRunner(const Plan& plan, const Kernel& kernel, const Staging& staging, bool streaming)
+      : plan_(plan), kernel_(kernel), staging_(staging), streaming_(streaming) {}
 
   void run(const Tile& tile) {
     const Patch& out = tile.patches[0];
@@ -79,7 +79,7 @@ class TileRunner {
     block.out_row_bytes = (direct ? out.row_stride : out.columns) * result_size;
     block.streaming = direct && streaming_;
     kernel_.run(block);
-    if (!direct) kernel_.scatter(results_.bytes, out);
+    if (!direct) staging_.scatter(results_.bytes, out);
   }
 
   static bool fits_in_place(const Patch& patch, bool packed) {
@@ -89,7 +89,7 @@ class TileRunner {
 
   Source source(int k, Patch patch, const Block& block, bool packed) {
     const DType dtype = plan_.input(k).dtype;
-    if (dtype == kernel_.operand && fits_in_place(patch, packed)) {
+    if (dtype == kernel_.operand[k] && fits_in_place(patch, packed)) {
       return {Source::stored, patch.data, patch.row_stride * size_of(dtype)};
     }
     if (patch.row_stride == 0 && (!packed || patch.column_stride == 0)) patch.rows = 1;
@@ -97,8 +97,8 @@ class TileRunner {
     if (scalar) patch.columns = 1;
 
     char* buffer = operands_[k].bytes;
-    const int compute_size = size_of(kernel_.compute);
-    kernel_.gather[k](patch, buffer);
+    const int compute_size = size_of(kernel_.compute[k]);
+    staging_.gather[k](patch, buffer);
     if (packed && !scalar) {
       const int64_t count = patch.columns * patch.rows;
       memset(buffer + count * compute_size, 0, (block.columns - count) * compute_size);
@@ -109,6 +109,7 @@ class TileRunner {
 
   const Plan& plan_;
   const Kernel& kernel_;
+  const Staging& staging_;
   const bool streaming_;
   Buffer operands_[kMaxInputs], results_;
 };
@@ -116,7 +117,7 @@ class TileRunner {
 bool needs_staging(const Plan& plan, const Kernel& kernel) {
   for (int k = 0; k < plan.arity; ++k) {
     const Operand& input = plan.input(k);
-    if (input.strides[0] > (input.dtype == kernel.operand ? 1 : 0)) return true;
+    if (input.strides[0] > (input.dtype == kernel.operand[k] ? 1 : 0)) return true;
   }
   return plan.out().strides[0] != 1 || plan.out().dtype != plan.result;
 }
@@ -129,27 +130,15 @@ bool should_stream(const Plan& plan, bool out_is_new) {
   return !out_is_new && plan.shape.count() * size_of(plan.result) >= kStreamingBytes;
 }
 
-}  // namespace
-
-void run(const Plan& plan, bool out_is_new, ParallelFor parallel_for) {
-  const Kernel kernel = instruction_set().find_kernel(plan);
-  const Tiling tiling(plan, needs_staging(plan, kernel));
-  const bool streaming = should_stream(plan, out_is_new);
-  in_parallel(tiling, parallel_for, [&](int64_t begin, int64_t end) {
-    TileRunner runner(plan, kernel, streaming);
-    tiling.walk(begin, end, [&](const Tile& tile) { runner.run(tile); });
-    if (streaming) kernel.finish_streaming();
-  });
-}
-
-bool divisor_has_zero(const Plan& plan, ParallelFor parallel_for) {
-  const Kernel kernel = instruction_set().find_kernel(plan);
+// Whether the second input, cast to the result's type, holds a zero.
+bool divisor_has_zero(const Plan& plan, const Kernel& kernel, const Staging& staging,
+                      ParallelFor parallel_for) {
   // A plan of the divisor alone, which visits each of its elements once.
   const Operand& divisor = plan.input(1);
   Shape own = plan.shape;
   for (int d = 0; d < own.rank; ++d) own.sizes[d] = divisor.strides[d] == 0 ? 1 : own.sizes[d];
   const View view{divisor.data, divisor.dtype, own.rank, own.sizes, divisor.strides, true};
-  const Plan scan = make_plan(plan.op, plan.result, view, {});
+  const Plan scan = make_plan(plan.kernel, plan.result, view, {});
 
   std::atomic<bool> found{false};
   const Tiling tiling(scan, /*staged=*/true);
@@ -157,13 +146,30 @@ bool divisor_has_zero(const Plan& plan, ParallelFor parallel_for) {
     Buffer buffer;
     tiling.walk(begin, end, [&](const Tile& tile) {
       const Patch& patch = tile.patches[0];
-      const bool in_place = divisor.dtype == kernel.compute && is_dense(patch);
-      if (!in_place) kernel.gather[1](patch, buffer.bytes);
-      if (kernel.has_zero(in_place ? patch.data : buffer.bytes, patch.columns * patch.rows))
+      const bool in_place = divisor.dtype == kernel.compute[1] && is_dense(patch);
+      if (!in_place) staging.gather[1](patch, buffer.bytes);
+      if (staging.has_zero(in_place ? patch.data : buffer.bytes, patch.columns * patch.rows))
         found = true;
     });
   });
   return found;
+}
+
+}  // namespace
+
+void run(const Plan& plan, bool out_is_new, ParallelFor parallel_for) {
+  const int isa = instruction_set();
+  const Kernel kernel = kernel_tables[isa][plan](plan);
+  const Staging staging = find_staging(isa, plan, kernel);
+  if (kernel.divides_integers && divisor_has_zero(plan, kernel, staging, parallel_for))
+    throw std::runtime_error("ZeroDivisionError: integer division by zero");
+  const Tiling tiling(plan, needs_staging(plan, kernel));
+  const bool streaming = should_stream(plan, out_is_new);
+  in_parallel(tiling, parallel_for, [&](int64_t begin, int64_t end) {
+    TileRunner runner(plan, kernel, staging, streaming);
+    tiling.walk(begin, end, [&](const Tile& tile) { runner.run(tile); });
+    if (streaming) staging.finish_streaming();
+  });
 }
 
 }  // namespace exact::cpu

@@ -9,10 +9,7 @@ namespace exact::cpu {
 using Task = void (*)(int64_t begin, int64_t end, void* context);
 using ParallelFor = void (*)(int64_t count, int64_t grain, Task task, void* context);
 
-// `out_is_new`: the output has just been allocated.
+// `out_is_new`: the output has just been allocated. Throws if an integer is divided by zero.
 void run(const Plan& plan, bool out_is_new, ParallelFor parallel_for);
-
-// Whether the second input of an integer plan, cast to the result's type, holds a zero.
-bool divisor_has_zero(const Plan& plan, ParallelFor parallel_for);
 
 }  // namespace exact::cpu

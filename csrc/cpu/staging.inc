@@ -1,5 +1,9 @@
 // The one converting path: any type and strides to and from a dense buffer.
 
+namespace {
+
+#include "chunk.inc"
+
 template <class From, class C>
 EXACT_INLINE void convert_row(const From* from, C* to, int64_t count) {
   int64_t i = 0;
@@ -63,4 +67,32 @@ bool has_zero(const void* values, int64_t count) {
     for (int64_t i = 0; i < count; ++i) found |= static_cast<const C*>(values)[i] == 0;
   }
   return found != 0;
+}
+
+}  // namespace
+
+Staging find_staging(const Plan& plan, const Kernel& kernel) {
+  Staging staging{};
+  staging.finish_streaming = finish_streaming;
+  for (int k = 0; k < plan.arity; ++k) {
+    visit_dtype(kernel.compute[k], [&](auto compute) {
+      using C = decltype(compute);
+      if constexpr (kIsResultType<C> && !kIs16Bit<C>) {
+        if (k == 1) staging.has_zero = has_zero<C>;
+        visit_dtype(plan.input(k).dtype, [&](auto from) {
+          if constexpr (kCastExists<decltype(from), C>)
+            staging.gather[k] = gather<decltype(from), C>;
+        });
+      }
+    });
+  }
+  visit_dtype(plan.result, [&](auto result) {
+    visit_dtype(plan.out().dtype, [&](auto out) {
+      using R = decltype(result);
+      using Out = decltype(out);
+      if constexpr (kIsResultType<R> && kIsResultType<Out> && kCastExists<R, Out>)
+        staging.scatter = scatter<R, Out>;
+    });
+  });
+  return staging;
 }

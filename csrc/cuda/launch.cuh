@@ -24,9 +24,14 @@ struct Launch {
   }
 };
 
-template <class R>
-void run_with_result(const Plan& plan, DeviceStream stream) {
-  visit_op<R>(plan.op, [&](auto op) { gpu::schedule<decltype(op)>(plan, Launch{stream}); });
+template <class Family, class R>
+void run_family(const Plan& plan, DeviceStream stream) {
+  gpu::schedule_family<R>(Family{}, plan, Launch{stream});
 }
+
+template <class Family, class... Results>
+struct Kernels {
+  Kernels() { (kernel_table.add<Family, Results>(run_family<Family, Results>), ...); }
+};
 
 }  // namespace exact::cuda

@@ -1,16 +1,14 @@
 // The CUDA back end.
 #pragma once
 
-#include "../layout/plan.h"
+#include "../layout/kernel_table.h"
 #include "driver.h"
 
 namespace exact::cuda {
 
-// Enqueues the plan and does not wait. Throws if a launch fails.
-void run(const Plan& plan, DeviceStream stream);
+inline KernelTable<void(const Plan&, DeviceStream)> kernel_table;
 
-// Each results_*.cu defines this for some result types R, so that they compile side by side.
-template <class R>
-void run_with_result(const Plan& plan, DeviceStream stream);
+// Enqueues the plan and does not wait. Throws if a launch fails.
+inline void run(const Plan& plan, DeviceStream stream) { kernel_table[plan](plan, stream); }
 
 }  // namespace exact::cuda

@@ -8,9 +8,11 @@
 
 namespace exact::gpu {
 
+// It asks again whether the quick path holds, which spares the kernel a register for each answer.
 template <class Op, class... Operands>
-EXACT_RARE Compute<typename Op::Result> mend(Operands... operands) {
-  return evaluate<Op>(operands...);
+EXACT_RARE Compute<typename Op::Result> fix_up(Operands... operands) {
+  const auto quick = Op::quick(operands...);
+  return quick.holds ? quick.value : Op::slow(operands...);
 }
 
 template <class Op, class C, int Length, size_t... K>
@@ -27,7 +29,7 @@ EXACT_INLINE Pack<typename Op::Result, Length> evaluate_pack(
   if constexpr (Op::kHasSlowPath) {
     if (__builtin_expect(!holds, 0)) {
 #pragma unroll
-      for (int i = 0; i < Length; ++i) results[i] = mend<Op>(operands[K][i]...);
+      for (int i = 0; i < Length; ++i) results[i] = fix_up<Op>(operands[K][i]...);
     }
   }
   return narrow_pack<typename Op::Result>(results);

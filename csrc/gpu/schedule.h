@@ -188,4 +188,10 @@ void schedule(const Plan& plan, Launch launch) {
   return columns < kMinRaggedPacks * kLength ? run(Singles{}) : run(RaggedPacks<Op>{});
 }
 
+// For a plan of this family whose result has the type R. One that is not pointwise overloads it.
+template <class R, class Family, class Launch>
+void schedule_family(Family, const Plan& plan, Launch launch) {
+  Family::template visit<R>(plan.kernel, [&](auto op) { schedule<decltype(op)>(plan, launch); });
+}
+
 }  // namespace exact::gpu

@@ -38,7 +38,7 @@ AdamUpdate make_adam_update(const View* operands, const AdamOptions& options, do
   Inputs others;
   for (int k = kGrad; k < adam_operands(options.amsgrad); ++k)
     others.views[others.count++] = operands[k];
-  const Plan plan = make_plan(OpId{}, param.dtype, param, others);  // for its loops alone
+  const Plan plan = make_plan(KernelId{}, param.dtype, param, others);  // for its loops alone
 
   AdamUpdate update{param.dtype, options.amsgrad, {}, plan.shape.count(), {}, nullptr};
   bool dense = plan.shape.sizes[0] == update.count;

@@ -4,9 +4,9 @@
 
 namespace exact {
 
-Plan make_plan(OpId op, DType result, const View& out, const Inputs& inputs) {
+Plan make_plan(KernelId kernel, DType result, const View& out, const Inputs& inputs) {
   Plan plan;
-  plan.op = op;
+  plan.kernel = kernel;
   plan.result = result;
   plan.arity = inputs.count;
   const auto view = [&](int k) -> const View& { return k == 0 ? out : inputs.views[k - 1]; };

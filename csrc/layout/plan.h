@@ -1,7 +1,7 @@
 // A plan is a call reduced to nested loops: broadcast, innermost first, and as few as possible.
 #pragma once
 
-#include "../math/ops.h"
+#include "../math/family.h"
 #include "view.h"
 
 namespace exact {
@@ -14,7 +14,7 @@ struct Operand {
 };
 
 struct Plan {
-  OpId op;
+  KernelId kernel;
   DType result;  // the op rounds to this type, and the store casts that to the type of `out`
   Shape shape;   // at least two dimensions, of which only padding has size 1
   int arity;
@@ -25,7 +25,7 @@ struct Plan {
 };
 
 // `out` has the broadcast shape of the inputs, and is not empty.
-Plan make_plan(OpId op, DType result, const View& out, const Inputs& inputs);
+Plan make_plan(KernelId kernel, DType result, const View& out, const Inputs& inputs);
 
 // The outer dimension along which some input lies closer in memory than along the innermost, as a
 // transposed one does; 0 if there is none. Such a plan is best walked in tiles.

@@ -25,6 +25,7 @@ enum class DType : uint8_t {
   EXACT_DTYPES(X)
 #undef X
 };
+inline constexpr int kDTypeCount = int(DType::float64) + 1;
 
 template <class T>
 inline constexpr DType kDTypeOf = DType{};

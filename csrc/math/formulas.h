@@ -1,12 +1,13 @@
 // lerp, addcdiv and addcmul: the steps of PyTorch's CUDA kernels, each rounded once.
 #pragma once
 
-#include "op.h"
+#include "family.h"
 
 namespace exact {
 
 template <class T, class F = Compute<T>>
 struct Lerp : Signature<T, 3> {
+  static constexpr bool kIsCheap = true;
   static EXACT_INLINE Quick<F> quick(F start, F end, F weight) {
     const bool near_start = libm::fabs(weight) < F(0.5);
     const F difference = end - start;
@@ -16,6 +17,7 @@ struct Lerp : Signature<T, 3> {
 
 template <class T, class F = Compute<T>>
 struct Addcdiv : Signature<T, 4> {
+  static constexpr bool kIsCheap = true;
   static EXACT_INLINE Quick<F> quick(F a, F b, F c, F value) {
     return {libm::fma(value, divide(b, c), a)};
   }
@@ -23,10 +25,18 @@ struct Addcdiv : Signature<T, 4> {
 
 template <class T, class F = Compute<T>>
 struct Addcmul : Signature<T, 4> {
+  static constexpr bool kIsCheap = true;
   static EXACT_INLINE Quick<F> quick(F a, F b, F c, F value) {
     const F product = b * c;
     return {libm::fma(value == 1 ? b : value, value == 1 ? c : product, a)};
   }
 };
+
+#define EXACT_FORMULAS(X) \
+  X(lerp, Lerp)           \
+  X(addcdiv, Addcdiv)     \
+  X(addcmul, Addcmul)
+
+EXACT_POINTWISE_FAMILY(Formulas, formulas, EXACT_FORMULAS);
 
 }  // namespace exact

@@ -7,7 +7,8 @@
 #include <stdexcept>
 #include <unordered_set>
 
-#include "results.h"
+#include "../math/arithmetic/family.h"
+#include "kernels.h"
 
 namespace exact::xpu {
 namespace {
@@ -63,7 +64,8 @@ constexpr uint32_t kRoots[][2] = {
 
 // Runs the op's own kernel on the columns of a copy of the table, with the last one as `out`.
 template <int Rows, int Columns>
-void check(sycl::queue& queue, OpId op, const char* name, const uint32_t (&cases)[Rows][Columns]) {
+void check(sycl::queue& queue, Arithmetic::Index index, const uint32_t (&cases)[Rows][Columns]) {
+  const Operator& op = Arithmetic::kOperators[index];
   constexpr int kArity = Columns - 1;
   uint32_t table[Rows][Columns] = {};
   for (int row = 0; row < Rows; ++row) std::copy_n(cases[row], kArity, table[row]);
@@ -80,11 +82,12 @@ void check(sycl::queue& queue, OpId op, const char* name, const uint32_t (&cases
   for (; inputs.count < kArity; ++inputs.count) inputs.views[inputs.count] = column(inputs.count);
 
   queue.memcpy(memory.get(), table, sizeof(table)).wait();
-  run_with_result<float>(make_plan(op, DType::float32, column(kArity), inputs), queue);
+  const Plan plan = make_plan(op.kernel, DType::float32, column(kArity), inputs);
+  kernel_table[plan](plan, queue);
   queue.memcpy(table, memory.get(), sizeof(table)).wait();
   for (int row = 0; row < Rows; ++row) {
     if (table[row][kArity] != cases[row][kArity])
-      refuse(queue.get_device(), name, cases[row], kArity, table[row][kArity]);
+      refuse(queue.get_device(), op.name, cases[row], kArity, table[row][kArity]);
   }
 }
 
@@ -99,8 +102,8 @@ void require_exact_device(const sycl::queue& queue) {
   if (passed.count(device)) return;
   // The caller's queue may be busy, or be recording a graph.
   sycl::queue own(queue.get_context(), device, sycl::property::queue::in_order());
-  check(own, OpId::div, "div", kQuotients);
-  check(own, OpId::sqrt, "sqrt", kRoots);
+  check(own, Arithmetic::div, kQuotients);
+  check(own, Arithmetic::sqrt, kRoots);
   passed.insert(device);
 }
 

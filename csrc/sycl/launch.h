@@ -4,7 +4,7 @@
 #include <sycl/sycl.hpp>
 
 #include "../gpu/schedule.h"
-#include "results.h"
+#include "kernels.h"
 
 namespace exact::xpu {
 
@@ -32,9 +32,14 @@ struct Launch {
   }
 };
 
-template <class R>
-void run_with_result(const Plan& plan, sycl::queue& queue) {
-  visit_op<R>(plan.op, [&](auto op) { gpu::schedule<decltype(op)>(plan, Launch{queue}); });
+template <class Family, class R>
+void run_family(const Plan& plan, sycl::queue& queue) {
+  gpu::schedule_family<R>(Family{}, plan, Launch{queue});
 }
+
+template <class Family, class... Results>
+struct Kernels {
+  Kernels() { (kernel_table.add<Family, Results>(run_family<Family, Results>), ...); }
+};
 
 }  // namespace exact::xpu

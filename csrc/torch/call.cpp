@@ -38,12 +38,8 @@ bool can_cast(DType from, DType to) {
   return to != DType::boolean && to != DType::uint64 && (is_float(to) || !is_float(from));
 }
 
-void check_types(OpId op, const Inputs& inputs, DType result) {
-  bool valid = false;
-  visit_dtype(result, [&](auto type) {
-    if constexpr (kIsResultType<decltype(type)>)
-      visit_op<decltype(type)>(op, [&](auto) { valid = true; });
-  });
+void check_types(const KernelChoice& choice, const Inputs& inputs, DType result) {
+  bool valid = choice.exists;
   for (const View& input : inputs) valid &= can_cast(input.dtype, result);
   if (!valid)
     refuse(std::string("these operands cannot give a result of dtype ") + name_of(result));
@@ -67,7 +63,8 @@ void check_out(const View& out, const Shape& shape, DType result, const Inputs& 
   }
 }
 
-void call(OpId op, int arity, bool into, StableIValue* stack, RunPlan* run) {
+void call(const Operator& op, bool into, StableIValue* stack, RunPlan* run) {
+  const int arity = op.arity;
   Tensor tensors[kMaxInputs], out;
   for (int k = 0; k < arity; ++k) tensors[k] = Tensor(stack[k]);
   if (into) out = Tensor(stack[arity + 1]);
@@ -78,7 +75,8 @@ void call(OpId op, int arity, bool into, StableIValue* stack, RunPlan* run) {
   Inputs inputs;
   for (; inputs.count < arity; ++inputs.count)
     inputs.views[inputs.count] = tensors[inputs.count].read();
-  check_types(op, inputs, result);
+  const KernelChoice choice(op.kernel, result, inputs);
+  check_types(choice, inputs, result);
   const Device device = common_device(tensors, inputs, into ? &out : nullptr);
   const Shape shape = result_shape(inputs);
   if (into) {
@@ -90,7 +88,6 @@ void call(OpId op, int arity, bool into, StableIValue* stack, RunPlan* run) {
     destination = out.write();
   }
   if (destination.extent() != 0) {
-    const KernelChoice choice(op, result, inputs);
     run(make_plan(choice.kernel, result, destination, choice.inputs), device, !into);
   }
   if (!into) stack[0] = out.release();
@@ -98,13 +95,11 @@ void call(OpId op, int arity, bool into, StableIValue* stack, RunPlan* run) {
 
 }  // namespace
 
-void call_operator(const char* name, OpId op, int arity, bool into, StableIValue* stack,
-                   RunPlan* run) {
+void call_operator(const Operator& op, bool into, StableIValue* stack, RunPlan* run) {
   try {
-    call(op, arity, into, stack, run);
+    call(op, into, stack, run);
   } catch (const std::runtime_error& error) {
-    if (op == OpId::trunc_divide) name = "div(rounding_mode='trunc')";
-    throw std::runtime_error(std::string("exact_ops.") + name + ": " + error.what());
+    throw std::runtime_error(std::string("exact_ops.") + op.public_name + ": " + error.what());
   }
 }
 

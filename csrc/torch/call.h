@@ -1,7 +1,10 @@
 // From a native operator's arguments to a back end. Every check comes before the first write.
 #pragma once
 
+#include <utility>
+
 #include "../layout/plan.h"
+#include "../math/ops.h"
 #include "tensor.h"
 
 namespace exact {
@@ -10,23 +13,35 @@ namespace exact {
 using RunPlan = void(const Plan& plan, Device device, bool out_is_new);
 
 // The stack holds the operands, the result's dtype and, for `_into`, `out`.
-void call_operator(const char* name, OpId op, int arity, bool into, StableIValue* stack,
-                   RunPlan* run);
+void call_operator(const Operator& op, bool into, StableIValue* stack, RunPlan* run);
+
+using BoxedKernel = void(StableIValue* stack, uint64_t arguments, uint64_t results);
+
+inline void implement_forms(torch::stable::detail::StableLibrary& library, const std::string& name,
+                            BoxedKernel* kernel) {
+  for (const char* form : {"", "_bare", "_into"}) library.impl(("_" + name + form).c_str(), kernel);
+}
+
+// A kernel is a bare function, so each operator needs one of its own.
+template <RunPlan* Run, class Family, size_t Index>
+void call_listed(StableIValue* stack, uint64_t, uint64_t results) {
+  call_operator(Family::kOperators[Index], results == 0, stack, Run);
+}
+
+template <RunPlan* Run, class Family, size_t... Index>
+void implement_family(torch::stable::detail::StableLibrary& library,
+                      std::index_sequence<Index...>) {
+  (implement_forms(library, Family::kOperators[Index].name, call_listed<Run, Family, Index>), ...);
+}
 
 // Registers a back end's kernel for every operator.
 template <RunPlan* Run>
 void implement_operators(torch::stable::detail::StableLibrary& library) {
-#define X(name, Op)                                                                  \
-  {                                                                                  \
-    const auto kernel = [](StableIValue* stack, uint64_t, uint64_t results) {        \
-      call_operator(#name, OpId::name, Op<float>::kArity, results == 0, stack, Run); \
-    };                                                                               \
-    library.impl("_" #name, kernel)                                                  \
-        .impl("_" #name "_bare", kernel)                                             \
-        .impl("_" #name "_into", kernel);                                            \
-  }
-  EXACT_OPERATORS(X)
-#undef X
+  for_each_pointwise_family([&](auto family) {
+    using Family = decltype(family);
+    implement_family<Run, Family>(library,
+                                  std::make_index_sequence<std::size(Family::kOperators)>());
+  });
 }
 
 }  // namespace exact

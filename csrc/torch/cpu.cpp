@@ -1,6 +1,4 @@
 // Binds the CPU back end to torch.
-#include <stdexcept>
-
 #include "../cpu/adam.h"
 #include "../cpu/isa.h"
 #include "../cpu/run.h"
@@ -17,13 +15,10 @@ void on_torch_threads(int64_t count, int64_t grain, cpu::Task task, void* contex
 // Returns the instruction set in use. With a name, changes to that one first, as the tests do.
 std::string cpu_isa(std::optional<std::string> name) {
   if (name) cpu::use_instruction_set(*name);
-  return cpu::instruction_set().name;
+  return cpu::name_of_instruction_set(cpu::instruction_set());
 }
 
 void run_plan(const Plan& plan, Device, bool out_is_new) {
-  if (!is_float(plan.result) && cpu::divisor_has_zero(plan, on_torch_threads)) {
-    throw std::runtime_error("ZeroDivisionError: integer division by zero");
-  }
   cpu::run(plan, out_is_new, on_torch_threads);
 }
 

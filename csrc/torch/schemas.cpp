@@ -17,9 +17,10 @@ void define(torch::stable::detail::StableLibrary& library, const std::string& na
 }  // namespace
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
-#define X(name, Op) define(library, "_" #name, Op<float>::kArity);
-  EXACT_OPERATORS(X)
-#undef X
+  for_each_pointwise_family([&](auto family) {
+    for (const Operator& op : family.kOperators)
+      define(library, std::string("_") + op.name, op.arity);
+  });
 
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the

@@ -1,5 +1,6 @@
 #include "tensor.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace exact {
@@ -47,6 +48,13 @@ Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, DType dtype,
   AtenTensorHandle handle;
   if (aoti_torch_empty_strided(shape.rank, shape.sizes, strides, kTorchCodes[int(dtype)],
                                device.type, device.index, &handle) != AOTI_TORCH_SUCCESS) {
+    int64_t bytes = size_of(dtype);
+    for (int d = 0; d < shape.rank; ++d) {
+      if (__builtin_mul_overflow(bytes, std::max<int64_t>(shape.sizes[d], 1), &bytes)) {
+        throw std::runtime_error("the result's shape " + describe(shape.rank, shape.sizes) +
+                                 " is too large for any tensor");
+      }
+    }
     // The shim swallows torch's exception. Batch-size finders look for the words "out of memory".
     const bool cuda = device.type == aoti_torch_device_type_cuda();
     throw std::runtime_error(std::string(cuda ? "CUDA " : "") +

@@ -7,23 +7,17 @@
 #include <string>
 #include <vector>
 
-#include "cpu/isa.h"
 #include "cpu/run.h"
 #include "layout/kernel_choice.h"
+#include "math/ops.h"
 
 using namespace exact;
 
-// In place of isa.cpp, so that only one set of loops has to be compiled.
-const cpu::InstructionSet& cpu::instruction_set() {
-  static InstructionSet only{};
-  only.find_kernel = baseline::find_kernel;
-  return only;
-}
-
 int main(int, char** arguments) {
-#define X(name, Op) {#name, OpId::name},
-  const std::map<std::string, OpId> ops = {EXACT_OPERATORS(X)};
-#undef X
+  std::map<std::string, KernelId> ops;
+  for_each_pointwise_family([&](auto family) {
+    for (const Operator& op : family.kOperators) ops[op.name] = op.kernel;
+  });
 #define X(name, Type) {#name, DType::name},
   const std::map<std::string, DType> dtypes = {EXACT_DTYPES(X)};
 #undef X

@@ -133,12 +133,14 @@ def require(*programs):
 
 
 def build_core(compiler, csrc, program, *flags):
-    sources = [csrc / name for name in ("cpu/isa_baseline.cpp", "cpu/run.cpp", "layout/plan.cpp")]
+    shared = ("cpu/isa", "cpu/run", "cpu/staging", "layout/kernel_choice", "layout/plan")
+    sources = [*csrc.glob("cpu/arithmetic_*.cpp"), *(csrc / f"{name}.cpp" for name in shared)]
     command = [
         compiler,
         "-std=c++17",
         *flags,
         *FLOAT_FLAGS,
+        "-DEXACT_HAS_WIDER_SETS=0",  # it compiles three times as fast
         f"-I{csrc}",
         ROOT / "tests/backends/runner.cpp",
     ]
@@ -186,7 +188,7 @@ BUGS = {
         {"float32", "float64"},
     ),
     "splits the fma": (
-        "math/fma.h",
+        "math/arithmetic/fma.h",
         "return {fused};",
         "return {a * b + c};",
         "fma",

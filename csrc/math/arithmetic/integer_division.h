@@ -3,7 +3,11 @@
 // A zero divisor gives 0, and MIN / -1 wraps.
 #pragma once
 
-#include "op.h"
+#include "../op.h"
+
+namespace exact {
+enum class Part { floor, trunc, fmod, remainder };
+}  // namespace exact
 
 namespace exact::integers {
 
@@ -59,9 +63,8 @@ struct ByFloats {
     } else if constexpr (sizeof(T) == 4) {
       return int32_t(double(a) / double(b));
     } else {
-      // Adding 1.5 * 2^52 leaves an integer below 2^51 in the low bits.
       const double quotient = libm::trunc(to_double(a) / to_double(b));
-      return int64_t(bits_of(quotient + 0x1.8p52) - bits_of(0x1.8p52));
+      return int64_t(bits_of(quotient + kRoundingBias<double>) - bits_of(kRoundingBias<double>));
     }
   }
 };

@@ -1,11 +1,9 @@
-// The inner loops. Each isa_*.cpp includes this file in a namespace of its own, after a target
-// pragma and after every header: so no shared inline function is ever compiled for a wider set.
+// The inner loops of the pointwise families.
 
 namespace {
 
 #include "chunk.inc"
 #include "evaluate.inc"
-#include "staging.inc"
 
 // The first kStored operands are stored and the rest are scalars, unless it is kAnyKinds.
 template <class Op, int kStored>
@@ -39,15 +37,25 @@ class Row {
         x[k] = load(kind(block, k), inputs[k], column, chunks[k]);
       // A chunk is stored only once it is complete, so `out` may be an input.
       alignas(kCacheLine) Compute<R> results[N];
-      if (__builtin_expect(try_chunk<Op, N, kStored>(x, scalars, results, kEach), 1)) {
+      alignas(kCacheLine) Flag<C> holds[N];
+      if (__builtin_expect(try_chunk<Op, N, kStored>(x, scalars, results, holds, kEach), 1)) {
         store(results, out + column, streaming);
       } else if constexpr (Op::kHasSlowPath) {
-        mend_and_store(x, out + column, streaming);
+        // Copies, so that the quick path's own can stay in registers.
+        Miss miss;
+#pragma omp simd
+        for (int i = 0; i < N; ++i) miss.results[i] = results[i], miss.holds[i] = holds[i];
+        fix_up_and_store(x, miss, out + column, streaming);
       }
     }
   }
 
  private:
+  struct alignas(kCacheLine) Miss {
+    Compute<R> results[N];
+    Flag<C> holds[N];
+  };
+
   static EXACT_INLINE Source::Kind kind(const Block& block, int k) {
     if constexpr (kStored == kAnyKinds) return block.inputs[k].kind;
     return k < kStored ? Source::stored : Source::scalar;
@@ -68,11 +76,9 @@ class Row {
     return chunk;
   }
 
-  // With results of its own, so that those of the quick path can stay in registers.
-  static EXACT_RARE void mend_and_store(const C* const* x, R* out, bool streaming) {
-    alignas(kCacheLine) Compute<R> results[N];
-    mend_chunk<Op, N>(x, results, kEach);
-    store(results, out, streaming);
+  static EXACT_RARE void fix_up_and_store(const C* const* x, Miss& miss, R* out, bool streaming) {
+    fix_up<Op, N>(x, miss.holds, miss.results, kEach);
+    store(miss.results, out, streaming);
   }
 
   static EXACT_INLINE void store(const Compute<R>* results, R* out, bool streaming) {
@@ -91,12 +97,6 @@ __attribute__((noinline)) void run_rows(const Block& shared_block) {
   for (int64_t r = 0; r < block.rows; ++r) Row<Op, kStored>::run(block, r);
 }
 
-// A float op with no slow path, an op by prepared numbers, or a shortcut in front of another op.
-template <class Op>
-constexpr bool kIsCheap = (!Op::kHasSlowPath && kIsFloat<typename Op::Operand>) ||
-                          Op::kNumbers > 1 || !std::is_void_v<typename Op::Fallback>;
-
-// Cheap ops get loops of their own for the two commonest cases, as they would feel the general one.
 template <class Op>
 void run_block(const Block& block) {
   const auto stores_only_first = [&](int count) {
@@ -105,7 +105,7 @@ void run_block(const Block& block) {
     }
     return true;
   };
-  if constexpr (kIsCheap<Op>) {
+  if constexpr (Op::kIsCheap) {
     constexpr int kTensors = Op::kArity - Op::kNumbers;
     if (stores_only_first(kTensors)) return run_rows<Op, kTensors>(block);
     if constexpr (Op::kArity < kMaxInputs) {
@@ -115,38 +115,17 @@ void run_block(const Block& block) {
   run_rows<Op, kAnyKinds>(block);
 }
 
-template <class C, class R>
-void set_conversions(const Plan& plan, Kernel& kernel) {
-  kernel.compute = kDTypeOf<C>;
-  kernel.has_zero = has_zero<C>;
-  for (int k = 0; k < plan.arity; ++k) {
-    visit_dtype(plan.input(k).dtype, [&](auto from) {
-      if constexpr (kCastExists<decltype(from), C>) kernel.gather[k] = gather<decltype(from), C>;
-    });
-  }
-  visit_dtype(plan.out().dtype, [&](auto out) {
-    using Out = decltype(out);
-    if constexpr (kIsResultType<Out> && kCastExists<R, Out>) kernel.scatter = scatter<R, Out>;
-  });
-}
-
-}  // namespace
-
+template <class Family, class R>
 Kernel find_kernel(const Plan& plan) {
   Kernel kernel{};
-  kernel.finish_streaming = finish_streaming;
-  visit_dtype(plan.result, [&](auto result) {
-    using R = decltype(result);
-    if constexpr (kIsResultType<R>) {
-      visit_op<R>(plan.op, [&](auto op) {
-        using Op = decltype(op);
-        kernel.operand = kDTypeOf<typename Op::Operand>;
-        kernel.run = run_block<Op>;
-        set_conversions<Compute<typename Op::Operand>, R>(plan, kernel);
-      });
-    }
+  Family::template visit<R>(plan.kernel, [&](auto op) {
+    using Op = decltype(op);
+    kernel.run = run_block<Op>;
+    kernel.divides_integers = Op::kDividesIntegers;
+    std::fill_n(kernel.operand, Op::kArity, kDTypeOf<typename Op::Operand>);
+    std::fill_n(kernel.compute, Op::kArity, kDTypeOf<Compute<typename Op::Operand>>);
   });
   return kernel;
 }
 
-#include "adam_loop.inc"
+}  // namespace

@@ -4,17 +4,19 @@
 // forms round to odd in float32. That takes the sign of the fma's error.
 #pragma once
 
-#include "op.h"
+#include "../op.h"
 
 namespace exact {
 
+template <class F>
 struct ExactSum {
-  float sum, error;
+  F sum, error;
 };
 
-EXACT_INLINE ExactSum two_sum(float a, float b) {
-  const float sum = a + b;
-  const float b_part = sum - a;
+template <class F>
+EXACT_INLINE ExactSum<F> two_sum(F a, F b) {
+  const F sum = a + b;
+  const F b_part = sum - a;
   return {sum, (a - (sum - b_part)) + (b - b_part)};
 }
 
@@ -22,14 +24,35 @@ EXACT_INLINE ExactSum two_sum(float a, float b) {
 // a * b underflows; an overflow on the way shows as an error that is not finite.
 EXACT_INLINE float fma_error(float a, float b, float c, float fused) {
   const float product = a * b;
-  ExactSum low = two_sum(c, libm::fma(a, b, -product));
-  ExactSum high = two_sum(product, low.sum);
+  auto low = two_sum(c, libm::fma(a, b, -product));
+  auto high = two_sum(product, low.sum);
   return ((high.sum - fused) + high.error) + low.error;
 }
 
+// Rounding the float32 fma of bfloat16 operands again goes wrong only where that is a bfloat16
+// midpoint. There the product is at least half a bfloat16 ulp, so its 16 bits end within float32's
+// 24: the fma less the product is exact, and what that lacks of c is the error. Elsewhere a wrong
+// error does no harm, as rounding to odd never crosses a midpoint.
+template <class T>
+struct ShortProductFma : Signature<T, 3> {
+  static constexpr bool kExists = std::is_same_v<T, BFloat16>, kIsCheap = true;
+
+  template <class Choice>
+  static bool accept(Choice& choice) {
+    return choice.all_have(kDTypeOf<T>);
+  }
+
+  static EXACT_INLINE Quick<float> quick(float a, float b, float c) {
+    const float fused = libm::fma(a, b, c);
+    return {round_to_odd(fused, c - libm::fma(-a, b, fused))};
+  }
+};
+
 template <class T, class F = Compute<T>>
 struct Fma : Signature<T, 3> {
-  static constexpr bool kHasSlowPath = kIs16Bit<T>;
+  using Shortcuts = FirstOf<ShortProductFma<T>>;
+  static constexpr bool kIsCheap = !kIs16Bit<T>;
+  static constexpr bool kHasSlowPath = kIs16Bit<T>, kSlowPathVectorises = kMayUseDouble;
 
   static EXACT_INLINE Quick<F> quick(F a, F b, F c) {
     const F fused = libm::fma(a, b, c);
@@ -43,9 +66,26 @@ struct Fma : Signature<T, 3> {
     }
   }
 
+  static EXACT_INLINE float slow(float a, float b, float c) {
+    if constexpr (kMayUseDouble) {
+      return in_float64(a, b, c);
+    } else {
+      return rescaled(a, b, c);
+    }
+  }
+
+ private:
+  // The product is exact. What the conversion drops of the sum is zero, or outweighs the sum's own
+  // error. Together they are zero or 2^-298 at least, which the scaling keeps from underflow.
+  static EXACT_INLINE float in_float64(double a, double b, double c) {
+    auto total = two_sum(a * b, c);
+    const float nearest = float(total.sum);
+    return round_to_odd(nearest, float((total.sum - nearest + total.error) * 0x1p200));
+  }
+
   // Scales the product into [1/4, 1). An addend that is then below 2^-60 matters only by its sign,
   // and above 2^60 the product does.
-  static EXACT_RARE float slow(float a, float b, float c) {
+  static EXACT_RARE float rescaled(float a, float b, float c) {
     const float fused = libm::fma(a, b, c);
     int a_exponent, b_exponent, c_exponent;
     a = libm::frexp(a, &a_exponent);

@@ -6,13 +6,28 @@
 // round to one number, that is the result. Otherwise they are neighbours, and integers decide.
 #pragma once
 
-#include "op.h"
+#include "../op.h"
 
 namespace exact {
 
+// For a 16-bit operand, the true result is a relative 2^-21.5 or more from every 16-bit midpoint,
+// which the estimate cannot bridge. The tests try all operands.
+template <class T>
+struct Rsqrt16 : Signature<T, 1> {
+  static constexpr bool kExists = kIs16Bit<T>, kIsCheap = true;
+
+  template <class Choice>
+  static bool accept(Choice& choice) {
+    return choice.all_have(kDTypeOf<T>);
+  }
+
+  static EXACT_INLINE Quick<float> quick(float a) { return {estimate_rsqrt(a)}; }
+};
+
 template <class T, class F = Compute<T>>
 struct Rsqrt : Signature<T, 1> {
-  static constexpr bool kHasSlowPath = true;
+  using Shortcuts = FirstOf<Rsqrt16<T>>;
+  static constexpr bool kHasSlowPath = true, kSlowPathVectorises = true;
 
   static EXACT_INLINE Quick<F> quick(F a) {
     const F estimate = estimate_rsqrt(a);
@@ -25,7 +40,7 @@ struct Rsqrt : Signature<T, 1> {
   // The result is above the midpoint m of the bracket if a m^2 < 1. In integer significands, 1 is a
   // multiple of 2^64 and a m^2 is within 2^62 of it, so the product's low word has the answer as
   // its sign. There is no tie: m's significand is odd.
-  static EXACT_RARE F slow(F a) {
+  static EXACT_INLINE F slow(F a) {
     Bracket bracket = refine(a, estimate_rsqrt(a));
     const uint64_t midpoint = 2 * significand(bracket.low) + 1;
     const uint64_t operand = significand(a < 1 ? a * Format<F>::kIntegerLimit : a);

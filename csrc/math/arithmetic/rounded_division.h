@@ -1,17 +1,61 @@
 // floor_divide, trunc_divide, fmod and remainder: the ops that keep integers as integers.
 #pragma once
 
+#include "divider.h"
 #include "float_division.h"
 #include "integer_division.h"
 
 namespace exact {
 
-enum class Part { floor, trunc, fmod, remainder };
+// A quotient of bfloat16 that is no integer is 2^-8 or more from one, so float32 rounds it up to
+// one only from 2^16 on. There that never changes the bfloat16: the tests try all significands.
+template <class T>
+struct UncheckedTrunc : Signature<T, 2> {
+  static constexpr bool kExists = std::is_same_v<T, BFloat16>, kIsCheap = true, kIsForCpu = true;
+
+  template <class Choice>
+  static bool accept(Choice& choice) {
+    return choice.all_have(kDTypeOf<T>);
+  }
+
+  static EXACT_INLINE Quick<float> quick(float a, float b) { return {libm::trunc(a / b)}; }
+};
+
+// Rounding can carry a quotient to an integer, but never past one. The residual is a multiple of
+// the least subnormal, so it is zero only if that integer is the true quotient, and it is NaN only
+// for a zero divisor or an operand that is not finite.
+template <class T, class F = Compute<T>>
+struct HopefulTrunc : Signature<T, 2> {
+  static constexpr bool kIsCheap = true, kIsForCpu = true;
+  static constexpr bool kHasSlowPath = true, kSlowPathVectorises = true;
+
+  template <class Choice>
+  static bool accept(Choice&) {
+    return true;
+  }
+
+  static EXACT_INLINE Quick<F> quick(F a, F b) {
+    const F quotient = a / b, whole = libm::trunc(quotient);
+    return {whole, bool((whole != quotient) | !(libm::fabs(libm::fma(-whole, b, a)) > 0))};
+  }
+
+  static EXACT_INLINE F slow(F a, F b) {
+    auto checked = floats::quick_trunc(a, b);
+    const F large = floats::slow_trunc(a, b);
+    return checked.holds ? checked.value : large;
+  }
+};
 
 template <Part kPart, class T, class C = Compute<T>>
 struct RoundedDivision : Signature<T, 2> {
-  static constexpr bool kExists = true;
+  using Shortcuts =
+      std::conditional_t<kPart == Part::trunc, FirstOf<UncheckedTrunc<T>, HopefulTrunc<T>>,
+                         FirstOf<ByDivider<kPart, T>>>;
+  static constexpr bool kExists = true, kDividesIntegers = !kIsFloat<T>;
   static constexpr bool kHasSlowPath = kIsFloat<T> || integers::kHasSlowPath<T>;
+  static constexpr bool kSlowPathVectorises = kIsFloat<T>;
+  static constexpr const char* kPublicName =
+      kPart == Part::trunc ? "div(rounding_mode='trunc')" : nullptr;
 
   static EXACT_INLINE Quick<C> quick(C a, C b) {
     if constexpr (!kIsFloat<T>) {

@@ -4,22 +4,27 @@
 // result, rounded again, equals one rounding.
 #pragma once
 
-#include "op.h"
+#include "integer_ratio.h"
 
 namespace exact {
 
 template <class T, class F = Compute<T>>
 struct Div : Signature<T, 2> {
+  using Shortcuts = IntegerRatios<T>;
+  static constexpr bool kIsCheap = true;
   static EXACT_INLINE Quick<F> quick(F a, F b) { return {divide(a, b)}; }
 };
 
 template <class T, class F = Compute<T>>
 struct Reciprocal : Signature<T, 1> {
+  using Shortcuts = IntegerRatios<T>;
+  static constexpr bool kIsCheap = true;
   static EXACT_INLINE Quick<F> quick(F a) { return {1 / a}; }
 };
 
 template <class T, class F = Compute<T>>
 struct Sqrt : Signature<T, 1> {
+  static constexpr bool kIsCheap = true;
   static EXACT_INLINE Quick<F> quick(F a) { return {root(a)}; }
 };
 

@@ -1,7 +1,0 @@
-#include "kernels.h"
-
-#define EXACT_VECTOR_BITS 128
-
-namespace exact::cpu::baseline {
-#include "loops.inc"
-}

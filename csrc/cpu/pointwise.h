@@ -1,0 +1,14 @@
+// Compiles the loops of a pointwise family. Include it after the family's header.
+#pragma once
+
+#define EXACT_LOOPS "pointwise_loop.inc"
+#include "each_isa.h"
+
+namespace exact::cpu {
+
+template <class Family, class... Results>
+struct Kernels {
+  Kernels() { (add_kernels<Family, Results>({EXACT_EACH_ISA(find_kernel<Family, Results>)}), ...); }
+};
+
+}  // namespace exact::cpu

@@ -1,5 +1,0 @@
-#include "launch.cuh"
-
-namespace exact::cuda {
-template void run_with_result<Half>(const Plan&, DeviceStream);
-}  // namespace exact::cuda

@@ -1,5 +1,0 @@
-#include "launch.h"
-
-namespace exact::xpu {
-template void run_with_result<float>(const Plan&, sycl::queue&);
-}  // namespace exact::xpu
