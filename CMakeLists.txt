@@ -29,6 +29,8 @@ add_library(exact_common OBJECT
     csrc/layout/result.cpp
     csrc/torch/adam.cpp
     csrc/torch/call.cpp
+    csrc/torch/operands.cpp
+    csrc/torch/quantize.cpp
     csrc/torch/tensor.cpp)
 target_link_libraries(exact_common PUBLIC torch_stable)
 
@@ -47,6 +49,7 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_integers.cpp
     csrc/cpu/formulas.cpp
     csrc/cpu/isa.cpp
+    csrc/cpu/quantize.cpp
     csrc/cpu/run.cpp
     csrc/cpu/staging.cpp
     csrc/torch/cpu.cpp

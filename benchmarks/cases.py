@@ -165,7 +165,11 @@ WORST = (
     Case(
         "fma by a float32, subnormals",
         "fma",
-        lambda make: (make().fill_(1e-39), torch.tensor(0.7, device=make.device), make().fill_(3e-39)),
+        lambda make: (
+            make().fill_(1e-39),
+            torch.tensor(0.7, device=make.device),
+            make().fill_(3e-39),
+        ),
         dtypes=(torch.bfloat16,),
     ),
     Case("floor_divide, 2^62 by 7", "floor_divide", _filled(2**62, 7), dtypes=(torch.int64,)),

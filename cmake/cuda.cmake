@@ -1,4 +1,4 @@
-# The CUDA back end: built if EXACT_OPS_CUDA is ON, or is AUTO and nvcc is found.
+# The CUDA back end: built if EXACT_OPS_CUDA is ON, or is AUTO and nvcc can serve this machine.
 set(EXACT_OPS_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 if(NOT EXACT_OPS_CUDA)
   return()
@@ -14,39 +14,38 @@ if(NOT CMAKE_CUDA_COMPILER)
   message(FATAL_ERROR "EXACT_OPS_CUDA is on, but nvcc is in neither PATH nor CUDA_HOME/bin")
 endif()
 
-# Turns torch's "8.0 9.0+PTX" into CMake's "80-real;90".
-function(set_architectures torch_list)
-  string(REGEX MATCHALL "[^ ;,\n]+" entries "${torch_list}")
-  foreach(entry IN LISTS entries)
-    if(NOT entry MATCHES "^([0-9]+)\\.([0-9][af]?)(\\+PTX)?$")
-      message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST has '${entry}'; write it as 8.0 or 9.0+PTX")
-    elseif(CMAKE_MATCH_3)
-      list(APPEND architectures "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
-    else()
-      list(APPEND architectures "${CMAKE_MATCH_1}${CMAKE_MATCH_2}-real")
-    endif()
-  endforeach()
-  list(REMOVE_DUPLICATES architectures)
-  set(CMAKE_CUDA_ARCHITECTURES ${architectures} PARENT_SCOPE)
+# pip hides a build's output, so the package keeps the notice, for the self-check and for errors.
+function(give_notice text)
+  message(WARNING "${text}")
+  file(WRITE "${PROJECT_BINARY_DIR}/cuda_notice.txt" "${text}\n")
+  install(FILES "${PROJECT_BINARY_DIR}/cuda_notice.txt" DESTINATION exact_ops)
 endfunction()
 
-if(NOT "$ENV{TORCH_CUDA_ARCH_LIST}" STREQUAL "")
-  set_architectures("$ENV{TORCH_CUDA_ARCH_LIST}")
-elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                  OUTPUT_VARIABLE visible RESULT_VARIABLE failed ERROR_QUIET)
-  if(failed OR NOT visible MATCHES "^[0-9]")
-    set(visible "8.0+PTX")
-  endif()
-  set_architectures("${visible}")
+include("${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake")
+if(CUDA_OBSTACLE AND EXACT_OPS_CUDA STREQUAL "AUTO")
+  give_notice("CUDA was left out of this build, as ${CUDA_OBSTACLE}. Reinstall with another nvcc in CUDACXX.")
+  return()
+elseif(CUDA_OBSTACLE)
+  message(FATAL_ERROR "EXACT_OPS_CUDA is on, but ${CUDA_OBSTACLE}")
+elseif(UNSERVED_GPUS)
+  give_notice("This build has no kernels for ${UNSERVED_GPUS}, as nvcc ${NVCC_VERSION} cannot make them.")
 endif()
+
+# The runtime is linked in, and needs a driver of its own major version. The self-check repeats
+# this with the user's torch, which pip's build isolation hides.
+file(STRINGS "${TORCH_DIR}/version.py" torch_cuda REGEX "^cuda")
+if(torch_cuda MATCHES "([0-9]+)\\.[0-9]+")
+  set(torch_major ${CMAKE_MATCH_1})
+  if(NOT NVCC_VERSION MATCHES "^${torch_major}\\.")
+    message(WARNING "nvcc is ${NVCC_VERSION}, but torch was built with CUDA ${torch_major}")
+  endif()
+endif()
+file(WRITE "${PROJECT_BINARY_DIR}/cuda_version.txt" "${NVCC_VERSION}\n")
+install(FILES "${PROJECT_BINARY_DIR}/cuda_version.txt" DESTINATION exact_ops)
 
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.6)
-  message(FATAL_ERROR "exact-ops needs nvcc 12.6 or later; EXACT_OPS_CUDA=OFF leaves CUDA out")
-endif()
 message(STATUS "Building exact-ops for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
 # nvcc defines no macro for fast math, and no later option undoes all of it.
@@ -64,5 +63,6 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_integers.cu
     csrc/cuda/driver.cu
     csrc/cuda/formulas.cu
+    csrc/cuda/quantize.cu
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")

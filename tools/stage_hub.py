@@ -84,7 +84,10 @@ def toolchain_for(backend: str) -> Toolchain:
 
 
 def sections_of(backend: str) -> list[dict[str, Any]]:
-    return [BUILD["torch"], *(k for k in BUILD["kernel"].values() if k["backend"] == backend)]
+    own = [section for section in BUILD["kernel"].values() if section["backend"] == backend]
+    if not own:
+        sys.exit(f"build.toml has no [kernel.X] for {backend}, so the builder compiles nothing")
+    return [BUILD["torch"], *own]
 
 
 def copy_sources(backend: str, tree: Path) -> None:
@@ -110,12 +113,12 @@ def digests(folder: Path) -> dict[str, str]:
 
 
 def compile_commands(backend: str, toolchain: Toolchain) -> dict[str, list[str]]:
-    commands = {}
+    commands: dict[str, list[str]] = {}
     for part in sections_of(backend):
-        cxx = [*toolchain.cxx, *BUILDER_CXX_FLAGS, *part["cxx-flags"], *part.get("sycl-flags", [])]
+        flags = [*part.get("cxx-flags", []), *part.get("sycl-flags", [])]
         for source in part["src"]:
-            if source.endswith(".cpp"):
-                commands[source] = cxx
+            if source.endswith(".cpp"):  # one that is in two sections gets the flags of both
+                commands.setdefault(source, [*toolchain.cxx, *BUILDER_CXX_FLAGS]).extend(flags)
             elif source.endswith(".cu"):
                 commands[source] = [*toolchain.nvcc, *BUILDER_CUDA_FLAGS, *part["cuda-flags"]]
     return commands

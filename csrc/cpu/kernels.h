@@ -29,6 +29,7 @@ struct Block {
   char* out;
   int64_t out_row_bytes;
   bool streaming;
+  const double* settings;
 };
 
 // Two dimensions of an operand; strides count elements.

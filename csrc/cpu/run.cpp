@@ -78,6 +78,7 @@ class TileRunner {
     block.out = direct ? out.data : results_.bytes;
     block.out_row_bytes = (direct ? out.row_stride : out.columns) * result_size;
     block.streaming = direct && streaming_;
+    block.settings = plan_.settings;
     kernel_.run(block);
     if (!direct) staging_.scatter(results_.bytes, out);
   }

@@ -16,6 +16,10 @@ void check(cudaError_t error) {
   if (error == cudaErrorNoKernelImageForDevice) {
     message += "; reinstall exact-ops with this GPU's architecture in TORCH_CUDA_ARCH_LIST";
   }
+  if (error == cudaErrorInsufficientDriver) {
+    message += "; exact-ops was built with CUDA " + std::to_string(CUDART_VERSION / 1000) +
+               ", so reinstall it with an nvcc of torch's CUDA version";
+  }
   throw std::runtime_error(message);
 }
 

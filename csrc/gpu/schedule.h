@@ -36,6 +36,9 @@ inline int dimension_to_split(const Plan& plan) {
   return -1;
 }
 
+// Or near it, to keep the alignment.
+inline int64_t middle_of(int64_t size) { return size < 1024 ? size / 2 : size / 512 * 256; }
+
 inline Plan slice(Plan plan, int dimension, int64_t begin, int64_t end) {
   plan.shape.sizes[dimension] = end - begin;
   for (int k = 0; k <= plan.arity; ++k) {
@@ -105,9 +108,9 @@ void lay_out_slots(Job<Arity>& job, bool transposed) {
   job.slots = tiles << (job.tile_columns_log2 + job.tile_rows_log2);
 }
 
-template <class Op, class Packing>
-Job<Op::kArity> make_job(const Plan& plan) {
-  using T = typename Op::Operand;
+// Numbers are converted to C. access(input) says how an input is read.
+template <class C, int Arity, class Packing, class ChooseAccess>
+Job<Arity> make_job(const Plan& plan, ChooseAccess access) {
   const Shape& shape = plan.shape;
   // A tile's rows have to be neighbours in the transposed operand, so that dimension comes first.
   const int transposed = transposed_dimension(plan);
@@ -115,17 +118,17 @@ Job<Op::kArity> make_job(const Plan& plan) {
   std::iota(order, order + shape.rank, 0);
   if (transposed) std::swap(order[1], order[transposed]);
 
-  Job<Op::kArity> job{};
+  Job<Arity> job{};
   job.middle_rank = shape.rank - 2;
   for (int d = 0; d < job.middle_rank; ++d)
     job.middle_sizes[d] = Divider::by(shape.sizes[order[d + 1]]);
-  for (int k = 0; k <= Op::kArity; ++k) {
+  for (int k = 0; k <= Arity; ++k) {
     const Operand& operand = plan.operands[k];
     Stream& stream = job.streams[k];
     stream.data = operand.data;
-    if (operand.on_host) stream.immediate = immediate_of<Compute<T>>(operand);
+    if (operand.on_host) stream.immediate = immediate_of<C>(operand);
     stream.dtype = operand.dtype;
-    if (k > 0) stream.access = *choose_access<T>(plan, operand, Packing::kLength);
+    if (k > 0) stream.access = access(operand);
     stream.column_stride = operand.strides[0];
     stream.outermost_stride = operand.strides[order[shape.rank - 1]];
     for (int d = 0; d < job.middle_rank; ++d)
@@ -168,13 +171,16 @@ void schedule(const Plan& plan, Launch launch) {
   };
   const auto start = [&](auto kernel, const auto& job) { launch(kernel, job, kernel.blocks(job)); };
   const auto run = [&](auto packing) {
-    start(Thread<Op, decltype(packing)>{}, make_job<Op, decltype(packing)>(plan));
+    using T = typename Op::Operand;
+    using Packing = decltype(packing);
+    const auto access = [&](const Operand& x) {
+      return *choose_access<T>(plan, x, Packing::kLength);
+    };
+    start(Thread<Op, Packing>{}, make_job<Compute<T>, Op::kArity, Packing>(plan, access));
   };
 
-  if (const int d = dimension_to_split(plan); d >= 0) {
-    const int64_t size = plan.shape.sizes[d];
-    return split(d, size < 1024 ? size / 2 : size / 512 * 256);  // keeps the alignment
-  }
+  if (const int d = dimension_to_split(plan); d >= 0)
+    return split(d, middle_of(plan.shape.sizes[d]));
   if (!suits_packs<Op>(plan)) return run(Singles{});
   constexpr int kLength = kPackLength<Op>;
   const int64_t columns = plan.shape.sizes[0], tail = columns % kLength;

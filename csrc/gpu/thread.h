@@ -2,6 +2,7 @@
 #pragma once
 
 #include "evaluate.h"
+#include "place.h"
 
 namespace exact::gpu {
 
@@ -21,7 +22,7 @@ class Thread {
     const uint32_t first_slot = block * (kThreads * kCount) + thread;
     if (first_slot >= job.slots) return;
     Place places[kCount];
-    locate(job, first_slot, places);
+    locate<R>(job, first_slot, places);
 
     // Nothing may use a load before all are under way: they would wait for one another.
     Loaded loaded[kArity][kCount];
@@ -39,71 +40,10 @@ class Thread {
   }
 
  private:
-  // A slot past the end reads the last pack again, and writes nothing.
-  struct Place {
-    uint32_t offsets[1 + kArity];  // of the pack's first element, in each stream
-    bool active;
-    // In a ragged row. The first element's column wraps if the pack starts before the row.
-    uint32_t column, columns;
-
-    EXACT_INLINE bool has(int i) const { return column + i < columns; }
-    EXACT_INLINE bool is_whole() const { return !Packing::kRagged || (has(0) && has(kLength - 1)); }
-  };
+  using Place = gpu::Place<kArity, Packing>;
 
   // Stored elements, or in its first word one value of the compute type. The access says which.
   using Loaded = Pack<T, (kLength * sizeof(T) < sizeof(C) ? sizeof(C) / sizeof(T) : kLength)>;
-
-  static EXACT_INLINE uint32_t at_most(uint32_t x, uint32_t limit) { return x < limit ? x : limit; }
-
-  static EXACT_INLINE void locate(const Job& job, uint32_t first_slot, Place (&places)[kCount]) {
-    uint32_t rows[kCount], packs[kCount];
-#pragma unroll
-    for (int p = 0; p < kCount; ++p) {
-      const uint32_t slot = first_slot + p * kThreads;
-      if (job.tiled) {
-        const uint32_t x = job.tile_columns_log2, y = job.tile_rows_log2;
-        const uint32_t tile = slot >> (x + y), tile_row = job.tiles_per_row.quotient(tile);
-        const uint32_t pack =
-            (tile - tile_row * job.tiles_per_row.divisor) << x | (slot & ((1 << x) - 1));
-        const uint32_t row = tile_row << y | (slot >> x & ((1 << y) - 1));
-        places[p] = {{}, pack < job.packs && row < job.rows, 0, 0};
-        packs[p] = at_most(pack, job.packs - 1);
-        rows[p] = at_most(row, job.rows - 1);
-      } else {
-        const uint32_t clamped = at_most(slot, job.slots - 1);
-        places[p] = {{}, slot == clamped, 0, 0};
-        rows[p] = job.tiles_per_row.quotient(clamped);
-        packs[p] = clamped - rows[p] * job.packs;
-      }
-    }
-    EXACT_FOR_DIMENSIONS(d, job.middle_rank, kMaxKernelRank - 2) {
-#pragma unroll
-      for (int p = 0; p < kCount; ++p) {
-        const uint32_t outer = job.middle_sizes[d].quotient(rows[p]);
-        const uint32_t index = rows[p] - outer * job.middle_sizes[d].divisor;
-        rows[p] = outer;
-#pragma unroll
-        for (int k = 0; k <= kArity; ++k)
-          places[p].offsets[k] += index * job.streams[k].middle_strides[d];
-      }
-    }
-#pragma unroll
-    for (int p = 0; p < kCount; ++p) {
-      Place& place = places[p];
-#pragma unroll
-      for (int k = 0; k <= kArity; ++k)
-        place.offsets[k] += rows[p] * job.streams[k].outermost_stride;
-      place.columns = job.columns;
-      place.column = packs[p] * kLength;
-      if constexpr (Packing::kRagged) {
-        place.column -=
-            (uint32_t(uintptr_t(job.streams[0].data) / sizeof(R)) + place.offsets[0]) % kLength;
-      }
-#pragma unroll
-      for (int k = 0; k <= kArity; ++k)
-        place.offsets[k] += place.column * job.streams[k].column_stride;
-    }
-  }
 
   static EXACT_INLINE void load(const Stream& stream, int k, const Place (&places)[kCount],
                                 Loaded (&loaded)[kCount]) {

@@ -37,6 +37,14 @@ inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 inline constexpr int kTileColumnsLog2 = 2;
 inline constexpr int kTileRowsLog2 = 6;
 
+// In quantize, whose codes are narrower than its operands.
+template <class X>
+inline constexpr int kQuantizePackLength = kPackBytes / sizeof(X);
+template <class X, int Length>
+inline constexpr int kQuantizePacksPerThread = 4;
+// It has no ragged packs, so a second launch pays sooner.
+inline constexpr int64_t kMinQuantizeRowWithOwnTail = 1 << 18;
+
 // Dimensions that the kernel itself loops over. A plan with more takes several launches.
 inline constexpr int kMaxKernelRank = 10;
 

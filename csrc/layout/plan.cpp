@@ -8,6 +8,7 @@ Plan make_plan(KernelId kernel, DType result, const View& out, const Inputs& inp
   Plan plan;
   plan.kernel = kernel;
   plan.result = result;
+  plan.in_float64 = result == DType::float64;
   plan.arity = inputs.count;
   const auto view = [&](int k) -> const View& { return k == 0 ? out : inputs.views[k - 1]; };
   for (int k = 0; k <= plan.arity; ++k) {

@@ -15,8 +15,10 @@ struct Operand {
 
 struct Plan {
   KernelId kernel;
-  DType result;  // the op rounds to this type, and the store casts that to the type of `out`
-  Shape shape;   // at least two dimensions, of which only padding has size 1
+  DType result;        // the op rounds to this type, and the store casts that to the type of `out`
+  Shape shape;         // at least two dimensions, of which only padding has size 1
+  bool in_float64;     // whether the kernel computes in it
+  double settings[2];  // numbers that are no operands, for a family that has such
   int arity;
   Operand operands[1 + kMaxInputs];  // `out`, then the inputs
 

@@ -83,6 +83,43 @@ EXACT_INLINE F root(F a) {
 #endif
 }
 
+// 1 / a to a relative 2^-23 in float32 and 2^-53 in float64, if neither is subnormal.
+template <class F>
+EXACT_INLINE F estimate_reciprocal(F a) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(F) == 4) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(a));
+    return inverse;
+  }
+#endif
+  return 1 / a;
+}
+
+// a * b + c, limited to [0, 1]. NaN gives 0.
+template <class F>
+EXACT_INLINE F saturated_fma(F a, F b, F c) {
+  const F fused = libm::fma(a, b, c);
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(F) == 4) return __saturatef(fused);
+#endif
+  const F positive = fused > 0 ? fused : 0;
+  return positive < 1 ? positive : 1;
+}
+
+// NaN stays, and -0 counts as less than +0. No bound is -0.
+template <class F>
+EXACT_INLINE F clamp(F x, F least, F most) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(F) == 4) {
+    asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(x) : "f"(least), "f"(most));
+    return x;
+  }
+#endif
+  x = x <= least ? least : x;
+  return most < x ? most : x;
+}
+
 // 1 / sqrt(a) to a relative 2^-22 in float32 and 2^-52 in float64; exact on special values.
 template <class F>
 EXACT_INLINE F estimate_rsqrt(F a) {

@@ -22,6 +22,9 @@ inline const std::map<std::string, Type> kTypes = {
     {"int16", {Type::signed_integer, 2, {}}},
     {"int32", {Type::signed_integer, 4, {}}},
     {"int64", {Type::signed_integer, 8, {}}},
+    // For quantize's results alone: e4m3fn has no infinity.
+    {"float8_e4m3fn", {Type::floating, 1, {4, 4}}},
+    {"float8_e5m2", {Type::floating, 1, {3, 5}}},
     {"float16", {Type::floating, 2, {11, 5}}},
     {"bfloat16", {Type::floating, 2, {8, 8}}},
     {"float32", {Type::floating, 4, {24, 8}}},

@@ -1,4 +1,4 @@
-// exact_ops._referee: applies the contract to arrays. _reference.py is its only caller, and
+// exact_ops._referee: applies the contract to arrays. _oracle/referee.py is its only caller, and
 // vouches for the addresses.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "contract.h"
+#include "quantize.h"
 
 namespace referee {
 namespace {
@@ -58,20 +59,42 @@ void evaluate_integers(const Rule& rule, const std::vector<Column>& operands, co
   }
 }
 
-__attribute__((flatten)) void evaluate_reals(const std::string& op,
-                                             const std::vector<Column>& operands, const Column& out,
+// The operands are x, scale, zero_point, and one value each for min and max.
+__attribute__((flatten)) void evaluate_codes(const std::vector<Column>& operands, const Column& out,
                                              int64_t count) {
+  const auto real = [&](int k, int64_t i) {
+    return real_value(operands.at(k).get(i), operands[k].type);
+  };
+  const bool is_float = out.type.kind == Type::floating;
+  const auto bound = [&](int k) -> int64_t {
+    return is_float ? rank_of_nearest(real(k, 0), out.type.format)
+                    : nearest_integer(real(k, 0), integer(1));
+  };
+  const int64_t least = bound(3), most = bound(4);
+  if (least > most) throw std::invalid_argument("quantize: min must not exceed max");
+  for (int64_t i = 0; i < count; ++i) {
+    const __int128 zero_point = integer_value(operands[2].get(i), operands[2].type);
+    out.set(i, is_float ? float8_code(real(0, i), real(1, i), out.type.format, least, most)
+                        : integer_code(real(0, i), real(1, i), zero_point, least, most));
+  }
+}
+
+// `own` is the type of the op's result. A narrower `out` is rounded straight from the real value.
+__attribute__((flatten)) void evaluate_reals(const std::string& op,
+                                             const std::vector<Column>& operands, const Type& own,
+                                             const Column& out, int64_t count) {
   const Rule& rule = kRules.at(op);
-  const Format compute = kTypes.at(out.type.bytes == 8 ? "float64" : "float32").format;
+  const Format compute = kTypes.at(own.bytes == 8 ? "float64" : "float32").format;
   bool all_integers = true, all_of_result_type = true;
   for (const Column& operand : operands) {
     all_integers &= operand.type.kind != Type::floating;
-    all_of_result_type &= &operand.type == &out.type;
+    all_of_result_type &= &operand.type == &own;
   }
   const bool exact_operands = all_integers && (op == "div" || op == "reciprocal");
   const bool is_formula = op == "lerp" || op == "addcdiv" || op == "addcmul";
   // For 16-bit operands the kernels round twice, and claim that it equals this one rounding.
-  const bool rounds_straight = exact_operands || op == "fma" || (all_of_result_type && !is_formula);
+  const bool rounds_straight =
+      &out.type != &own || exact_operands || op == "fma" || (all_of_result_type && !is_formula);
 
   for (int64_t i = 0; i < count; ++i) {
     Real x[4];
@@ -85,12 +108,14 @@ __attribute__((flatten)) void evaluate_reals(const std::string& op,
 }
 
 void evaluate(const std::string& op, const std::vector<Array>& arrays, const Array& result,
-              int64_t count) {
-  const Rule& rule = kRules.at(op);
+              int64_t count, const std::string& own_type) {
   const std::vector<Column> operands(arrays.begin(), arrays.end());
   const Column out(result);
+  if (op == "quantize") return evaluate_codes(operands, out, count);
+  const Rule& rule = kRules.at(op);
   if (operands.size() != rule.arity) throw std::invalid_argument(op + ": wrong number of operands");
-  if (out.type.kind == Type::floating) return evaluate_reals(op, operands, out, count);
+  if (out.type.kind == Type::floating)
+    return evaluate_reals(op, operands, kTypes.at(own_type), out, count);
   if (!rule.whole) throw std::invalid_argument(op + " has no integer results");
   evaluate_integers(rule, operands, out, count);
 }

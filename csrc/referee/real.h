@@ -52,8 +52,8 @@ inline u128 shift_right_sticky(u128 n, int shift) {
   return n >> shift | (n >> shift << shift != n);
 }
 
-// To nearest, ties to even.
-inline Real round(Real x, Format format) {
+// To nearest, ties to even, and never to infinity.
+inline Real round_unbounded(Real x, Format format) {
   if (x.kind != Real::finite || x.is_zero()) return x;
   const int ulp = std::max(x.magnitude() - format.precision, format.least_exponent());
   const int excess = ulp - x.exponent;
@@ -66,7 +66,14 @@ inline Real round(Real x, Format format) {
     x.exponent = ulp;
     if (x.significand >> format.precision) x.significand >>= 1, ++x.exponent;
   }
-  return x.magnitude() > format.bias() + 1 ? infinity(x.negative) : x;
+  return x;
+}
+
+inline Real round(Real x, Format format) {
+  x = round_unbounded(x, format);
+  const bool overflows =
+      x.kind == Real::finite && !x.is_zero() && x.magnitude() > format.bias() + 1;
+  return overflows ? infinity(x.negative) : x;
 }
 
 inline Real decode(uint64_t bits, Format format) {
@@ -79,18 +86,20 @@ inline Real decode(uint64_t bits, Format format) {
   return {Real::finite, negative, hidden | fraction, format.least_exponent() + field - 1};
 }
 
+// Of a finite number that is rounded already. A normal one's leading bit carries into the exponent.
+inline uint64_t magnitude_bits(Real x, Format format) {
+  if (x.is_zero()) return 0;
+  const int ulp = std::max(x.magnitude() - format.precision, format.least_exponent());
+  return (uint64_t(ulp - format.least_exponent()) << (format.precision - 1)) +
+         uint64_t(x.significand << (x.exponent - ulp));
+}
+
 // Rounds. NaN becomes the contract's: sign clear, every other bit set.
 inline uint64_t encode(Real x, Format format) {
   x = round(x, format);
   const uint64_t sign = uint64_t(1) << format.sign_position();
   if (x.kind == Real::nan) return sign - 1;
-  uint64_t bits = x.kind == Real::infinite ? format.infinity() : 0;
-  if (x.kind == Real::finite && !x.is_zero()) {
-    const int ulp = std::max(x.magnitude() - format.precision, format.least_exponent());
-    // A normal number's leading bit carries into the exponent field.
-    bits = (uint64_t(ulp - format.least_exponent()) << (format.precision - 1)) +
-           uint64_t(x.significand << (x.exponent - ulp));
-  }
+  const uint64_t bits = x.kind == Real::infinite ? format.infinity() : magnitude_bits(x, format);
   return x.negative ? sign | bits : bits;
 }
 

@@ -15,7 +15,7 @@ void with_checked_queue(void* handle, bool needs_float64, Enqueue enqueue) {
   try {
     require_exact_device(queue);
     if (needs_float64 && !queue.get_device().has(sycl::aspect::fp64)) {
-      throw std::runtime_error("the result's dtype is float64, which " +
+      throw std::runtime_error("the compute type is float64, which " +
                                queue.get_device().get_info<sycl::info::device::name>() +
                                " does not have");
     }

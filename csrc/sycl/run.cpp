@@ -6,7 +6,7 @@
 namespace exact::xpu {
 
 void run(const Plan& plan, void* handle) {
-  with_checked_queue(handle, plan.result == DType::float64,
+  with_checked_queue(handle, plan.in_float64,
                      [&](sycl::queue& queue) { kernel_table[plan](plan, queue); });
 }
 

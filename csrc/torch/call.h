@@ -14,6 +14,8 @@ using RunPlan = void(const Plan& plan, Device device, bool out_is_new);
 
 // The stack holds the operands, the result's dtype and, for `_into`, `out`.
 void call_operator(const Operator& op, bool into, StableIValue* stack, RunPlan* run);
+// The stack holds x, scale, zero_point, min, max, the dtype and, for `_into`, `out`.
+void call_quantize(bool into, StableIValue* stack, RunPlan* run);
 
 using BoxedKernel = void(StableIValue* stack, uint64_t arguments, uint64_t results);
 
@@ -41,6 +43,9 @@ void implement_operators(torch::stable::detail::StableLibrary& library) {
     using Family = decltype(family);
     implement_family<Run, Family>(library,
                                   std::make_index_sequence<std::size(Family::kOperators)>());
+  });
+  implement_forms(library, "quantize", [](StableIValue* stack, uint64_t, uint64_t results) {
+    call_quantize(results == 0, stack, Run);
   });
 }
 

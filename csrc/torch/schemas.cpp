@@ -6,9 +6,11 @@
 namespace exact {
 namespace {
 
-void define(torch::stable::detail::StableLibrary& library, const std::string& name, int arity) {
+void define(torch::stable::detail::StableLibrary& library, const std::string& name, int arity,
+            const char* settings = "") {
   std::string operands;
   for (int k = 0; k < arity; ++k) operands += std::string("Tensor ") + "abcd"[k] + ", ";
+  operands += settings;
   library.def((name + "(" + operands + "ScalarType dtype) -> Tensor").c_str());
   library.def((name + "_bare(" + operands + "ScalarType dtype) -> Tensor").c_str());
   library.def((name + "_into(" + operands + "ScalarType dtype, Tensor(a!) out) -> ()").c_str());
@@ -21,6 +23,7 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
     for (const Operator& op : family.kOperators)
       define(library, std::string("_") + op.name, op.arity);
   });
+  define(library, "_quantize", 3, "float min, float max, ");
 
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the

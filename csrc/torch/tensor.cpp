@@ -44,11 +44,12 @@ std::string describe(int rank, const int64_t* sizes) {
   return "[" + text + "]";
 }
 
-Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, DType dtype, Device device) {
+Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, int32_t torch_dtype,
+                        Device device) {
   AtenTensorHandle handle;
-  if (aoti_torch_empty_strided(shape.rank, shape.sizes, strides, kTorchCodes[int(dtype)],
-                               device.type, device.index, &handle) != AOTI_TORCH_SUCCESS) {
-    int64_t bytes = size_of(dtype);
+  if (aoti_torch_empty_strided(shape.rank, shape.sizes, strides, torch_dtype, device.type,
+                               device.index, &handle) != AOTI_TORCH_SUCCESS) {
+    int64_t bytes = aoti_torch_dtype_element_size(torch_dtype);
     for (int d = 0; d < shape.rank; ++d) {
       if (__builtin_mul_overflow(bytes, std::max<int64_t>(shape.sizes[d], 1), &bytes)) {
         throw std::runtime_error("the result's shape " + describe(shape.rank, shape.sizes) +
@@ -71,11 +72,15 @@ Device Tensor::device() const {
   return device;
 }
 
-View Tensor::view(bool writable) const {
-  const AtenTensorHandle handle = handle_.get();
+int32_t Tensor::torch_dtype() const {
   int32_t dtype;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(handle_.get(), &dtype));
+  return dtype;
+}
+
+View Tensor::view(bool writable, std::optional<DType> as) const {
+  const AtenTensorHandle handle = handle_.get();
   int64_t rank, *sizes, *strides, offset, capacity;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(handle, &dtype));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dim(handle, &rank));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_sizes(handle, &sizes));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_strides(handle, &strides));
@@ -85,7 +90,8 @@ View Tensor::view(bool writable) const {
     throw std::runtime_error("tensors may have at most " + std::to_string(kMaxRank) +
                              " dimensions");
   }
-  View view{nullptr, from_torch_dtype(dtype), int(rank), sizes, strides, device().is_cpu()};
+  View view{nullptr,          as ? *as : from_torch_dtype(torch_dtype()), int(rank), sizes, strides,
+            device().is_cpu()};
   if (view.extent() == 0) return view;
   if ((offset + view.extent()) * size_of(view.dtype) > capacity) {
     throw std::runtime_error("a tensor's storage is too small for it; was it freed?");

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "../layout/view.h"
@@ -30,12 +31,15 @@ class Tensor {
  public:
   Tensor() = default;
   explicit Tensor(StableIValue boxed) : handle_(reinterpret_cast<AtenTensorHandle>(boxed)) {}
-  static Tensor allocate(const Shape& shape, const int64_t* strides, DType dtype, Device device);
+  static Tensor allocate(const Shape& shape, const int64_t* strides, int32_t torch_dtype,
+                         Device device);
 
   Device device() const;
+  int32_t torch_dtype() const;
   // Both throw unless the tensor's storage holds all its elements.
-  View read() const { return view(false); }
-  View write() const { return view(true); }
+  View read() const { return view(false, {}); }
+  // `as` stands in for a dtype of the same size that DType lacks.
+  View write(std::optional<DType> as = {}) const { return view(true, as); }
   StableIValue release() { return reinterpret_cast<StableIValue>(handle_.release()); }
 
  private:
@@ -43,7 +47,7 @@ class Tensor {
     void operator()(AtenTensorHandle handle) const { aoti_torch_delete_tensor_object(handle); }
   };
 
-  View view(bool writable) const;
+  View view(bool writable, std::optional<DType> as) const;
 
   std::unique_ptr<AtenTensorOpaque, Delete> handle_;
 };

@@ -1,20 +1,20 @@
-"""Correctly rounded division, roots and FMA for PyTorch: the same bits on every device."""
+"""Correctly rounded ops for PyTorch: the same bits on every device."""
 
 import sys as _sys
 
 from . import _ops  # noqa: F401 (first, to check torch's version)
 
 # isort: split
-from . import _defs, _transforms, layers, optim, testing  # noqa: F401
+from . import _defs, _transforms, layers, onnx, optim, testing  # noqa: F401
 from ._auditing import report as _report
 from ._auditing.audit import audit
-from ._core.backends import backends
+from ._core.backends import backends, libraries
 from ._defs import *  # noqa: F403
 from ._modes.mode import mode
 
 __version__ = "0.1.0"
 
-__all__ = ["audit", "backends", "layers", "mode", "optim", "testing"]
+__all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
 __all__ += _defs.__all__
 
 # Pickles from 0.1.0 name the modules that held the public functions and classes.

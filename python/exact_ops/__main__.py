@@ -16,7 +16,7 @@ from . import __version__
 from ._auditing.audit import Auditor
 from ._auditing.report import printable
 from ._auditing.script import run_script
-from ._core.backends import backends
+from ._core.backends import backends, libraries
 from ._core.op import FAMILIES
 from .testing import _selfcheck, _verify
 
@@ -85,6 +85,11 @@ def _run_sweeps(parser: _Parser, options: argparse.Namespace) -> int:
     return _verify.main(options.device or list(backends()), families, options.full)
 
 
+def _print_libraries(parser: _Parser, options: argparse.Namespace) -> int:
+    print(json.dumps(libraries()) if options.json else "\n".join(libraries()))
+    return 0
+
+
 def _parser() -> _Parser:
     parser = _Parser(
         prog="python -m exact_ops",
@@ -125,6 +130,13 @@ def _parser() -> _Parser:
         "--family", action="append", choices=FAMILIES, help="may be repeated; default: every family"
     )
     verify.set_defaults(run=_run_sweeps)
+
+    commands.add_parser(
+        "libraries",
+        help="print the paths of the native libraries",
+        description="Print the libraries that a C++ program needs to run an AOTInductor package, "
+        "one on each line, in the order to load them.",
+    ).set_defaults(run=_print_libraries)
     return parser
 
 

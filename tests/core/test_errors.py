@@ -114,6 +114,13 @@ def test_result_too_large_to_allocate(device):
         DIV(x[:, None], x)
 
 
+@each("shapes", [([2**31, 1], [2**31]), ([2**40, 1], [2**40]), ([0, 2**40, 1], [2**40])])
+def test_result_too_large_to_count_is_not_out_of_memory(device, shapes):
+    a, b = (torch.ones(1, device=device).expand(shape) for shape in shapes)
+    with pytest.raises(RuntimeError, match=r"exact_ops\.div: .* is too large for any tensor$"):
+        DIV(a, b)
+
+
 def test_too_many_dimensions():
     with pytest.raises(RuntimeError, match="at most 64 dimensions"):
         DIV(torch.ones([1] * 65), 2)

@@ -1,5 +1,6 @@
 """Each op's definition is complete, so that nothing which follows from it can be left out."""
 
+import dataclasses
 import re
 
 import pytest
@@ -32,14 +33,14 @@ def test_it_is_exported_and_in_the_contract(op):
 def test_it_has_a_sweep_and_a_reference_that_agrees(op):
     own = [s for s in _verify.sweeps(op.family.name, full=False) if op.name in s.ops]
     assert len(own) == len(op.sweeps) > 0
-    first = _verify.Sweep((op.name,), own[0].dtype, 1, own[0].operands)
+    first = dataclasses.replace(own[0], ops=(op.name,), chunks=1)
     ((row,),) = _verify.verify([_verify.on_device("cpu")], [first])
     assert (row.cases > 0, row.wrong) == (True, 0)
 
 
 @EACH_OP
 def test_it_has_a_derivative_for_each_operand(op):
-    assert len(op.partials) == op.arity
+    assert len(op.partials) == (0 if "There is no gradient" in op.function.__doc__ else op.arity)
     assert {name for f in op.partials for name in needs(f)} <= {*"abcd"[: op.arity], "result"}
 
 

@@ -11,7 +11,7 @@ from support import ROOT, each, run_python
 
 tomllib = pytest.importorskip("tomllib", reason="it comes with Python 3.11")
 BUILD = tomllib.loads((ROOT / "build.toml").read_text())
-SECTIONS = {"cpu": BUILD["torch"], **BUILD["kernel"]}
+SECTIONS = BUILD["kernel"] | {"cpu": BUILD["torch"]}
 CMAKE_FILES = {"cpu": "CMakeLists.txt", "cuda": "cmake/cuda.cmake", "xpu": "cmake/sycl.cmake"}
 
 
@@ -61,14 +61,16 @@ def test_the_builder_is_given_every_header(backend):
     needed = set()
     while waiting:
         needed.add(path := waiting.pop())
-        includes = re.findall('#include "(.*)"', path.read_text())
+        includes = re.findall('#(?:include|define EXACT_LOOPS) "(.*)"', path.read_text())
         waiting |= {(path.parent / name).resolve() for name in includes} - needed
     assert [path for path in needed if not any(map(path.is_relative_to, listed))] == []
 
 
 def test_the_package_imports_only_itself_torch_and_the_standard_library():
     imported = set()
-    for path in (ROOT / "torch-ext" / "exact_ops").rglob("*.py"):
+    package = ROOT / "torch-ext" / "exact_ops"
+    # That one is imported on request, by a caller who has onnxscript for torch's exporter.
+    for path in set(package.rglob("*.py")) - {package / "_transforms/onnx.py"}:
         for node in ast.walk(ast.parse(path.read_text(), path, feature_version=(3, 9))):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
@@ -91,3 +93,14 @@ def test_staging_says_what_is_wrong(tmp_path, backend, variables, message):
     assert run.returncode != 0
     assert message in run.stderr
     assert not list(tmp_path.glob("build/*"))
+
+
+def test_staging_refuses_a_back_end_without_a_section_as_the_builder_does(tmp_path):
+    (tmp_path / "tools").mkdir()
+    tool = shutil.copy(ROOT / "tools/stage_hub.py", tmp_path / "tools")
+    text = (ROOT / "build.toml").read_text()
+    (tmp_path / "build.toml").write_text(re.sub(r"\[kernel\.cpu\].*?\n\n", "", text, flags=re.S))
+    run = run_python(tool, tmp_path / "staged", "--backend", "cpu")
+    assert run.returncode != 0
+    assert "no [kernel.X] for cpu" in run.stderr
+    assert {part["backend"] for part in BUILD["kernel"].values()} == set(CMAKE_FILES)

@@ -21,7 +21,7 @@ ARITHMETIC_ON_CPU = ["verify", "--device", "cpu", "--family", "arithmetic"]
 def documented(family="arithmetic"):
     """For each op and dtype: the quick digest, and the number of cases in the full tier."""
     section = (ROOT / "docs/verify.md").read_text().split(f"### {family}\n")[1].split("\n#")[0]
-    pattern = r"^\| (\w+) \| (\w*) ?\| `(\w{16})` \| ([\d,]+) \|"
+    pattern = r"^\| (\w+) \| ([\w/]*) ?\| `(\w{16})` \| ([\d,]+) \|"
     rows = re.findall(pattern, section, re.MULTILINE)
     return {(op, dtype): (digest, int(cases.replace(",", ""))) for op, dtype, digest, cases in rows}
 
@@ -70,10 +70,11 @@ def in_rows(device, columns, pitch):
         rows = x.new_ones(-(-len(x) // columns), pitch, device=device)[:, :columns]
         return rows.copy_(torch.cat([x, x[: rows.numel() - len(x)]]).view(rows.shape))
 
-    def run(names, operands):
-        results = _verify.on_device(device)(
-            names, [lay_out(x) if torch.is_tensor(x) else x for x in operands]
-        )
+    def run(names, operands, **options):
+        if operands[0].dim() > 1:  # in rows already
+            return _verify.on_device(device)(names, operands, **options)
+        laid_out = [lay_out(x) if torch.is_tensor(x) else x for x in operands]
+        results = _verify.on_device(device)(names, laid_out, **options)
         return (result.flatten()[: len(operands[0])] for result in results)
 
     return run
@@ -93,9 +94,13 @@ def test_quick_digests_in_other_layouts(target, rows, family):
 def test_full_tier_has_the_documented_size_and_covers_every_pattern(family):
     for sweep in sweeps(family, full=True):
         first, last = sweep.operands(0), sweep.operands(sweep.chunks - 1)
-        cases = sweep.chunks * len(first[0])
-        assert {documented(family)[op, str(sweep.dtype)[6:]][1] for op in sweep.ops} == {cases}
-        if cases == 2**32:
+        cases = sweep.chunks * first[0].numel()
+        assert {documented(family)[op, sweep.name][1] for op in sweep.ops} == {cases}
+        if cases == 2**32 and family == "quantize":
+            scales = torch.cat([first[1], last[1]]).view(torch.int16).flatten()
+            assert scales.tolist() == [*range(8), *range(-8, 0)]
+            assert len(first[0][0].view(torch.int16).unique()) == 2**16
+        elif cases == 2**32:
             patterns = torch.cat([torch.stack(part, 1).view(torch.int32) for part in (first, last)])
             assert torch.equal(
                 patterns.flatten().sort().values, torch.arange(-(2**20), 2**20).int()

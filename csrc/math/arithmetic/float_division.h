@@ -115,7 +115,9 @@ EXACT_INLINE F slow_fmod(F a, F b) {
   Modulus<F> modulus{divisor.significand, 1 / divisor.significand};
   const Bits gap = dividend.field - divisor.field;
   F power = modulus.product(with_field((gap >> kSquarings) + Format<F>::kBias), 1);
-#pragma GCC unroll 6
+#ifndef __CUDACC__
+#pragma GCC unroll 6  // or the loop around this function stays scalar
+#endif
   for (int bit = kSquarings - 1; bit >= 0; --bit) {
     power = modulus.product(power, power);
     power = modulus.centred(gap >> bit & 1 ? 2 * power : power);

@@ -28,15 +28,36 @@ def backends() -> dict[str, str]:
     found = {"cpu": ops._cpu_isa(None)}
     for device in _HOW_TO_BUILD:
         module = torch.get_device_module(device)
-        if ops._div.default.has_kernel_for_dispatch_key(device.upper()) and module.is_available():
+        key = getattr(torch.DispatchKey, device.upper())
+        if ops._div.default.has_kernel_for_dispatch_key(key) and module.is_available():
             found[device] = module.get_device_name()
     return found
 
 
+def libraries() -> list[str]:
+    """The paths of the native libraries that a program without Python loads, after libtorch.
+
+    They are those that this torch has loaded, and the CPU's, which defines the operators, is first.
+    """
+    package = Path(__file__).resolve().parents[1]
+    return sorted(path for path in torch.ops.loaded_libraries if Path(path).parent == package)
+
+
+def _left_by_build(name: str) -> str:
+    path = Path(__file__).parents[1] / name
+    return " ".join(path.read_text("utf-8", "replace").split()) if path.exists() else ""
+
+
 def cuda_notice() -> str:
     """What the build had to say about CUDA, which pip does not show."""
-    path = Path(__file__).parents[1] / "cuda_notice.txt"
-    return " ".join(path.read_text("utf-8", "replace").split()) if path.exists() else ""
+    notice = _left_by_build("cuda_notice.txt")
+    ours, torchs = _left_by_build("cuda_version.txt"), torch.version.cuda
+    if ours and torchs and ours.split(".")[0] != torchs.split(".")[0]:
+        notice += (
+            f" Warning: exact-ops was built with CUDA {ours} and torch with {torchs}, "
+            "so a driver that suits torch may not suit exact-ops."
+        )
+    return notice.strip()
 
 
 def has_float64(device: str) -> bool:
@@ -51,7 +72,7 @@ def why_no_kernel(tensors: list[Tensor]) -> str:
             return f"{kind} tensors are not supported"
     device = next(tensor.device.type for tensor in tensors if not tensor.is_cpu)
     if device in _HOW_TO_BUILD:
-        advice = (device == "cuda" and cuda_notice()) or _HOW_TO_BUILD[device]
+        advice = (device == "cuda" and _left_by_build("cuda_notice.txt")) or _HOW_TO_BUILD[device]
         return f"exact-ops was built without its {device} back end; {advice}"
     return f"there is no back end for {device} tensors"
 

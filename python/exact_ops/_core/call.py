@@ -16,16 +16,16 @@ from .promotion import DIMENSIONED, FLOATS, SUPPORTED, ZERO_DIM, Operand, Refusa
 from .torch_private import any_requires_grad, dispatch_mode_count, in_forward_mode
 
 
-def _may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
+def _may_be_differentiated(op: Op, tensors: Sequence[Tensor]) -> bool:
     if in_forward_mode() or dispatch_mode_count():
         return True
-    return torch.is_grad_enabled() and any_requires_grad(*tensors)
+    return bool(op.partials) and torch.is_grad_enabled() and any_requires_grad(*tensors)
 
 
 def apply(op: Op, operands: Sequence[Operand], *settings: Any, dual: bool = False) -> Tensor:
     """Runs the op. `settings` follow the native operator's tensors, and end with the dtype."""
     tensors = box(op, operands)
-    form = op.differentiable if dual or _may_be_differentiated(tensors) else op.bare
+    form = op.differentiable if dual or _may_be_differentiated(op, tensors) else op.bare
     return form(*tensors, *settings)
 
 
@@ -51,9 +51,11 @@ def resolve(op: Op, operands: Sequence[Any]) -> tuple[list[Operand], torch.dtype
     return checked, dtype
 
 
-def call(op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False) -> Tensor:
+def call(
+    op: Op, operands: Sequence[Any], out: Tensor | None, dual: bool = False, **options: Any
+) -> Tensor:
     """`dual`: the operands may have tangents even if forward_ad knows of no dual level."""
-    checked, *settings = resolve(op, operands)
+    checked, *settings = op.resolve(*operands, **options) if op.resolve else resolve(op, operands)
     if out is None:
         return apply(op, checked, *settings, dual=dual)
     tensors = box(op, checked)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -14,11 +15,18 @@ from .._ops import ops
 from .compile_cache import note_boxed_float
 from .op import LIBRARY, Op
 from .promotion import INTEGERS, Number, Operand
-from .torch_private import check, dispatch_mode_count
+from .torch_private import (
+    check,
+    dispatch_mode_count,
+    inference_mode,
+    without_functorch,
+    without_keys,
+)
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 RANGES = {dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in INTEGERS}
 _CPU = torch.device("cpu")
+_FUNCTIONALIZE = torch.DispatchKeySet(torch.DispatchKey.Functionalize)
 
 
 def is_float(operand: Any) -> bool:
@@ -70,6 +78,13 @@ def box(op: Op, operands: Sequence[Operand]) -> list[Tensor]:
     # A traced graph cannot become a CUDA graph if it holds a CPU tensor.
     device = next((x.device for x in operands if isinstance(x, Tensor) and x.is_cuda), _CPU)
     return [x if isinstance(x, Tensor) else _box_in_graph(op, x, device) for x in operands]
+
+
+@lru_cache(maxsize=256, typed=True)
+def boxed_once(op: Op, position: int, number: float) -> Tensor:
+    # It outlives the transform or inference mode that it is made in.
+    with inference_mode(False), without_functorch(), without_keys(_FUNCTIONALIZE):
+        return box(op, [checked_number(op, position, number)])[0]
 
 
 def _box(op: Op, number: Any, device: torch.device) -> Tensor:

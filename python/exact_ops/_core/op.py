@@ -53,7 +53,7 @@ class Example:
     """A call for the self-check, the tests and the benchmarks."""
 
     label: str = ""  # if not the op's name
-    operands: tuple[float | None, ...] = ()  # None stands for a tensor; by default all are
+    operands: tuple[Any, ...] = ()  # None stands for a tensor; by default all are
     options: dict[str, Any] = field(default_factory=dict)
     in_torch: Callable[..., Any] | None = None  # if not torch's function of the same name
 
@@ -68,8 +68,8 @@ class Op:
 
     family: Family
     function: Callable[..., Tensor]
-    # A rule of promotion.py.
-    result_dtype: Callable[..., torch.dtype]
+    # A rule of promotion.py, unless the op has a `resolve` of its own.
+    result_dtype: Any
     # A formula for each operand, as _transforms/derivatives.py describes; none for no gradient.
     partials: tuple[Callable[..., Tensor], ...]
     # The functions and methods of torch that it stands for, which `mode()` reroutes.
@@ -93,6 +93,9 @@ class Op:
     choose: Callable[..., Op] | None = None
     name: str = ""
     keywords: dict[str, Any] = field(default_factory=dict)
+    # For an op whose options reach the kernel. It checks a call's operands and options, and gives
+    # the native operator's arguments: a list of operands, and then the settings.
+    resolve: Callable[..., tuple[Any, ...]] | None = None
 
     def __post_init__(self) -> None:
         self.public_name = self.function.__name__
@@ -111,7 +114,7 @@ class Op:
         self.takes_value = self.parameters[-1] == "value"
 
         self.makes_integers_float = self.result_dtype is promotion.to_float
-        self.result_dtype = cache(self.result_dtype)
+        self.result_dtype = self.result_dtype and cache(self.result_dtype)
         # If all operands are tensors with one of these dtypes, so is the result.
         self.kept_dtypes = (
             () if self.takes_value else FLOATS | INTEGERS if self.divides_integers else FLOATS

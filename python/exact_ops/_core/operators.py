@@ -35,8 +35,14 @@ from .torch_private import (
 )
 
 # What a parameter's annotation becomes in a schema.
-_SCHEMA_TYPES = {"Tensor": ("Tensor",), "Operand": ("Tensor", "Scalar"), "str | None": ("str?",)}
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, float, int, str, type(None)})
+_SCHEMA_TYPES: dict[str, tuple[str, ...]] = {
+    "Tensor": ("Tensor",),
+    "Operand": ("Tensor", "Scalar"),
+    "float | None": ("float?",),
+    "str | None": ("str?",),
+    "torch.dtype": ("ScalarType",),
+}
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, torch.dtype, float, int, str, type(None)})
 
 _has_met_forward_mode = False
 
@@ -53,7 +59,7 @@ def _schemas(op: Op) -> Iterator[tuple[str, str]]:
     """
     count = len(op.positional)
     choices = [_SCHEMA_TYPES[parameter.annotation] for parameter in op.signature]
-    for *kinds, with_out in itertools.product(*choices, (False, True)):
+    for kinds, with_out in itertools.product(itertools.product(*choices), (False, True)):
         declared = [*map(_declaration, op.signature, kinds), *["Tensor(a!) out"] * with_out]
         if declared[count:]:
             declared.insert(count, "*")
@@ -71,10 +77,10 @@ def _kernel(op: Op, *operands: Any, out: Tensor | None = None, **keywords: Any) 
     global _has_met_forward_mode
     if in_forward_mode():
         _has_met_forward_mode = True
-    if keywords or len(operands) != op.arity:
+    if keywords or op.positional != op.parameters:
         op, operands, keywords = op.bind(operands, keywords)
-    if _has_met_forward_mode:
-        return call(op, operands, out, dual=True)
+    if _has_met_forward_mode or keywords:
+        return call(op, operands, out, dual=_has_met_forward_mode, **keywords)
     return call_plain(op, operands, out, call)
 
 
@@ -106,13 +112,13 @@ class _Packet(OpOverloadPacket):
         return super().__call__(*args, **kwargs)
 
 
-def call_any(op: Op, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:
+def call_any(op: Op, operands: tuple[Any, ...], out: Tensor | None, **options: Any) -> Tensor:
     """A public function's call. Tracers and tensor subclasses get to see the public operator."""
     is_traced = is_dynamo_compiling() or is_jit_tracing()
     if not (is_traced or has_torch_function((*operands, out))):
-        return call(op, operands, out)
+        return call(op, operands, out, **options)
     checked = [x if is_tensor_like(x) else checked_number(op, i, x) for i, x in enumerate(operands)]
-    args, kwargs = op.unbind(checked, {})
+    args, kwargs = op.unbind(checked, options)
     operator = getattr(ops, op.public_name)
     if out is None:
         return operator(*args, **kwargs)

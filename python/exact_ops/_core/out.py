@@ -30,10 +30,13 @@ def check_out_shape(op: Op, out: Tensor, shape: torch.Size) -> None:
 def check_out(op: Op, out: Any, operands: Sequence[Operand], dtype: torch.dtype) -> None:
     if not isinstance(out, Tensor):
         raise op.error(f"out must be a tensor, not {type(out).__name__}", TypeError)
-    if out.dtype not in FLOATS and (dtype in FLOATS or out.dtype not in INTEGERS):
+    if op.resolve:
+        if out.dtype is not dtype:
+            raise op.error(f"out must have the dtype {dtype}, not {out.dtype}")
+    elif out.dtype not in FLOATS and (dtype in FLOATS or out.dtype not in INTEGERS):
         raise op.error(f"the result's dtype {dtype} cannot be cast to out's dtype {out.dtype}")
     if torch.is_grad_enabled():
-        for x in (*operands, out):
+        for x in (*operands, out) if op.partials else (out,):
             if isinstance(x, Tensor) and x.requires_grad:
                 raise op.error(
                     "functions with out= don't support automatic differentiation, "

@@ -5,7 +5,6 @@ Each question put to torch costs a few percent of all of torch.div, so this asks
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any, Callable
 
 import torch
@@ -14,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from .call import resolve
-from .numbers import RANGES, box, checked_number
+from .numbers import RANGES, boxed_once
 from .op import Op
 from .out import check_out
 from .promotion import FLOATS, INTEGERS
@@ -24,26 +23,15 @@ from .torch_private import (
     in_forward_mode,
     included_keys,
     increment_versions,
-    inference_mode,
     is_jit_tracing,
     is_key_excluded,
-    without_functorch,
-    without_keys,
 )
 
 _AUTOGRAD = torch.DispatchKey.AutogradFunctionality
-_FUNCTIONALIZE = torch.DispatchKeySet(torch.DispatchKey.Functionalize)
 # A dispatch mode, a transform of torch.func or a legacy vmap each adds a key to these.
 _USUAL_KEYS = torch.DispatchKeySet(torch.DispatchKey.BackendSelect).add(
     torch.DispatchKey.ADInplaceOrView
 )
-
-
-@lru_cache(maxsize=256, typed=True)
-def _boxed(op: Op, position: int, number: float) -> Tensor:
-    # It outlives the transform or inference mode that it is made in.
-    with inference_mode(False), without_functorch(), without_keys(_FUNCTIONALIZE):
-        return box(op, [checked_number(op, position, number)])[0]
 
 
 def _result_dtype(op: Op, operands: tuple[Any, ...], shared: Any) -> torch.dtype:
@@ -81,7 +69,7 @@ def call_plain(
             if not x or dispatch_mode_count():
                 return otherwise(op, operands, out)
             tensors = [*tensors]
-            tensors[position] = _boxed(op, position, x)
+            tensors[position] = boxed_once(op, position, x)
         else:
             return otherwise(op, operands, out)
         position += 1  # noqa: SIM113 (enumerate is slower)

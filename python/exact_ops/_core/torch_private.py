@@ -58,7 +58,9 @@ set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 
 check = torch._check
 # As torch.compiler.disable, which would import Dynamo. torch's optimizers use it too.
-outside_graphs = getattr(torch, "_disable_dynamo", torch.compiler.disable)
+outside_graphs: Callable[[_Function], _Function] = getattr(
+    torch, "_disable_dynamo", torch.compiler.disable
+)
 
 
 def in_forward_mode() -> bool:

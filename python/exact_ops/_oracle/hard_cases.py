@@ -8,7 +8,7 @@ from torch import Tensor
 from .samples import FORMATS, Sampler
 
 
-def _inverse(odd: Tensor) -> Tensor:
+def inverse_of_odd(odd: Tensor) -> Tensor:
     """Modulo 2^64; each Newton step doubles the correct bits."""
     inverse = odd
     for _ in range(5):
@@ -16,7 +16,7 @@ def _inverse(odd: Tensor) -> Tensor:
     return inverse
 
 
-def _scaled(values: Tensor, exponents: Tensor, dtype: torch.dtype) -> Tensor:
+def scaled(values: Tensor, exponents: Tensor, dtype: torch.dtype) -> Tensor:
     halves = (exponents // 2, exponents - exponents // 2)
     first, second = (
         ((half.clamp(-1022, 1023) + 1023) << 52).view(torch.float64) for half in halves
@@ -32,7 +32,7 @@ def _ratio(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
 def _near_midpoint(draw: Sampler, precision: int, divisor_bits: int) -> tuple[Tensor, Tensor]:
     """m below 2^(p + 1) and an odd b, with m b a few units from a multiple of 2^(p + 1)."""
     b = draw.between(2 ** (divisor_bits - 1), 2**divisor_bits - 1) | 1
-    m = (draw.between(-4, 3) * 2 + 1) * _inverse(b) & 2 ** (precision + 1) - 1
+    m = (draw.between(-4, 3) * 2 + 1) * inverse_of_odd(b) & 2 ** (precision + 1) - 1
     return m, b
 
 
@@ -50,11 +50,9 @@ def quotients(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     gap = draw.one_of(
         draw.between(precision - 2, 2 * precision + 4), draw.between(-limit - precision, limit)
     )
-    divisor = _scaled(b.double(), b_exponent, dtype) * (draw.between(0, 1) * 2 - 1)
+    divisor = scaled(b.double(), b_exponent, dtype) * (draw.between(0, 1) * 2 - 1)
     whole = draw.floats(torch.float64, draw.between(-1, precision + 2)).trunc()
-    dividend = draw.one_of(
-        _scaled(a, b_exponent + gap, dtype), (whole * divisor.double()).to(dtype)
-    )
+    dividend = draw.one_of(scaled(a, b_exponent + gap, dtype), (whole * divisor.double()).to(dtype))
     return draw.one_of(dividend, draw.nudged(dividend)), divisor
 
 
@@ -83,7 +81,7 @@ def squares(draw: Sampler, dtype: torch.dtype) -> Tensor:
         inverse_root = inverse_root * (3 - k * inverse_root * inverse_root >> 1)
     m = k * inverse_root & 2 ** (precision + 1) - 1
     below = (torch.maximum(m, 2 ** (precision + 1) - m) >> 1).double()
-    beside_midpoint = _scaled(below * (below + 1), 2 * (exponents - precision), dtype)
+    beside_midpoint = scaled(below * (below + 1), 2 * (exponents - precision), dtype)
     return draw.one_of(beside_midpoint, draw.nudged(draw.one_of(square, 1 / square).to(dtype)))
 
 
@@ -96,7 +94,7 @@ def reciprocals(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor]:
     precision, exponent_bits, _ = FORMATS[dtype]
     limit = 2 ** (exponent_bits - 1)
     midpoints = (draw.between(2**precision, 2 ** (precision + 1) - 1) | 1).double()
-    beside = _scaled(1 / midpoints, draw.between(-limit, limit) + precision, dtype)
+    beside = scaled(1 / midpoints, draw.between(-limit, limit) + precision, dtype)
     return (draw.one_of(beside, squares(draw, dtype)),)
 
 

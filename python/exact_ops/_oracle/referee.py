@@ -18,13 +18,19 @@ _DTYPES = {
     for name in (
         *("bool", "uint8", "uint64", "int8", "int16", "int32", "int64"),
         *("float16", "bfloat16", "float32", "float64"),
+        *("float8_e4m3fn", "float8_e5m2"),
     )
 }
 
 
-def as_cpu_tensor(operand: Any) -> Tensor:
+def as_cpu_tensor(operand: Any, float8: bool = False) -> Tensor:
     if isinstance(operand, Tensor):
-        if operand.dtype not in _DTYPES or operand.layout is not torch.strided:
+        is_float8 = operand.is_floating_point() and operand.element_size() == 1
+        if (
+            operand.dtype not in _DTYPES
+            or (is_float8 and not float8)
+            or operand.layout is not torch.strided
+        ):
             raise TypeError(f"the referee takes no {operand.layout} {operand.dtype} tensors")
         return operand.detach().resolve_neg().cpu()
     if isinstance(operand, float):
@@ -43,18 +49,26 @@ def _stand_in(operand: Any) -> Any:
 
 
 def by_referee(rule: str, typed_like: Callable[..., Tensor]) -> Reference:
-    """A rule of csrc/referee/contract.h, with the result's dtype of torch's op `typed_like`."""
+    """A rule of csrc/referee/contract.h, with the result's dtype of torch's op `typed_like`.
 
-    def reference(*operands: Any) -> Tensor:
+    With `straight_to`, a narrower float dtype, the last step is rounded to that instead.
+    """
+
+    def reference(*operands: Any, straight_to: torch.dtype | None = None) -> Tensor:
         tensors = [as_cpu_tensor(operand) for operand in operands]
         with torch.autocast("cpu", enabled=False):
             dtype = typed_like(*map(_stand_in, operands)).dtype
-        return evaluate(rule, tensors, dtype)
+        return evaluate(rule, tensors, dtype, straight_to)
 
     return reference
 
 
-def evaluate(rule: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+def evaluate(
+    rule: str,
+    operands: Sequence[Tensor],
+    dtype: torch.dtype,
+    straight_to: torch.dtype | None = None,
+) -> Tensor:
     try:
         from .. import _referee
     except ImportError as error:
@@ -64,7 +78,7 @@ def evaluate(rule: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tenso
 
     shape = torch.broadcast_tensors(*operands)[0].shape
     flat = [x if x.numel() == 1 else x.expand(shape).contiguous() for x in operands]
-    result = torch.empty(shape, dtype=dtype, device="cpu")
+    result = torch.empty(shape, dtype=straight_to or dtype, device="cpu")
 
     def array(tensor: Tensor, start: int) -> tuple[str, int, int]:
         step = int(tensor.numel() > 1)
@@ -72,7 +86,8 @@ def evaluate(rule: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tenso
 
     def evaluate_chunk(start: int) -> None:
         count = min(_CHUNK, result.numel() - start)
-        _referee.evaluate(rule, [array(x, start) for x in flat], array(result, start), count)
+        arrays = [array(x, start) for x in flat]
+        _referee.evaluate(rule, arrays, array(result, start), count, _DTYPES[dtype])
 
     starts, threads = range(0, result.numel(), _CHUNK), torch.get_num_threads()
     with ThreadPoolExecutor(threads) as pool:

@@ -35,6 +35,10 @@ class Sampler:
     def _noise(self) -> Tensor:
         return self.between(-(2**31), 2**31 - 1) << 32 | self.between(0, 2**32 - 1)
 
+    def patterns(self, dtype: torch.dtype) -> Tensor:
+        """Uniform over all bit patterns."""
+        return self._noise().to(FORMATS[dtype][2] if dtype in FORMATS else dtype).view(dtype)
+
     def _pattern(self, width: int) -> Tensor:
         """Runs of ones, lone bits, short numbers and noise, and their complements."""
         first, second = (1 << self.between(0, width) for _ in range(2))

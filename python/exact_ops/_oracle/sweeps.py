@@ -6,7 +6,7 @@ Their values and order make the published digests, so neither may change.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import torch
@@ -15,12 +15,13 @@ from torch import Tensor
 from .samples import FORMATS, Sampler
 
 FLOATS = tuple(FORMATS)
-HardCases = Callable[[Sampler, torch.dtype], Sequence[Tensor]]
+# Takes a Sampler and the operands' dtype.
+HardCases = Callable[..., Sequence[Tensor]]
 
 _PATTERNS_A_CHUNK = 1 << 20
-_QUICK_STRIDE = 4099  # a prime, so that both halves of a pattern take every value
-_DRAWS_A_CHUNK = 1 << 16
-_FULL_DRAWS = 10**8
+QUICK_STRIDE = 4099  # a prime, so that both halves of a pattern take every value
+DRAWS_A_CHUNK = 1 << 16
+FULL_DRAWS = 10**8
 # The formulas treat 1 apart, and the powers of two keep a hard case hard.
 _VALUES = (1, -0.3, -1, 0.5, 1 + 2**-23, 1e-30, 3e30)
 
@@ -33,6 +34,8 @@ class OperandSet:
     quick_chunks: int
     full_chunks: int
     operands: Callable[[bool, int], Sequence[Any]]
+    options: dict[str, Any] = field(default_factory=dict)
+    label: str = ""  # if the dtype's name is not enough
 
 
 def bit_patterns(dtype: torch.dtype) -> OperandSet:
@@ -40,7 +43,7 @@ def bit_patterns(dtype: torch.dtype) -> OperandSet:
 
     def operands(full: bool, chunk: int) -> Sequence[Tensor]:
         indices = torch.arange(chunk * _PATTERNS_A_CHUNK, (chunk + 1) * _PATTERNS_A_CHUNK)
-        patterns = (indices * (1 if full else _QUICK_STRIDE)).int()
+        patterns = (indices * (1 if full else QUICK_STRIDE)).int()
         if dtype is torch.float32:
             return [patterns.view(dtype)]
         return [half.short().view(dtype) for half in (patterns, patterns >> 16)]
@@ -65,7 +68,7 @@ def drawn(hard: HardCases, *dtypes: torch.dtype, scaled: bool = False) -> Iterat
     for dtype in dtypes:
 
         def operands(full: bool, chunk: int, dtype: torch.dtype = dtype) -> Sequence[Any]:
-            tensors = hard_and_structured(hard, dtype, Sampler(_DRAWS_A_CHUNK // 2, seed=chunk))
+            tensors = hard_and_structured(hard, dtype, Sampler(DRAWS_A_CHUNK // 2, seed=chunk))
             return [*tensors, _VALUES[chunk % len(_VALUES)]] if scaled else tensors
 
-        yield OperandSet(dtype, 2, -(-_FULL_DRAWS // _DRAWS_A_CHUNK), operands)
+        yield OperandSet(dtype, 2, -(-FULL_DRAWS // DRAWS_A_CHUNK), operands)

@@ -19,19 +19,31 @@ def differs(results: Tensor, references: Tensor) -> Tensor:
     return (bits(results) != bits(references)) & ~(results.isnan() & references.isnan())
 
 
+def _offset_gaps(results: Tensor, references: Tensor) -> Tensor:
+    """The steps between representable values in each pair, less 2^63: they may need all 64 bits."""
+    ranks = []
+    for values in (results, references):
+        if values.is_floating_point():
+            pattern = bits(values)
+            magnitude = (pattern & torch.iinfo(pattern.dtype).max).long()
+            ranks.append(
+                torch.where(pattern < 0, -magnitude, magnitude).masked_fill(values.isnan(), 0)
+            )
+        else:
+            ranks.append(values.long())
+    return (torch.maximum(*ranks) - torch.minimum(*ranks)) ^ -(2**63)
+
+
 def worst_error(results: Tensor, references: Tensor) -> tuple[float, int]:
     """The most steps between representable values in any pair, and that pair's position."""
     one_is_nan = results.isnan() != references.isnan()
     if bool(one_is_nan.any()):
         return math.inf, int(one_is_nan.byte().argmax())
-    ranks = []
-    for values in (results, references):
-        rank = values.long()
-        if values.is_floating_point():
-            pattern = bits(values)
-            magnitude = (pattern & torch.iinfo(pattern.dtype).max).long()
-            rank = torch.where(pattern < 0, -magnitude, magnitude).masked_fill(values.isnan(), 0)
-        ranks.append(rank)
-    # A difference may need all 64 bits; the offset makes signed order follow unsigned order.
-    gap, position = ((torch.maximum(*ranks) - torch.minimum(*ranks)) ^ -(2**63)).max(0)
+    gap, position = _offset_gaps(results, references).max(0)
     return int(gap) + 2**63, int(position)
+
+
+def exceeds(results: Tensor, references: Tensor, ulps: int) -> Tensor:
+    return (_offset_gaps(results, references) > ulps - 2**63) | (
+        results.isnan() != references.isnan()
+    )

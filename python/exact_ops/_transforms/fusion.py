@@ -16,6 +16,7 @@ import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -76,6 +77,7 @@ def install_hooks() -> str | None:
 
 
 def _pass_record(device: torch.device) -> Path:
+    target: tuple[Any, ...]
     if device.type == "cpu":
         target = (platform.machine(), torch.backends.cpu.get_cpu_capability(), os.getenv("CXX"))
     else:

@@ -1,10 +1,23 @@
-"""Judges any tensor against the referee, which works in integer arithmetic alone.
+"""Judges any tensor or kernel against the referee, which works in integer arithmetic alone.
 
 An op is given by name, or as the torch or exact_ops function, and is followed by its arguments:
 
 >>> print(exact_ops.testing.judge(x * (1 / y), "div", x, y))
+>>> print(exact_ops.testing.judge_kernel(lambda x, y: x * (1 / y), "div"))
 """
 
-from ._judge import Offender, Verdict, assert_exact, expected, judge
+from ._judge import assert_exact, expected, judge
+from ._kernels import edge_cases, hard_cases, judge_kernel, random_bits
+from ._verdict import Offender, Verdict
 
-__all__ = ["Offender", "Verdict", "assert_exact", "expected", "judge"]
+__all__ = [
+    "Offender",
+    "Verdict",
+    "assert_exact",
+    "edge_cases",
+    "expected",
+    "hard_cases",
+    "judge",
+    "judge_kernel",
+    "random_bits",
+]

@@ -3,132 +3,124 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Callable, Union
 
 import torch
 from torch import Tensor
 
 from .._core.op import OPS, Op
-from .._oracle.referee import as_cpu_tensor
-from .._oracle.ulps import bits, differs, worst_error
+from .._core.promotion import FLOATS
+from .._oracle.referee import as_cpu_tensor, evaluate
+from ._verdict import Verdict, compare
 
-_OpName = Union[str, Callable[..., Any]]
+OpName = Union[str, Callable[..., Any]]
 
-
-@dataclass(frozen=True)
-class Offender:
-    """One wrong result. Values are bit patterns in hex; a Python number's is 64 bits wide."""
-
-    index: tuple[int, ...]
-    operands: tuple[str, ...]
-    result: str
-    expected: str
-
-    def __str__(self) -> str:
-        operands = ", ".join(self.operands)
-        return f"at {list(self.index)}: ({operands}) gave {self.result}, not {self.expected}"
+_PUBLIC = {op.name: op for op in OPS.values() if op.name == op.public_name}
+_BY_ANY_NAME = {
+    name: op for op in _PUBLIC.values() for name in (op.name, *op.torch_names, *op.python_operators)
+}
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """True if no result is wrong.
-
-    `max_ulps` counts steps between representable values. A zero of the wrong sign is wrong by 0,
-    and a NaN in place of a number, or the reverse, by infinity.
-    """
-
-    op: str
-    total: int
-    wrong: int
-    max_ulps: float
-    first: Offender | None
-
-    @property
-    def share(self) -> float:
-        return self.wrong / self.total if self.total else 0.0
-
-    def __bool__(self) -> bool:
-        return self.wrong == 0
-
-    def __str__(self) -> str:
-        if not self.wrong:
-            return f"{self.op}: all {self.total} results are exact"
-        return (
-            f"{self.op}: {self.wrong} of {self.total} results are wrong ({self.share:.3%}), "
-            f"by up to {self.max_ulps} ulps; first {self.first}"
-        )
+def find(op: OpName) -> Op:
+    """Takes torch's names too: true_divide, div_, __truediv__, aten.div.Tensor."""
+    name = op if isinstance(op, str) else getattr(op, "__name__", repr(op))
+    for word in name.split("."):
+        if found := _BY_ANY_NAME.get(word.strip("_")):
+            return found
+    raise ValueError(f"the referee knows no op {name!r}, only {', '.join(_PUBLIC)}")
 
 
-def _name(op: _OpName) -> str:
-    return op if isinstance(op, str) else op.__name__
-
-
-def _hex(element: Tensor) -> str:
-    digits = 2 * element.element_size()
-    return f"0x{int(bits(element)) % 16**digits:0{digits}x}"
-
-
-def _bind(
-    name: str, args: Sequence[Any], options: dict[str, Any]
+def bind(
+    op: Op, args: Sequence[Any], options: dict[str, Any]
 ) -> tuple[Op, tuple[Any, ...], dict[str, Any]]:
-    known = {op.name: op for op in OPS.values() if op.name == op.public_name}
-    if name not in known:
-        raise ValueError(f"the referee knows no op {name!r}, only {', '.join(known)}")
-    op = known[name]
-    if len(args) != len(op.positional):
-        raise TypeError(f"{name} takes {len(op.positional)} operands, not {len(args)}")
+    by_name = [name for name in op.positional[len(args) :] if name in options]
+    if len(args) + len(by_name) != len(op.positional):
+        raise TypeError(f"{op.name} takes {len(op.positional)} operands, not {len(args)}")
     for option in options:
-        if option not in op.defaults:
-            raise TypeError(f"{name} takes no option {option!r}")
+        if option not in (*op.defaults, *by_name):
+            raise TypeError(f"{op.name} takes no option {option!r}")
     try:
         return op.bind(args, options)
     except RuntimeError as error:
         raise ValueError(error) from None
 
 
-def expected(op: _OpName, *operands: Any, **options: Any) -> Tensor:
-    """The contract's result, on the CPU. An integer division by zero gives 0, as on a GPU."""
-    chosen, operands, options = _bind(_name(op), operands, options)
-    return chosen.reference(*operands, **options)
+def _is_narrower(dtype: Any, own: torch.dtype) -> bool:
+    return dtype in FLOATS and own in FLOATS and dtype.itemsize < own.itemsize
 
 
-def compare(
-    name: str, result: Tensor, reference: Tensor, operands: Sequence[Any], strict_nan: bool
-) -> Verdict:
-    if (result.dtype, result.shape) != (reference.dtype, reference.shape):
+def _reference(
+    op: Op,
+    operands: Sequence[Any],
+    options: dict[str, Any],
+    result_dtype: torch.dtype | None,
+    round_once: bool,
+) -> Tensor:
+    own = op.reference(*operands, **options)
+    if result_dtype in (None, own.dtype):
+        return own
+    if result_dtype is None or not _is_narrower(result_dtype, own.dtype):
         raise ValueError(
-            f"{name} of these operands is {reference.dtype} {list(reference.shape)}, "
-            f"but the result is {result.dtype} {list(result.shape)}"
+            f"result_dtype must be a float dtype narrower than {op.public_name}'s own {own.dtype}, "
+            f"not {result_dtype}"
         )
-    wrong = bits(result) != bits(reference) if strict_nan else differs(result, reference)
-    count = int(wrong.count_nonzero())
-    if count == 0:
-        return Verdict(name, result.numel(), 0, 0, None)
-    index = tuple(int(i) for i in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape))
-    first = Offender(
-        index,
-        tuple(_hex(as_cpu_tensor(x).expand(wrong.shape)[index]) for x in operands),
-        _hex(result[index]),
-        _hex(reference[index]),
-    )
-    max_ulps, _ = worst_error(result[wrong], reference[wrong])
-    return Verdict(name, result.numel(), count, max_ulps, first)
+    if round_once:
+        return op.reference(*operands, straight_to=result_dtype)
+    return evaluate("div", [own, as_cpu_tensor(1.0)], result_dtype)  # the cast of rule 9
+
+
+def expected(
+    op: OpName,
+    *operands: Any,
+    result_dtype: torch.dtype | None = None,
+    round_once: bool = False,
+    **options: Any,
+) -> Tensor:
+    """The contract's result, on the CPU. An integer division by zero gives 0, as on a GPU.
+
+    A narrower `result_dtype` gets the op's result cast to it, as `out=` does. With `round_once` it
+    gets the real result, rounded straight to it.
+    """
+    return _reference(*bind(find(op), operands, options), result_dtype, round_once)
 
 
 def judge(
-    result: Tensor, op: _OpName, *operands: Any, strict_nan: bool = False, **options: Any
+    result: Tensor,
+    op: OpName,
+    *operands: Any,
+    strict_nan: bool = False,
+    max_ulps: int = 0,
+    result_dtype: torch.dtype | None = None,
+    round_once: bool = False,
+    **options: Any,
 ) -> Verdict:
-    """Compares the bits of `result`, on any device, with the contract's.
+    """Compares the bits of `result`, on any device, with those of `expected`.
 
-    Any NaN stands for any other, unless `strict_nan` asks for the contract's one NaN.
+    Any NaN stands for any other, unless `strict_nan` asks for the contract's one NaN. A `max_ulps`
+    above 0 lets results be that many representable values away.
     """
-    chosen, operands, options = _bind(_name(op), operands, options)
-    reference = chosen.reference(*operands, **options)
-    return compare(_name(op), as_cpu_tensor(result), reference, operands, strict_nan)
+    if not isinstance(result, Tensor):
+        raise TypeError(f"the result must be a tensor, not {type(result).__name__}")
+    if not (0 <= max_ulps < 2**63 and max_ulps % 1 == 0):
+        raise ValueError(f"max_ulps must be a whole number from 0 up, not {max_ulps}")
+    public = find(op)
+    chosen, operands, options = bind(public, operands, options)
+    reference = _reference(chosen, operands, options, result_dtype, round_once)
+    if result.dtype is not reference.dtype:
+        as_cpu_tensor(result)  # a dtype that no op has is a TypeError
+    if (result.dtype, result.shape) != (reference.dtype, reference.shape):
+        advice = f"; pass result_dtype={result.dtype} if that is meant"
+        raise ValueError(
+            f"{public.name} of these operands is {reference.dtype} {list(reference.shape)}, "
+            f"but the result is {result.dtype} {list(result.shape)}"
+            + advice
+            * _is_narrower(result.dtype, reference.dtype)
+        )
+    result = as_cpu_tensor(result, float8=True)
+    return compare(public.name, result, reference, operands, strict_nan, int(max_ulps))
 
 
-def assert_exact(result: Tensor, op: _OpName, *operands: Any, **options: Any) -> None:
+def assert_exact(result: Tensor, op: OpName, *operands: Any, **options: Any) -> None:
     """As `judge`, but raises AssertionError with the verdict if a result is wrong."""
     verdict = judge(result, op, *operands, **options)
     if not verdict:

@@ -91,10 +91,10 @@ def render(report: dict[str, Any]) -> str:
     }
     names = [_short(dtype) for dtype in _DTYPES]
     for device in report["backends"]:
-        lines += ["", f"{device:<14}" + "".join(f"{name:>13}" for name in names)]
+        lines += ["", f"{device:<15}" + "".join(f"{name:>13}" for name in names)]
         for label in dict.fromkeys(row["op"] for row in report["results"]):
             row = (cells.get((device, label, name), "-") for name in names)
-            lines.append(f"{label:<14}" + "".join(f"{cell:>13}" for cell in row))
+            lines.append(f"{label:<15}" + "".join(f"{cell:>13}" for cell in row))
     lines.append("")
     lines += [
         f"WRONG: {row['op']}, {row['dtype']}, {row['device']}, {row['exact_ops']['first']}"

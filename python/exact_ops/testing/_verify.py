@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Callable
 
@@ -18,10 +18,10 @@ from torch import Tensor
 from .._core.backends import has_float64
 from .._core.call import call
 from .._core.op import FAMILIES, OPS, Op
-from ._judge import compare
+from ._verdict import compare
 
-# Takes the names of ops and their CPU operands, and gives each op's result.
-Candidate = Callable[[Sequence[str], Sequence[Any]], Iterable[Tensor]]
+# Takes the names of ops, their CPU operands and their options, and gives each op's result.
+Candidate = Callable[..., Iterable[Tensor]]
 
 _BAR = 40
 
@@ -34,6 +34,16 @@ class Sweep:
     dtype: torch.dtype
     chunks: int
     operands: Callable[[int], Sequence[Any]]
+    options: dict[str, Any] = field(default_factory=dict)
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.label or str(self.dtype).removeprefix("torch.")
+
+    @property
+    def needs_float64(self) -> bool:
+        return self.dtype is torch.float64 or self.options.get("dtype") is torch.int32
 
 
 @dataclass
@@ -50,13 +60,14 @@ def sweeps(family: str, full: bool) -> Iterator[Sweep]:
     for operands in FAMILIES[family].operand_sets:
         ops = tuple(op.name for op in OPS.values() if operands in op.sweeps)
         chunks = operands.full_chunks if full else operands.quick_chunks
-        yield Sweep(ops, operands.dtype, chunks, partial(operands.operands, full))
+        draw = partial(operands.operands, full)
+        yield Sweep(ops, operands.dtype, chunks, draw, operands.options, operands.label)
 
 
 def on_device(device: torch.device | str) -> Candidate:
-    def run(names: Sequence[str], operands: Sequence[Any]) -> Iterator[Tensor]:
+    def run(names: Sequence[str], operands: Sequence[Any], **options: Any) -> Iterator[Tensor]:
         moved = [x.to(device) if isinstance(x, Tensor) else x for x in operands]
-        return (call(OPS[name], moved, None).cpu() for name in names)
+        return (call(OPS[name], moved, None, **options).cpu() for name in names)
 
     return run
 
@@ -71,9 +82,11 @@ def _digest(tensor: Tensor) -> str:
     ).hexdigest()
 
 
-def _check(op: Op, operands: Sequence[Any], results: Sequence[Tensor]) -> Iterator[Row]:
+def _check(
+    op: Op, operands: Sequence[Any], options: dict[str, Any], results: Sequence[Tensor]
+) -> Iterator[Row]:
     """A row for each candidate's result. The referee runs once for all of them."""
-    right = op.reference(*operands)
+    right = op.reference(*operands, **options)
     right_digest = _digest(right)
     for result in results:
         row = Row(op.name, "", right.numel(), digest=right_digest)
@@ -85,8 +98,11 @@ def _check(op: Op, operands: Sequence[Any], results: Sequence[Tensor]) -> Iterat
 
 def _check_chunk(sweep: Sweep, candidates: Sequence[Candidate], chunk: int) -> list[list[Row]]:
     operands = sweep.operands(chunk)
-    results = zip(*(run(sweep.ops, operands) for run in candidates))
-    return [list(_check(OPS[name], operands, own)) for name, own in zip(sweep.ops, results)]
+    results = zip(*(run(sweep.ops, operands, **sweep.options) for run in candidates))
+    return [
+        list(_check(OPS[name], operands, sweep.options, own))
+        for name, own in zip(sweep.ops, results)
+    ]
 
 
 @contextmanager
@@ -110,8 +126,7 @@ def verify(
     """For each op of each sweep, as the sweep ends: a row for each candidate."""
     done, total = 0, sum(sweep.chunks * len(sweep.ops) for sweep in chosen)
     for sweep in chosen:
-        dtype = str(sweep.dtype).removeprefix("torch.")
-        sums = [[Row(op, dtype) for _ in candidates] for op in sweep.ops]
+        sums = [[Row(op, sweep.name) for _ in candidates] for op in sweep.ops]
         with _pool() as pool:
             for rows in pool.map(partial(_check_chunk, sweep, candidates), range(sweep.chunks)):
                 for own_sums, own_rows in zip(sums, rows):
@@ -143,7 +158,7 @@ def _print_rows(devices: Sequence[str], rows: Sequence[Row]) -> None:
     _show_on_last_line("")
     for device, row in zip(devices, rows):
         where = f"  {device}" if len(devices) > 1 else ""
-        print(f"{row.op:<14}{row.dtype:<10}{row.cases:>20,}{row.wrong:>12,}  {row.digest}{where}")
+        print(f"{row.op:<14}{row.dtype:<22}{row.cases:>15,}{row.wrong:>12,}  {row.digest}{where}")
         if row.first:
             print(f"WRONG: {row.dtype} {row.first}")
     sys.stdout.flush()
@@ -156,8 +171,8 @@ def main(devices: Sequence[str], families: Sequence[str], full: bool) -> int:
     wrong = 0
     for family in families:
         title = f"{', '.join(devices)}, {'full' if full else 'quick'} tier, {family}"
-        print(f"{title:<38} {'cases':>5}{'wrong':>12}  digest", flush=True)
-        chosen = [s for s in sweeps(family, full) if not (lacking and s.dtype is torch.float64)]
+        print(f"{title:<45} {'cases':>5}{'wrong':>12}  digest", flush=True)
+        chosen = [s for s in sweeps(family, full) if not (lacking and s.needs_float64)]
         table = []
         for rows in verify([on_device(device) for device in devices], chosen, _show_progress):
             _print_rows(devices, rows)

@@ -54,6 +54,29 @@ class Arithmetic(ABC):
         """For two bfloat16 values: any float32 that rounds to bfloat16 as their quotient does."""
         return self.div(a, b)
 
+    def sticky_quotient(self, a: Value, b: Value) -> Value:
+        """As csrc/math/quantize/sticky_quotient.h, for float32.
+
+        The rounded quotient is on the right side of every number of 19 bits, unless it is one.
+        """
+        one = self.constant(1)
+        # Keeps the residual from underflow.
+        factor = ops.where(
+            ops.lt(self.abs(b), self.constant(2.0**-60)), self.constant(2.0**64), one
+        )
+        a, b = self.mul(a, factor), self.mul(b, factor)
+        quotient = self.div(a, b)
+        excess = self.fma(self.neg(self.abs(quotient)), self.abs(b), self.abs(a))
+        step = ops.where(ops.gt(excess, self.constant(0)), self.constant(1 + 2.0**-22), one)
+        step = ops.where(self.is_negative(excess), self.constant(1 - 2.0**-22), step)
+        is_short = ops.eq(self.leading_bits(quotient, 19), quotient)
+        return ops.where(is_short, self.mul(quotient, step), quotient)
+
+    def leading_bits(self, a: Value, count: int) -> Value:
+        """Veltkamp's splitting, which rounds ties to even here. It overflows for a large `a`."""
+        product = self.mul(a, self.constant(2.0 ** (self.precision - count) + 1))
+        return self.add(self.sub(a, product), product)
+
     # Inductor folds its own + and * on constants and indices in higher precision, and a compiler
     # may contract them. Both leave an fma alone.
     def mul(self, a: Value, b: Value) -> Value:

@@ -58,11 +58,10 @@ class CppArithmetic(Arithmetic):
 
     def round_to_16_bits(self, a: Value, dtype: torch.dtype) -> Value:
         info, size, one = torch.finfo(dtype), ops.abs(a), self.constant(1)
-        # Veltkamp's splitting, which rounds ties to even here; scaled, so that it cannot overflow.
+        # Scaled, so that it cannot overflow.
         large = ops.gt(size, one)
         scaled = self.mul(a, ops.where(large, self.constant(2.0**-20), one))
-        product = self.mul(scaled, self.constant(info.eps * 2**23 + 1))
-        normal = self.add(self.sub(scaled, product), product)
+        normal = self.leading_bits(scaled, 11 if dtype is torch.float16 else 8)
         normal = self.mul(normal, ops.where(large, self.constant(2.0**20), one))
         if dtype is torch.float16:  # overflows where float16 does
             normal = self.mul(self.mul(normal, self.constant(2.0**112)), self.constant(2.0**-112))

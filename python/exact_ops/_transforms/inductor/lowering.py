@@ -25,13 +25,17 @@ from ..._core.torch_private import (
 from ..._core.torch_private import inductor_config as config
 from ..._core.torch_private import inductor_ops as ops
 from ..._defs.arithmetic import DIV, FMA, FMOD, RECIPROCAL, REMAINDER, RSQRT
+from ..._defs.quantization import FLOAT8, QUANTIZE
 from ..fusion import why_not_fused
 from .arithmetic import Arithmetic, Value
 from .cpp import CppArithmetic
 from .formulas import OF_FLOATS, of_integers
 from .ptx import PtxArithmetic
+from .quantize import LARGEST_ZERO_POINT, quantize
 
 _16_BITS = (torch.float16, torch.bfloat16)
+# What Triton asks of an NVIDIA GPU.
+_CAPABILITIES = {torch.bfloat16: (8, 0), **dict.fromkeys(FLOAT8, (8, 9))}
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,8 @@ def back_end_for(device: torch.device, dtypes: Sequence[torch.dtype]) -> type[Ar
         safe = platform.machine() == "x86_64" and not config.cpp.enable_unsafe_math_opt_flag
         return CppArithmetic if safe else None
     if device.type == "cuda" and config.cuda_backend == "triton" and torch.version.cuda:
-        has_bfloat16 = (
-            torch.bfloat16 not in dtypes or torch.cuda.get_device_capability(device)[0] >= 8
-        )
-        return PtxArithmetic if has_bfloat16 else None
+        needed = max((_CAPABILITIES.get(dtype, (0, 0)) for dtype in dtypes), default=(0, 0))
+        return PtxArithmetic if torch.cuda.get_device_capability(device) >= needed else None
     return None
 
 
@@ -79,8 +81,19 @@ def _converts_exactly(operand: _Operand, x: Arithmetic) -> bool:
     return 8 * operand.dtype.itemsize <= x.precision
 
 
+def _float32_can_quantize(operands: Sequence[_Operand], dtype: torch.dtype) -> bool:
+    a, scale, zero_point = operands
+    if dtype is torch.int32 or torch.float64 in (a.dtype, scale.dtype):
+        return False
+    if zero_point.constant is None:
+        return zero_point.dtype.itemsize <= 2
+    return abs(_converted(zero_point.constant, torch.int64)) <= LARGEST_ZERO_POINT
+
+
 def _keeps_bits(op: Op, x: Arithmetic, operands: Sequence[_Operand], dtype: torch.dtype) -> bool:
     on_cpu = isinstance(x, CppArithmetic)
+    if op is QUANTIZE:
+        return _float32_can_quantize(operands, dtype)
     if op not in OF_FLOATS or any(operand.dtype is torch.uint64 for operand in operands):
         return False
     if not dtype.is_floating_point:
@@ -148,8 +161,13 @@ def _lower(op: Op, *arguments: Any) -> Any:
         return fallback_handler(op.differentiable, add_to_fallback_set=False)(*arguments)
 
     boxes = broadcast_boxes(*(maybe_copy_cpu_scalar(box, device) for box in boxes))
-    readers = [_reader(x, operand, box, dtype) for operand, box in zip(operands, boxes)]
-    formula = _formula(op, operands, dtype)
+    read_as = x.dtype if op is QUANTIZE else dtype
+    formula = (
+        partial(quantize, *arguments[op.arity :])
+        if op is QUANTIZE
+        else _formula(op, operands, dtype)
+    )
+    readers = [_reader(x, operand, box, read_as) for operand, box in zip(operands, boxes)]
 
     def body(index: Any) -> Value:
         value = formula(x, *(read(index) for read in readers))

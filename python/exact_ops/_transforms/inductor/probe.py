@@ -12,13 +12,14 @@ from torch import Tensor
 from ..._core.op import Op
 from ..._core.torch_private import run_and_get_code
 from ..._defs.arithmetic import DIV, FLOOR_DIVIDE, FMA, REMAINDER
+from ..._defs.quantization import QUANTIZE
 from ..._oracle.samples import Sampler
 from ..._oracle.sweeps import hard_and_structured
 from ..._oracle.ulps import differs
 from .. import fusion
 from .formulas import OF_FLOATS
 
-# Every op once, and the steps that only other dtypes or a constant bring in.
+# Every op once, and the steps that only other dtypes or a last argument bring in.
 _CALLS: tuple[tuple[Op, torch.dtype, Any], ...] = (
     *((op, torch.float32, 0.3 if op.takes_value else None) for op in OF_FLOATS),
     (DIV, torch.float32, 0.1),
@@ -28,16 +29,17 @@ _CALLS: tuple[tuple[Op, torch.dtype, Any], ...] = (
     (FMA, torch.bfloat16, None),
     (FLOOR_DIVIDE, torch.float64, None),
     (REMAINDER, torch.int32, -7),
+    (QUANTIZE, torch.float32, torch.int8),
+    (QUANTIZE, torch.float32, torch.float8_e4m3fn),
 )
 _DRAWS = 2048
 
 
 def _results(operands: list[list[Tensor]]) -> list[Tensor]:
     results = []
-    for (op, _, number), tensors in zip(_CALLS, operands):
-        args, kwargs = op.unbind(
-            tensors if number is None else [*tensors[: op.arity - 1], number], {}
-        )
+    for (op, _, last), tensors in zip(_CALLS, operands):
+        given = tensors if last is None else [*tensors[: op.arity - 1], last]
+        args, kwargs = (given, {}) if op is QUANTIZE else op.unbind(given, {})
         results.append(op.function(*args, **kwargs))
     return results
 

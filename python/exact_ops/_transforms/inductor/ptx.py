@@ -69,6 +69,22 @@ class PtxArithmetic(Arithmetic):
             mul.rn.F a, $1, scale; mul.rn.F $0, a, r;"""
         return self._asm(text, a, b)
 
+    def sticky_quotient(self, a: Value, b: Value) -> Value:
+        # The native kernel's steps. What depends on `b` alone stands apart, to be done once a row.
+        factor = self._asm(
+            """.reg .b32 t; mov.b32 t, $1; not.b32 t, t; and.b32 t, t, 0x60000000;
+            or.b32 t, t, 0x10000000; mov.b32 $0, t;""",
+            b,
+        )
+        a, b = self.mul(a, factor), self.mul(b, factor)
+        inverse = self._asm("rcp.approx.ftz.F $0, $1;", b)
+        estimate = self.mul(a, self.mul(inverse, self.constant(1 + 2.0**-21)))
+        short = self.from_bits(ops.bitwise_and(self.bits(estimate), self.whole(-32)))
+        excess = self.fma(self.neg(self.abs(short)), self.abs(b), self.abs(a))
+        gain = self.mul(self.abs(inverse), self.constant(2.0**64))
+        side = self._asm(f"fma.rn.sat.F $0, $1, $2, {self._literal(0.5)};", excess, gain)
+        return self.mul(short, self.fma(side, self.constant(2.0**-21), self.constant(1 - 2.0**-22)))
+
     def sqrt(self, a: Value) -> Value:
         text = f"""
             .reg .pred zero; .reg .F root;

@@ -1,0 +1,235 @@
+"""The ops in ONNX's operators, such that a runtime that follows IEEE 754 gives our bits.
+
+ONNX has no fma, so float64 stands in: a product of two float32 is exact there. An op that would
+need more than float64 is refused.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+import torch
+from onnxscript import ir
+from onnxscript import opset19 as onnx
+
+from .._core.numbers import NEGATIVE_ZERO
+from .._core.op import OPS, Op
+from .._defs import arithmetic, formulas
+from .._defs.quantization import QUANTIZE
+
+Value = Any  # a tensor in the graph that is being written
+Type = ir.DataType
+
+_SINGLE, _DOUBLE = Type.FLOAT, Type.DOUBLE
+_16_BITS = (Type.FLOAT16, Type.BFLOAT16)
+_FLOATS = (*_16_BITS, _SINGLE, _DOUBLE)
+
+
+def _cast(x: Value, to: Type) -> Value:
+    return onnx.Cast(x, to=to)
+
+
+def _like(x: Value, number: float) -> Value:
+    return onnx.CastLike(onnx.Constant(value=ir.tensor(number, dtype=_DOUBLE)), x)
+
+
+def _times(x: Value, number: float) -> Value:
+    return onnx.Mul(x, _like(x, number))
+
+
+def _is(x: Value, number: float) -> Value:
+    return onnx.Equal(x, _like(x, number))
+
+
+def _is_negative(x: Value) -> Value:
+    return onnx.Less(x, _like(x, 0))
+
+
+def _unit(x: Value) -> Value:
+    """1 with the sign of x, even of a zero. Signs go on by products, as runtimes drop a -0 that
+    passes through Where."""
+    negative = onnx.Or(_is_negative(x), _is_negative(onnx.Reciprocal(x)))
+    return onnx.Where(negative, _like(x, -1), _like(x, 1))
+
+
+def _split(x: Value, bits: int) -> tuple[Value, Value]:
+    """A float64's leading bits, and the rest (Veltkamp)."""
+    product = _times(x, 2.0 ** (53 - bits) + 1)
+    high = onnx.Sub(product, onnx.Sub(product, x))
+    return high, onnx.Sub(x, high)
+
+
+def _excess(a: Value, b: Value, quotient: Value) -> Value:
+    """Has the sign of a / b - quotient, if that is small, and b has 26 bits at most."""
+    high, low = _split(quotient, 26)
+    return onnx.Mul(onnx.Sub(onnx.Sub(a, onnx.Mul(high, b)), onnx.Mul(low, b)), _unit(b))
+
+
+def _rounded(x: Value, error: Callable[[Value, Value], Value], to: Type) -> Value:
+    """A real number near the float64 x, rounded once.
+
+    It is cut to a short number, as every midpoint is, and moved a little to the side that
+    error(short, x - short) gives. Then no cast can land on a midpoint, even by way of float32.
+    """
+    bits = 25 if to == _SINGLE else 12
+    short, rest = _split(x, bits)
+    side = onnx.Sign(onnx.Mul(error(short, rest), _unit(x)))
+    moved = onnx.Mul(short, onnx.Add(_like(x, 1), _times(side, 2.0 ** -(bits + 2))))
+    magnitude = onnx.Where(onnx.IsNaN(short), onnx.Abs(x), onnx.Abs(moved))
+    return _cast(onnx.Mul(magnitude, _unit(x)), to)
+
+
+def _fma(a: Value, b: Value, c: Value, to: Type = _SINGLE) -> Value:
+    product, c = onnx.Mul(_cast(a, _DOUBLE), _cast(b, _DOUBLE)), _cast(c, _DOUBLE)
+    total = onnx.Add(product, c)
+    c_part = onnx.Sub(total, product)
+    error = onnx.Add(onnx.Sub(product, onnx.Sub(total, c_part)), onnx.Sub(c, c_part))
+    return _rounded(total, lambda short, rest: onnx.Add(rest, error), to)
+
+
+def _floor(a: Value, b: Value) -> Value:
+    """Of float32 values, in float64. An infinite `a` gives the quotient."""
+    n = onnx.Floor(onnx.Div(a, b))
+    excess = onnx.Where(_is(n, 0), onnx.Mul(a, _unit(b)), _excess(a, b, n))
+    return onnx.Sub(n, onnx.CastLike(_is_negative(excess), n))
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    a, b = _cast(a, _DOUBLE), _cast(b, _DOUBLE)
+    undefined = onnx.And(onnx.IsInf(a), onnx.Not(_is(b, 0)))
+    factor = onnx.Where(undefined, _like(a, math.nan), _like(a, 1))
+    return _cast(onnx.Mul(_floor(a, b), factor), _SINGLE)
+
+
+def _trunc_divide(a: Value, b: Value) -> Value:
+    magnitude = _floor(*(_cast(onnx.Abs(x), _DOUBLE) for x in (a, b)))
+    return onnx.Mul(_cast(magnitude, _SINGLE), onnx.Mul(_unit(a), _unit(b)))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    rest = onnx.Mul(onnx.Mod(a, b, fmod=1), _unit(b))
+    step = onnx.Where(_is_negative(rest), onnx.Abs(b), _like(b, 0))
+    return onnx.Mul(onnx.Abs(onnx.Add(rest, step)), _unit(b))
+
+
+def _select(condition: Value, first: Value, second: Value) -> Value:
+    magnitude = onnx.Where(condition, onnx.Abs(first), onnx.Abs(second))
+    return onnx.Mul(magnitude, onnx.Where(condition, _unit(first), _unit(second)))
+
+
+def _lerp(start: Value, end: Value, weight: Value) -> Value:
+    near_start = onnx.Less(onnx.Abs(weight), _like(weight, 0.5))
+    factor = _select(near_start, weight, onnx.Neg(onnx.Sub(_like(weight, 1), weight)))
+    return _fma(factor, onnx.Sub(end, start), _select(near_start, start, end))
+
+
+def _addcmul(a: Value, b: Value, c: Value, value: Value) -> Value:
+    is_one = _is(value, 1)
+    return _fma(_select(is_one, b, value), _select(is_one, c, onnx.Mul(b, c)), a)
+
+
+_IN_ANY_FLOAT: dict[Op, Callable[..., Value]] = {
+    arithmetic.DIV: lambda a, b: onnx.Div(a, b),
+    arithmetic.RECIPROCAL: lambda a: onnx.Reciprocal(a),
+    arithmetic.SQRT: lambda a: onnx.Sqrt(a),
+    arithmetic.FMOD: lambda a, b: onnx.Mod(a, b, fmod=1),
+    arithmetic.REMAINDER: _remainder,
+}
+_IN_FLOAT32: dict[Op, Callable[..., Value]] = {
+    arithmetic.FLOOR_DIVIDE: _floor_divide,
+    arithmetic.TRUNC_DIVIDE: _trunc_divide,
+    # No result is so near a midpoint that float64's errors reach it.
+    arithmetic.RSQRT: lambda a: _cast(onnx.Reciprocal(onnx.Sqrt(_cast(a, _DOUBLE))), _SINGLE),
+    arithmetic.FMA: _fma,
+    formulas.LERP: _lerp,
+    formulas.ADDCDIV: lambda a, b, c, value: _fma(value, onnx.Div(b, c), a),
+    formulas.ADDCMUL: _addcmul,
+}
+
+
+def _integer_ratio(a: Value, b: Value, to: Type) -> Value:
+    quotient = onnx.Div(a, b)
+    if to == _DOUBLE:
+        return quotient
+    high, low = _split(b, 26)
+
+    def error(short: Value, rest: Value) -> Value:
+        residual = onnx.Sub(onnx.Sub(a, onnx.Mul(short, high)), onnx.Mul(short, low))
+        return onnx.Mul(residual, _unit(b))
+
+    return _rounded(quotient, error, to)
+
+
+def _integer_division(op: Op, a: Value, b: Value) -> Value:
+    # The divisors 0 and -1 can trap.
+    unsafe = onnx.Or(_is(b, 0), _is(b, -1))
+    divisor = onnx.Where(unsafe, _like(b, 1), b)
+    quotient = onnx.Div(a, divisor)
+    rest = onnx.Sub(a, onnx.Mul(quotient, divisor))
+    quotient = onnx.Where(unsafe, onnx.Mul(a, b), quotient)
+    rounded_up = onnx.And(onnx.Not(_is(rest, 0)), onnx.Xor(_is_negative(rest), _is_negative(b)))
+    if op is arithmetic.FLOOR_DIVIDE:
+        return onnx.Sub(quotient, onnx.CastLike(rounded_up, b))
+    if op is arithmetic.REMAINDER:
+        return onnx.Add(rest, onnx.Mul(onnx.CastLike(rounded_up, b), b))
+    return rest if op is arithmetic.FMOD else quotient
+
+
+def _refuse(op: Op, cause: str) -> Value:
+    raise op.error(f"ONNX cannot express it{cause}", NotImplementedError)
+
+
+def _pointwise(op: Op, operands: list[Value], to: Type) -> Value:
+    if any(x.dtype == Type.UINT64 for x in operands):
+        return _refuse(op, " with an int from 2**63 up")
+    if op.divides_integers and to not in _FLOATS:
+        return _cast(
+            _integer_division(op, *(_cast(_cast(x, to), Type.INT64) for x in operands)), to
+        )
+    if op in (arithmetic.DIV, arithmetic.RECIPROCAL) and all(
+        x.dtype not in _FLOATS for x in operands
+    ):
+        *dividend, divisor = (_cast(x, _DOUBLE) for x in operands)
+        return _integer_ratio(dividend[0] if dividend else _like(divisor, 1), divisor, to)
+    compute = _DOUBLE if to == _DOUBLE else _SINGLE
+    formula = _IN_ANY_FLOAT.get(op) or (compute == _SINGLE and _IN_FLOAT32.get(op))
+    if not formula:
+        return _refuse(op, " in float64" if op in _IN_FLOAT32 else "")
+    converted = [_cast(x, compute) for x in operands]
+    return _fma(*converted, to=to) if op is arithmetic.FMA else _cast(formula(*converted), to)
+
+
+def _quantize(a: Value, b: Value, c: Value, min: float, max: float, dtype: int) -> Value:
+    if _DOUBLE in (a.dtype, b.dtype):
+        return _refuse(QUANTIZE, " for a float64 x or scale")
+    x, scale, to = _cast(a, _DOUBLE), _cast(b, _DOUBLE), Type(dtype)
+    quotient, bounds = onnx.Div(x, scale), (_like(x, min), _like(x, max))
+    if to in (Type.FLOAT8E4M3FN, Type.FLOAT8E5M2):
+        below, above = onnx.LessOrEqual(quotient, bounds[0]), onnx.Greater(quotient, bounds[1])
+        clamped = _select(below, bounds[0], _select(above, bounds[1], quotient))
+        # A float64 quotient of float32 values is a midpoint only if the real one is.
+        return _rounded(clamped, lambda short, rest: rest, to)
+    whole = onnx.Round(quotient)
+    fraction = onnx.Sub(quotient, whole)
+    is_past_tie = onnx.Equal(_times(fraction, 2), onnx.Sign(_excess(x, scale, quotient)))
+    whole = onnx.Add(whole, onnx.Where(is_past_tie, _times(fraction, 2), _like(x, 0)))
+    whole = onnx.Where(onnx.IsNaN(quotient), _like(x, 0), whole)
+    return _cast(onnx.Clip(onnx.Add(whole, _cast(c, _DOUBLE)), *bounds), to)
+
+
+def _translation(op: Op) -> Callable[..., Value]:
+    def translate(*arguments: Any) -> Value:
+        if op is QUANTIZE:
+            return _quantize(*arguments)
+        return _pointwise(op, list(arguments[:-1]), Type(arguments[-1]))
+
+    return translate
+
+
+def _negative_zero(device: torch.device) -> Value:
+    return onnx.Constant(value=ir.tensor(-0.0, dtype=_SINGLE))
+
+
+def table() -> dict[Callable[..., Any], Callable[..., Any]]:
+    return {NEGATIVE_ZERO: _negative_zero} | {op.forms[0]: _translation(op) for op in OPS.values()}

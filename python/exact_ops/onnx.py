@@ -1,0 +1,14 @@
+"""Exports a model that calls the ops to ONNX. The bits are then the runtime's."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+__all__ = ["translations"]
+
+
+def translations() -> dict[Callable[..., Any], Callable[..., Any]]:
+    """A `custom_translation_table` for torch.onnx.export. Like that, it needs onnxscript."""
+    from ._transforms.onnx import table
+
+    return table()

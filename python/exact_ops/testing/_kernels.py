@@ -1,0 +1,101 @@
+"""Operands that find a kernel's faults, and a run of a kernel through all of them."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from .._core.op import Op
+from .._core.promotion import FLOATS, INTEGERS
+from .._oracle.samples import Sampler
+from ._judge import OpName, find, judge
+from ._verdict import Verdict
+
+
+def _sampler(dtype: torch.dtype, count: int, seed: int) -> Sampler:
+    if dtype not in FLOATS | INTEGERS:
+        raise ValueError(f"there are no test operands of {dtype}")
+    if count < 1:
+        raise ValueError(f"count must be 1 or more, not {count}")
+    return Sampler(count, seed)
+
+
+def _takes(op: Op, dtype: torch.dtype) -> bool:
+    return dtype in FLOATS or op.divides_integers or op.makes_integers_float
+
+
+def hard_cases(
+    op: OpName,
+    dtype: torch.dtype = torch.float32,
+    count: int = 1 << 18,
+    *,
+    seed: int = 0,
+    result_dtype: torch.dtype | None = None,
+) -> tuple[Tensor, ...]:
+    """The op's tensor operands, with results on or beside a rounding boundary.
+
+    For quantize they are x and scale, and `result_dtype` is that of the codes.
+    """
+    found, draw = find(op), _sampler(dtype, count, seed)
+    if not _takes(found, dtype):
+        raise ValueError(f"{found.name} takes no {dtype} operands")
+    if found.resolve:
+        if result_dtype is None:
+            raise TypeError(f"{found.name} needs a result_dtype")
+        return tuple(found.hard_cases(draw, dtype, result_dtype))
+    if dtype in INTEGERS and found.arity == 1:
+        return (draw.structured(dtype),)
+    return tuple(found.hard_cases(draw, dtype))
+
+
+def edge_cases(
+    dtype: torch.dtype = torch.float32, count: int = 1 << 18, *, seed: int = 0
+) -> Tensor:
+    """Values near the edges of the dtype: zeros, subnormals, powers of two, overflow and NaN."""
+    return _sampler(dtype, count, seed).structured(dtype)
+
+
+def random_bits(
+    dtype: torch.dtype = torch.float32, count: int = 1 << 18, *, seed: int = 0
+) -> Tensor:
+    """Every bit pattern is as likely as any other, and so is every exponent."""
+    return _sampler(dtype, count, seed).patterns(dtype)
+
+
+def judge_kernel(
+    kernel: Callable[..., Tensor],
+    op: OpName,
+    dtype: torch.dtype = torch.float32,
+    *,
+    device: torch.device | str = "cpu",
+    count: int = 1 << 20,
+    seed: int = 0,
+    result_dtype: torch.dtype | None = None,
+    **options: Any,
+) -> Verdict:
+    """Calls kernel(*operands) once, on contiguous vectors of `count` elements, and judges it.
+
+    Hard cases, edge cases, random bits and ordinary values take turns. `options` are those of
+    `judge` and of the op; they do not reach the kernel.
+    """
+    found, each = find(op), -(-count // 4)
+    hard = hard_cases(
+        found.name, dtype, each if count > 0 else count, seed=seed, result_dtype=result_dtype
+    )
+    draw = Sampler(each, seed + 1)
+    ordinary = draw.normal if dtype in FLOATS else draw.structured
+    operands = [
+        torch.stack(
+            [x, draw.structured(dtype), draw.patterns(dtype), found.domain(ordinary(dtype))], 1
+        ).flatten()[:count]
+        for x in hard
+    ]
+    if dtype in INTEGERS and (found.divides_integers or options.get("rounding_mode")):
+        # Both of these trap in hardware.
+        a, b = operands
+        b[(b == 0) | (b == -1) & (a == torch.iinfo(dtype).min)] = 1
+    result = kernel(*(x.to(device, copy=True) for x in operands))
+    options["dtype" if found.resolve else "result_dtype"] = result_dtype
+    return judge(result, found.name, *operands, **options)
