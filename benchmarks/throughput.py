@@ -17,7 +17,7 @@ from torch import Tensor
 
 import exact_ops
 from cases import CORE, MASKED, WIDER, WORST, Case, Maker
-from timing import default_device, print_header, print_row, race
+from timing import default_device, print_header, print_row, race, yardstick
 
 SUITES = {"core": CORE, "wider": WIDER, "masked": MASKED, "worst": WORST}
 OPTIONAL_PEERS = ("torch.compile", ".double()")
@@ -59,20 +59,13 @@ def _share_wrong(case: Case, operands: Sequence[Any], out: Tensor) -> float:
     return exact_ops.testing.judge(out[start], case.op, *sample, **case.options).share
 
 
-def _yardstick(side: int, device: torch.device) -> tuple[Callable[[], object], int]:
-    a, b, out = (Maker(side, torch.float32, device)() for _ in range(3))
-    if device.type == "cpu":
-        return lambda: torch.add(a, b, out=out), 3 * a.nbytes
-    return lambda: out.copy_(a), 2 * a.nbytes
-
-
-def measure(case: Case, make: Maker, peers: Sequence[str], yardstick: Any) -> dict[str, Any]:
+def measure(case: Case, make: Maker, peers: Sequence[str], memory: Any) -> dict[str, Any]:
     torch.manual_seed(0)
     torch.compiler.reset()
     operands = case.operands(make)
     out = getattr(exact_ops, case.op)(*operands, **case.options)
     functions = contestants(case, operands, out, peers)
-    move, bytes_a_move = yardstick
+    move, bytes_a_move = memory
     seconds = race({"memory": move} | functions, make.device)
     moved = out.nbytes + sum(x.nbytes for x in operands if isinstance(x, Tensor))
     row = {"case": case.name, "dtype": str(make.dtype).removeprefix("torch."), "bytes": moved}
@@ -102,14 +95,12 @@ def main() -> None:
     title = f"{exact_ops.backends().get(device.type)}, torch {torch.__version__}, {side}² elements"
     print(title, end="\n\n")
     print_header("case", "dtype", "GB/s", *names, "times torch")
-    yardstick, rows = _yardstick(side, device), []
+    memory, rows = yardstick(side, device), []
     for case in (
         case for suite in arguments.suites for case in SUITES[suite] if arguments.only in case.name
     ):
         for dtype in case.dtypes:
-            rows.append(
-                row := measure(case, Maker(side, dtype, device), arguments.peers, yardstick)
-            )
+            rows.append(row := measure(case, Maker(side, dtype, device), arguments.peers, memory))
             ours = row["exact-ops"]["seconds"]
             shares = (row[name]["of_bandwidth"] for name in names)
             print_row(

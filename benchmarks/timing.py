@@ -50,6 +50,14 @@ def race(functions: Mapping[str, Callable[[], object]], device: torch.device) ->
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def yardstick(side: int, device: torch.device) -> tuple[Callable[[], object], int]:
+    """What memory bandwidth is measured with, and the bytes that it moves."""
+    a, b, out = (torch.randn(side, side, device=device) for _ in range(3))
+    if device.type == "cpu":
+        return lambda: torch.add(a, b, out=out), 3 * a.nbytes
+    return lambda: out.copy_(a), 2 * a.nbytes
+
+
 def default_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 

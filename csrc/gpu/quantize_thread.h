@@ -35,21 +35,25 @@ EXACT_INLINE uint32_t four_bytes(const F* placed) {
 #endif
 }
 
+enum class QuantizeRows {
+  whole,      // a scale or zero point has one value for a pack
+  ragged,     // likewise, but a row may start and end inside a pack, at the same place in all parts
+  by_column,  // it may be a pack itself, and is the same in all parts
+};
+
 // The work is cut into Count parts along its outermost dimension, and a thread takes one pack of
 // Length elements from the same place in each. x is stored as X, or as any type if that is void.
-//
-// A scale or zero point has one value for a pack. With ByColumn it may be a pack itself, and is the
-// same in all parts.
-template <class Grid, class X, class F, int Length, int Count, bool ByColumn>
+template <class Grid, class X, class F, int Length, int Count, QuantizeRows kRows>
 class QuantizeThread {
+  static constexpr bool kByColumn = kRows == QuantizeRows::by_column;
   using Code = typename Grid::Code;
   using Stored = std::conditional_t<std::is_void_v<X>, F, X>;
-  static constexpr int kLength = Length, kValues = ByColumn ? Length : Count;
+  static constexpr int kLength = Length, kValues = kByColumn ? Length : Count;
   static constexpr int kX = 1 + Quantize::kX, kScale = 1 + Quantize::kScale;
   static constexpr int kZeroPoint = 1 + Quantize::kZeroPoint;
 
  public:
-  using Packing = gpu::Packing<Length, 1, false>;
+  using Packing = gpu::Packing<Length, 1, kRows == QuantizeRows::ragged>;
 
   // Its base describes the first part.
   struct Job : gpu::Job<Quantize::kArity> {
@@ -74,13 +78,18 @@ class QuantizeThread {
     };
 
     Pack<Stored, Length> xs[Count];
+    const Stored* x = reinterpret_cast<const Stored*>(job.streams[kX].data);
+    if constexpr (std::is_void_v<X>) {
 #pragma unroll
-    for (int p = 0; p < Count; ++p) {
-      if constexpr (std::is_void_v<X>) {
-        xs[p].set(0, read<F>(job.streams[kX], offset(kX, p)));
-      } else {
-        xs[p] =
-            load_aligned<Length>(reinterpret_cast<const X*>(job.streams[kX].data) + offset(kX, p));
+      for (int p = 0; p < Count; ++p) xs[p].set(0, read<F>(job.streams[kX], offset(kX, p)));
+    } else if (first[0].is_whole()) {
+#pragma unroll
+      for (int p = 0; p < Count; ++p) xs[p] = load_aligned<Length>(x + offset(kX, p));
+    } else {
+#pragma unroll
+      for (int e = 0; e < Count * Length; ++e) {
+        const int p = e / Length, i = e % Length;
+        xs[p].set(i, first[0].has(i) ? x[offset(kX, p) + i] : Stored{});
       }
     }
     F scales[kValues], zero_points[kValues] = {};
@@ -97,6 +106,7 @@ class QuantizeThread {
       if (__builtin_expect(!is_quick, 0)) {
 #pragma unroll 1
         for (int e = 0; e < Count * Length && has(e / Length); ++e) {
+          if (!first[0].has(e % Length)) continue;
           const auto element = [&](int k) {
             return offset(k, e / Length) + e % Length * job.streams[k].column_stride;
           };
@@ -112,10 +122,18 @@ class QuantizeThread {
       F placed[Length];
 #pragma unroll
       for (int i = 0; i < Length; ++i) {
-        const int v = ByColumn ? i : p;
+        const int v = kByColumn ? i : p;
         placed[i] = Grid::place(F(xs[p].widened(i)), scales[v], zero_points[v], job.bounds);
       }
-      *reinterpret_cast<Pack<Code, Length>*>(out + offset(0, p)) = codes(placed);
+      const Pack<Code, Length> pack = codes(placed);
+      if (first[0].is_whole()) {
+        *reinterpret_cast<Pack<Code, Length>*>(out + offset(0, p)) = pack;
+      } else {
+#pragma unroll
+        for (int i = 0; i < Length; ++i) {
+          if (first[0].has(i)) out[offset(0, p) + i] = pack.get(i);
+        }
+      }
     }
   }
 
@@ -133,12 +151,12 @@ class QuantizeThread {
     const auto load_each = [&](auto value_at) {
 #pragma unroll
       for (int v = 0; v < kValues; ++v)
-        values[v] = ByColumn && v > 0 ? values[0] : value_at(offset(v));
+        values[v] = kByColumn && v > 0 ? values[0] : value_at(offset(v));
     };
     const auto load_as = [&](auto type) {
       const auto* data = reinterpret_cast<const decltype(type)*>(stream.data);
       if (stream.dtype != kDTypeOf<decltype(type)>) return false;
-      if (ByColumn && stream.access == Access::aligned) {
+      if (kByColumn && stream.access == Access::aligned) {
         const auto pack = load_aligned<kValues>(data + offset(0));
 #pragma unroll
         for (int v = 0; v < kValues; ++v) values[v] = F(pack.widened(v));

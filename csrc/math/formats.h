@@ -51,11 +51,6 @@ EXACT_INLINE bool is_finite(F x) {
   return libm::fabs(x) < bit_cast<F>(Format<F>::kExponent);
 }
 
-template <class F>
-EXACT_INLINE bool is_infinite(F x) {
-  return libm::fabs(x) == bit_cast<F>(Format<F>::kExponent);
-}
-
 // The nearest integer, for |x| <= 2^(p - 2), is in the low bits of x plus this.
 template <class F>
 inline constexpr F kRoundingBias = F(0.75) * Format<F>::kIntegerLimit;

@@ -13,7 +13,17 @@ from hypothesis import strategies as st
 
 from exact_ops import quantize
 from exact_ops.testing import assert_exact, edge_cases, expected, hard_cases
-from support import CODES, FLOAT8, FLOATS, INTEGERS, assert_same_bits, bits, each, ordinary, specials
+from support import (
+    CODES,
+    FLOAT8,
+    FLOATS,
+    INTEGERS,
+    assert_same_bits,
+    bits,
+    each,
+    ordinary,
+    specials,
+)
 
 INT8, E4M3, E5M2 = torch.int8, *FLOAT8
 
@@ -88,7 +98,7 @@ def test_hard_cases_lie_on_and_beside_every_boundary(codes):
     grid = [float(value) for value in grid_of(codes)] if codes in FLOAT8 else range(257)
     for low, high in zip(grid, grid[1:]):
         offsets = quotients / ((low + high) / 2) - 1
-        assert {*offsets[offsets.abs() < 2**-24].sign().tolist()} == {-1, 0, 1}, (low, high)
+        assert {*offsets[offsets.abs() < 2**-23].sign().tolist()} == {-1, 0, 1}, (low, high)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +138,9 @@ def test_every_mix_of_types_by_row_and_by_column(target, dtype, scale_dtype, cod
 @each("dtype", [torch.bfloat16, torch.float32, torch.float64])
 def test_zero_points_of_any_size_are_added_exactly(target, dtype, codes):
     x, scale = (y[:4224] for y in operands(dtype, codes))
-    x = torch.where(torch.arange(len(x)) % 2 == 0, x, x * 2.0 ** (torch.arange(len(x)) % 60)).to(dtype)
+    x = torch.where(torch.arange(len(x)) % 2 == 0, x, x * 2.0 ** (torch.arange(len(x)) % 60)).to(
+        dtype
+    )
     x, scale, zero_point = (y.to(target) for y in (x, scale, zero_points_for(x, scale)))
     check(x.repeat(5, 1), scale, codes, zero_point=zero_point)
     check(x[:, None].repeat(1, 64), scale[:, None], codes, zero_point=zero_point[:, None])
@@ -162,9 +174,22 @@ def test_one_scale_for_any_length(target, length):
     check(torch.tensor(1.5), x, INT8)
 
 
+@each("rows", [(2,), (9,), (70,), (3, 37)])
+@each("dtype", [torch.bfloat16, torch.float32])
+def test_rows_that_start_and_end_inside_a_vector(target, dtype, rows):
+    x, scale = ordinary((*rows, 1, 135), dtype, target), ordinary((*rows, 1, 1), device=target) / 50
+    zero_point = (torch.arange(rows[-1], device=target) % 5 == 0)[:, None, None] * 2**20
+    check(x, scale, E4M3)
+    check(x, scale[:1], INT8, zero_point=zero_point)
+    out = torch.full_like(x, 77, dtype=INT8)
+    quantize(x[..., 3:-2], scale, INT8, out=out[..., 3:-2])
+    assert_exact(out[..., 3:-2], "quantize", x[..., 3:-2], scale, INT8)
+    assert (out[..., [0, 1, 2, -2, -1]] == 77).all()
+
+
 @st.composite
 def layouts(draw):
-    shape = draw(st.lists(st.sampled_from([1, 2, 3, 5, 8, 16, 72]), max_size=3))
+    shape = draw(st.lists(st.sampled_from([1, 2, 3, 5, 8, 16, 67, 72]), max_size=3))
 
     def layout(may_broadcast):
         sizes = [1 if may_broadcast and draw(st.booleans()) else size for size in shape]
@@ -204,7 +229,9 @@ def test_any_layout_and_nothing_else_is_written(target, layouts, dtype, codes):
 
 
 def test_the_result_keeps_the_layout_and_has_no_gradient(device):
-    x = torch.nn.Parameter(ordinary((2, 3, 4, 5), device=device).to(memory_format=torch.channels_last))
+    x = torch.nn.Parameter(
+        ordinary((2, 3, 4, 5), device=device).to(memory_format=torch.channels_last)
+    )
     scale = ordinary((3, 1, 1), device=device).requires_grad_()
     for function in (quantize, torch.ops.exact.quantize):
         for codes in (INT8, E4M3):

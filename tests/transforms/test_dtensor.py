@@ -47,6 +47,13 @@ def check_everything(mesh):
     for call in (DIV, FLOOR):
         call.assert_exact(call(spread(integers, mesh, Shard(1)), 7).full_tensor(), integers, 7)
 
+    for first, codes in itertools.product(placements, (torch.int8, torch.int32)):
+        for scale, whole in ((scales, b[:, :1]), (0.01, 0.01)):
+            result = exact_ops.quantize(spread(a, mesh, first), scale, codes, zero_point=2)
+            assert_same_bits(
+                result.full_tensor(), exact_ops.quantize(a, whole, codes, zero_point=2)
+            )
+
     out = spread(c, mesh, Shard(1))
     assert DIV(rows, scales, out=out) is out
     DIV.assert_exact(out.full_tensor(), a, b[:, :1])

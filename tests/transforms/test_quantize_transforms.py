@@ -15,7 +15,9 @@ INT8, E4M3 = torch.int8, torch.float8_e4m3fn
 
 def compiled(function, *operands, **options):
     """The result, and whether the native kernel was called for it."""
-    result, sources = run_and_get_code(torch.compile(function, fullgraph=True, **options), *operands)
+    result, sources = run_and_get_code(
+        torch.compile(function, fullgraph=True, **options), *operands
+    )
     return result, "= torch.ops.exact._quantize" in "".join(sources)
 
 
@@ -43,7 +45,9 @@ def test_fused_codes_are_the_referees(device, codes):
     operands = (x, scale, every.view(torch.float16), every.view(torch.bfloat16))
     results, is_native = compiled(lambda *xs: run(quantize, *xs), *(y.to(device) for y in operands))
     assert is_native != fuses(device, codes)
-    for result, wanted in zip(results, run(lambda *a, **k: expected("quantize", *a, **k), *operands)):
+    for result, wanted in zip(
+        results, run(lambda *a, **k: expected("quantize", *a, **k), *operands)
+    ):
         assert_same_bits(result, wanted)
 
 
@@ -72,7 +76,9 @@ def test_a_whole_quantiser_and_its_reader_have_eagers_bits(device, codes):
         (torch.float64, E4M3, 0, False),
     ],
 )
-def test_what_float32_cannot_do_is_left_to_the_native_kernel(device, dtype, codes, zero_point, is_fused):
+def test_what_float32_cannot_do_is_left_to_the_native_kernel(
+    device, dtype, codes, zero_point, is_fused
+):
     x = (torch.arange(-300, 300, dtype=torch.float64) - zero_point).to(device, dtype) * 3
     zero_point = zero_point.to(device) if torch.is_tensor(zero_point) else zero_point
     result, is_native = compiled(lambda x: quantize(x, 3, codes, zero_point=zero_point), x)

@@ -24,11 +24,11 @@ EXACT_INLINE F residual(F a, F b, F n) {
 
 template <class F>
 EXACT_INLINE Quick<F> quick_floor(F a, F b) {
-  const F quotient = divide(a, b);
-  const F n = libm::floor(quotient);
-  const F rest = residual(a, b, n);
-  const F step = flip_sign(rest, b) < 0 ? F(1) : F(0);
-  return {n - (is_infinite(a) & (b != 0) ? the_nan<F>() : step), is_settled(quotient, rest)};
+  const F n = libm::floor(divide(a, b));
+  const F step = flip_sign(residual(a, b, n), b) < 0 ? F(1) : F(0);
+  // The product has the quotient's sign, and changes nothing but to make inf // 2 a NaN.
+  const F floor = libm::fma(a, libm::copysign(b == 0 ? F(1) : F(0), b), n - step);
+  return {floor, bool(!(libm::fabs(floor) >= Format<F>::kIntegerLimit) | (b == 0))};
 }
 
 // From 2^p up, the midpoints between floats are integers. The floor rounds as the quotient does,
@@ -41,7 +41,7 @@ EXACT_INLINE F slow_floor(F a, F b) {
       bit_cast<F>(bits_of(just_inside) & Format<F>::kExponent) / Format<F>::kIntegerLimit;
   const F below = flip_sign(libm::fma(-quotient, b, a), b);
   const bool at_midpoint = libm::fma(half_gap, libm::fabs(b), below) < libm::fabs(b);
-  // A half gap below 1 means that q is 2^p itself.
+  // A half gap below 1 means that |q| is 2^p or one less.
   const F step = half_gap < 1 ? (below < 0 ? F(1) : F(0)) : (at_midpoint ? half_gap : F(0));
   return is_finite(quotient) ? quotient - step : quotient;
 }

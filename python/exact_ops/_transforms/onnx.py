@@ -181,8 +181,6 @@ def _refuse(op: Op, cause: str) -> Value:
 
 
 def _pointwise(op: Op, operands: list[Value], to: Type) -> Value:
-    if any(x.dtype == Type.UINT64 for x in operands):
-        return _refuse(op, " with an int from 2**63 up")
     if op.divides_integers and to not in _FLOATS:
         return _cast(
             _integer_division(op, *(_cast(_cast(x, to), Type.INT64) for x in operands)), to
