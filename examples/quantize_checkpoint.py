@@ -37,15 +37,13 @@ def report(matrices: list[Tensor], device: str) -> None:
                 w = torch.nn.functional.pad(w, (0, -w.shape[1] % group)).view(-1, group)
             scale = exact_ops.div(w.abs().amax(1, keepdim=True), most)
             codes = exact_ops.quantize(w, scale, dtype, min=least, max=most).view(torch.uint8)
-            moved += int(
-                (torchs_recipe(w, scale, dtype, least, most).view(torch.uint8) != codes).sum()
-            )
+            torchs = torchs_recipe(w, scale, dtype, least, most).view(torch.uint8)
+            moved += int((torchs != codes).sum())
             total += codes.numel()
             for part in (codes, scale.view(torch.uint8)):
                 digest.update(part.cpu().numpy())
-        print(
-            f"{device}, {name}: torch's recipe moves {moved:,} of {total:,} codes ({moved / total:.2%})"
-        )
+        share = f"{moved:,} of {total:,} codes ({moved / total:.2%})"
+        print(f"{device}, {name}: torch's recipe moves {share}")
     print(f"{device}, hash of all codes and scales: {digest.hexdigest()[:16]}")
 
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import exact_ops
 from support import ROOT, run_python
 
 ADAM_HASH = "734bf97290e2a5ed"
@@ -14,7 +15,11 @@ OUTPUTS = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+CHECKPOINT = ROOT / "examples/quantize_checkpoint.py"
+SMALL = sorted(set(ROOT.glob("examples/*.py")) - {CHECKPOINT})
+
+
+@pytest.mark.parametrize("path", SMALL, ids=lambda path: path.stem)
 def test_example(path, tmp_path):
     process = run_python(path, cwd=tmp_path)
     assert process.returncode == 0, process.stderr
@@ -23,3 +28,15 @@ def test_example(path, tmp_path):
 
 def test_the_docs_give_adams_hash():
     assert ADAM_HASH in (ROOT / "docs/optim.md").read_text()
+
+
+def test_a_checkpoint_has_the_guides_hash_on_every_device():
+    pytest.importorskip("transformers", reason="it comes with the test extra")
+    process = run_python(CHECKPOINT)
+    if "cannot load the model" in process.stderr:
+        pytest.skip("SmolLM2-135M-Instruct cannot be downloaded")
+    assert process.returncode == 0, process.stderr
+    on_the_cpu = "".join(process.stdout.splitlines(keepends=True)[:4])
+    assert f"```\n{on_the_cpu}```" in (ROOT / "docs/quantize.md").read_text()
+    hashes = re.findall(r"hash of all codes and scales: (\w+)", process.stdout)
+    assert hashes == hashes[:1] * len(exact_ops.backends())

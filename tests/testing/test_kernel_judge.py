@@ -113,7 +113,6 @@ def test_narrower_result(wide, narrow):
         ("floor_divide", operator.floordiv),
         ("remainder", operator.mod),
     ],
-    ids=str,
 )
 def test_torchs_other_names(name, op):
     a, b = ordinary((9,)), ordinary((9,), seed=1)
