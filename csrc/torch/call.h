@@ -21,7 +21,8 @@ using BoxedKernel = void(StableIValue* stack, uint64_t arguments, uint64_t resul
 
 inline void implement_forms(torch::stable::detail::StableLibrary& library, const std::string& name,
                             BoxedKernel* kernel) {
-  for (const char* form : {"", "_bare", "_into"}) library.impl(("_" + name + form).c_str(), kernel);
+  for (const char* form : {"", "_bare", "_into", "_compiled"})
+    library.impl(("_" + name + form).c_str(), kernel);
 }
 
 // A kernel is a bare function, so each operator needs one of its own.

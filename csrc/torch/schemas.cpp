@@ -14,6 +14,7 @@ void define(torch::stable::detail::StableLibrary& library, const std::string& na
   library.def((name + "(" + operands + "ScalarType dtype) -> Tensor").c_str());
   library.def((name + "_bare(" + operands + "ScalarType dtype) -> Tensor").c_str());
   library.def((name + "_into(" + operands + "ScalarType dtype, Tensor(a!) out) -> ()").c_str());
+  library.def((name + "_compiled(" + operands + "int dtype) -> Tensor").c_str());
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ def test_xpu_library_registers_every_op_in_a_torch_of_its_release(library, same_
         print(sum(form.has_kernel_for_dispatch_key("XPU") for form in forms))
     """
     result = run_python("-c", script)
-    assert result.stdout.strip() == str(3 * len(OPS) + 1 if same_release else 0), result.stderr
+    assert result.stdout.strip() == str(4 * len(OPS) + 1 if same_release else 0), result.stderr
 
 
 @pytest.mark.parametrize("same_release", [True, False])

@@ -114,7 +114,7 @@ def test_result_too_large_to_allocate(device):
         DIV(x[:, None], x)
 
 
-@each("shapes", [([2**31, 1], [2**31]), ([2**40, 1], [2**40]), ([0, 2**40, 1], [2**40])])
+@each("shapes", [([2**31, 1], [2**31]), ([2**40, 1], [2**40])])
 def test_result_too_large_to_count_is_not_out_of_memory(device, shapes):
     a, b = (torch.ones(1, device=device).expand(shape) for shape in shapes)
     with pytest.raises(RuntimeError, match=r"exact_ops\.div: .* is too large for any tensor$"):

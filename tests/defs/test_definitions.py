@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import exact_ops
-from exact_ops._core.op import FAMILIES, OPS
+from exact_ops._core.op import DTYPE_NUMBERS, FAMILIES, OPS
 from exact_ops._modes.spellings import SPELLINGS
 from exact_ops._transforms.derivatives import needs
 from exact_ops.testing import _verify
@@ -54,3 +54,8 @@ def test_the_mode_reroutes_torchs_op_of_the_same_name(op):
 @each("family", FAMILIES)
 def test_every_operand_set_is_swept(family):
     assert all(sweep.ops for sweep in _verify.sweeps(family, full=False))
+
+
+def test_dtypes_have_torchs_numbers():
+    numbers = {dtype: torch.ops.prim.dtype(torch.empty(0, dtype=dtype)) for dtype in DTYPE_NUMBERS}
+    assert numbers == DTYPE_NUMBERS

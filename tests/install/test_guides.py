@@ -69,6 +69,7 @@ class Model(torch.nn.Module):
             exact_ops.quantize(x, 0.1, torch.int32, zero_point=3, min=-(2**30)),
             exact_ops.quantize(exact_ops.fma(x, 3, -0.0).double(), scale, torch.float8_e5m2),
             exact_ops.rsqrt(x.double()),
+            exact_ops.div(x.view(torch.int32), 7),
         )
 
 

@@ -85,6 +85,7 @@ _KEYS_OF_TRANSFORMS = (
 
 
 def register(op: Op) -> None:
+    LIBRARY.impl(op.compiled, torch.library.fallthrough_kernel, "Autograd")
     for form, detour in zip(op.forms[1:], (op.differentiable, partial(_differentiable_into, op))):
         LIBRARY.impl(form, torch.library.fallthrough_kernel, "Autograd")
         for key in _KEYS_OF_TRANSFORMS:

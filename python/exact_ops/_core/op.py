@@ -22,6 +22,21 @@ NAMESPACE = add_op_namespace_prefix("").rstrip(":")
 # Holds every registration that Python makes; they last as long as it does.
 LIBRARY = torch.library.Library(NAMESPACE, "FRAGMENT")
 
+# The results' dtypes as c10::ScalarType numbers them, which saved files keep from changing.
+DTYPE_NUMBERS = {
+    torch.uint8: 0,
+    torch.int8: 1,
+    torch.int16: 2,
+    torch.int32: 3,
+    torch.int64: 4,
+    torch.float16: 5,
+    torch.float32: 6,
+    torch.float64: 7,
+    torch.bfloat16: 15,
+    torch.float8_e5m2: 23,
+    torch.float8_e4m3fn: 24,
+}
+
 OPS: dict[str, Op] = {}
 FAMILIES: dict[str, Family] = {}
 
@@ -60,7 +75,7 @@ class Example:
 
 @dataclass(eq=False, repr=False)
 class Op:
-    """One native operator, whose three forms csrc/torch/library.h describes.
+    """One native operator, whose forms csrc/torch/library.h describes.
 
     The signature of `function` gives the operands, in the native operator's order: parameters
     annotated `Tensor`, and `Operand` for those that may be numbers. The others are options.
@@ -120,10 +135,12 @@ class Op:
             () if self.takes_value else FLOATS | INTEGERS if self.divides_integers else FLOATS
         )
 
-        self.forms = [getattr(ops, f"_{self.name}{x}").default for x in ("", "_bare", "_into")]
+        endings = ("", "_bare", "_into", "_compiled")
+        self.forms = [getattr(ops, f"_{self.name}{ending}").default for ending in endings]
         self.differentiable: Callable[..., Tensor] = self.forms[0]
         self.bare: Callable[..., Tensor] = direct(self.forms[1])
         self.into: Callable[..., None] = direct(self.forms[2])
+        self.compiled: Callable[..., Tensor] = self.forms[3]
         # For a plain call that needs a gradient, by the result's dtype. Autograd fills it in.
         self.with_gradient: dict[torch.dtype, Callable[..., Tensor]] = {}
         OPS[self.name] = self

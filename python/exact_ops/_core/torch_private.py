@@ -1,4 +1,4 @@
-"""Every private name of torch's that the package uses, so that a rename is mended in one place.
+"""Every private name of torch's that the package uses, so that a rename is fixed in one place.
 
 Those of Dynamo, Inductor and AOTAutograd are loaded on first use. They change most often and take
 seconds to import, and eager code must work without them.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.op import LIBRARY, Op
+from .._core.op import DTYPE_NUMBERS, LIBRARY, Op
 from .._core.out import check_out_shape, common_device
 from .integrations import join_those_in_use
 
@@ -25,6 +25,11 @@ def _fake_into(op: Op, *arguments: Any) -> None:
     check_out_shape(op, out, like.shape)
 
 
+def _fake_compiled(op: Op, *arguments: Any) -> Tensor:
+    (dtype,) = (dtype for dtype, number in DTYPE_NUMBERS.items() if number == arguments[-1])
+    return _fake(op, *arguments[:-1], dtype)
+
+
 def register(op: Op) -> None:
-    for form, kernel in zip(op.forms, (_fake, _fake, _fake_into)):
+    for form, kernel in zip(op.forms, (_fake, _fake, _fake_into, _fake_compiled)):
         torch.library.register_fake(form, partial(kernel, op), lib=LIBRARY)

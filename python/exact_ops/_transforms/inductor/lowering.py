@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._core.numbers import NEGATIVE_ZERO
-from ..._core.op import OPS, Op
+from ..._core.op import DTYPE_NUMBERS, OPS, Op
 from ..._core.torch_private import (
     Pointwise,
     broadcast_boxes,
@@ -158,7 +158,8 @@ def _lower(op: Op, *arguments: Any) -> Any:
         else back_end(torch.float64 if dtype.itemsize == 8 else torch.float32)
     )
     if x is None or not _keeps_bits(op, x, operands, dtype) or why_not_fused(device):
-        return fallback_handler(op.differentiable, add_to_fallback_set=False)(*arguments)
+        native = fallback_handler(op.compiled, add_to_fallback_set=False)
+        return native(*arguments[:-1], DTYPE_NUMBERS[dtype])
 
     boxes = broadcast_boxes(*(maybe_copy_cpu_scalar(box, device) for box in boxes))
     read_as = x.dtype if op is QUANTIZE else dtype
