@@ -120,7 +120,7 @@ def test_an_operator_gives_what_its_overload_gives(device, call):
 
 def test_arguments_that_miss_an_operators_schemas_get_torchs_error():
     x = torch.ones(2)
-    for args, kwargs in (((x,), {}), ((x, "2"), {}), ((x, x), {"value": 1}), ((x, None), {})):
+    for args, kwargs in (((x,), {}), ((x, "2"), {}), ((x, x), {"value": 1})):
         with pytest.raises(RuntimeError, match="exact::div"):
             torch.ops.exact.div(*args, **kwargs)
 

@@ -52,7 +52,7 @@ def compare_with_eager(function, *operands, **options):
 
 
 def native_calls(code):
-    return set(re.findall(r"= torch\.ops\.exact\._(\w+)\.default\(", code))
+    return set(re.findall(r"= torch\.ops\.exact\._(\w+)_compiled\.default\(", code))
 
 
 def kernel_count(code):

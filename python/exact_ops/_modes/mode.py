@@ -57,10 +57,17 @@ def _run(call: Call, spelling: Spelling) -> Tensor:
     # The caller may go on to change any tensor that torch's op does not save for backward. Where
     # ours saves such a one, it gets a copy.
     operands, saves = call.operands, _may_save(call.operands)
-    # torch has `3 / x` as x.reciprocal() * 3, and takes `value` as a number.
-    spares_last = spelling.takes_value or (spelling.reflected and call.op == "div")
-    if saves and spares_last and isinstance(operands[-1], Tensor):
-        operands = [*operands[:-1], operands[-1].clone()]
+    # torch has `3 / x` as x.reciprocal() * 3, and takes `value` and a list's scalar as numbers.
+    if (
+        saves
+        and isinstance(last := operands[-1], Tensor)
+        and (
+            spelling.takes_value
+            or (spelling.reflected and call.op == "div")
+            or (spelling.foreach and last.dim() == 0 and last is not operands[0])
+        )
+    ):
+        operands = [*operands[:-1], last.clone()]
     if spelling.in_place:
         return _update(call, operands)
     result = call.run(operands, out=call.target)

@@ -50,7 +50,7 @@ def _why_it_fails(device: str) -> str | None:
         for op, dtype, _ in _CALLS
     ]
     compiled, sources = run_and_get_code(torch.compile(_results, fullgraph=True), operands)
-    if not sources or re.search(r"= torch\.ops\.\w+\._div\.", "".join(sources)):
+    if not sources or re.search(r"= torch\.ops\.\w+\._div_compiled\.", "".join(sources)):
         return "Inductor did not use the lowerings"
     for (op, dtype, _), fused, native in zip(_CALLS, compiled, _results(operands)):
         if differs(fused, native).any():
