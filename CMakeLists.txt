@@ -48,6 +48,7 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_floats.cpp
     csrc/cpu/arithmetic_integers.cpp
     csrc/cpu/formulas.cpp
+    csrc/cpu/functions.cpp
     csrc/cpu/isa.cpp
     csrc/cpu/quantize.cpp
     csrc/cpu/run.cpp

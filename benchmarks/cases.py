@@ -124,7 +124,8 @@ def _of_definition(op: Op, suffix: str = "", mask: float | None = None) -> Case:
     return Case(name, op.public_name, operands, op.keywords | example.options, _TWO)
 
 
-_FLOAT_OPS = [op for op in OPS.values() if op.partials]
+# The functions have a benchmark of their own.
+_FLOAT_OPS = [op for op in OPS.values() if op.partials and op.family.name != "functions"]
 _NAMED = {case.op for case in CORE + WIDER}
 WIDER += tuple(_of_definition(op) for op in _FLOAT_OPS if op.public_name not in _NAMED)
 

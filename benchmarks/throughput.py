@@ -31,7 +31,7 @@ def contestants(
     theirs = (
         (lambda a, b, c, **options: torch.addcmul(c, a, b, **options))
         if case.op == "fma"
-        else getattr(torch, case.op)
+        else getattr(torch, case.op, None) or getattr(torch.ops.aten, case.op)
     )
 
     def detour() -> None:

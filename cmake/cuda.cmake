@@ -63,6 +63,9 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_integers.cu
     csrc/cuda/driver.cu
     csrc/cuda/formulas.cu
+    csrc/cuda/functions_bfloat16.cu
+    csrc/cuda/functions_float16.cu
+    csrc/cuda/functions_others.cu
     csrc/cuda/quantize.cu
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")

@@ -44,6 +44,7 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/arithmetic_floats.cpp
     csrc/sycl/arithmetic_integers.cpp
     csrc/sycl/formulas.cpp
+    csrc/sycl/functions.cpp
     csrc/sycl/quantize.cpp)
 
 # CMake has one C++ compiler for a project, so icpx runs in custom commands.

@@ -40,7 +40,11 @@ class Call:
     def in_torch(self, *operands):
         if self.name == "fma":
             return torch.as_tensor(operands[0] * operands[1] + operands[2])
-        return getattr(torch, self.name)(*operands, **self.options)
+        module = torch if hasattr(torch, self.name) else torch.nn.functional
+        return getattr(module, self.name)(*operands, **self.options)
+
+    def takes(self, dtype):
+        return OPS[self.name].takes(dtype)
 
     def expected(self, *operands):
         return exact_ops.testing.expected(self.name, *operands, **self.options)
@@ -77,11 +81,23 @@ CALLS += tuple(
     if op.partials and op.public_name not in {call.name for call in CALLS}
 )
 
+FUNCTIONS = tuple(call for call in CALLS if OPS[call.name].family.name == "functions")
+POW = Call("pow", 2)
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
 
 
 def each(name, values):
     return pytest.mark.parametrize(name, values, ids=lambda x: str(x).removeprefix("torch."))
+
+
+def calls_in(dtype):
+    return [call for call in CALLS if call.takes(dtype)]
+
+
+def each_call_in(dtypes, calls=CALLS):
+    pairs = [(call, dtype) for call in calls for dtype in dtypes if call.takes(dtype)]
+    return each(("call", "dtype"), pairs)
 
 
 def has_lowerings(device):

@@ -32,8 +32,10 @@ _KEEPS_SUBNORMALS = 0x80  # in the control register
 
 # Arc divides wide integers by correcting an approximate reciprocal, which is exact.
 _INTEGER_DIVISION = re.compile(r"RoundedDivision<\(Part\)\d, (int|long),")
-_NO_DIVIDE = re.compile(r"<(Fma|ShortProductFma|Lerp|Addcmul|Sqrt|ByDivider)<")
-_TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt<|Adam<")
+_NO_DIVIDE = re.compile(
+    r"<(Fma|ShortProductFma|Lerp|Addcmul|Sqrt|ByDivider|SquareOrCube|HalfPower|IntegerPow)<"
+)
+_TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt<|HalfPower<|Adam<")
 
 
 def build(folder: Path) -> Path:

@@ -27,16 +27,23 @@ EXACT_INLINE bool all_set(const Flag* flags) {
 #endif
 }
 
+// The base of an op that has evaluate(results, chunks...) in place of `quick`.
+struct EvaluatesChunks {};
+
 // Returns whether all results hold. Operands from kStored on are `scalars`, so that the compiler
 // can do their part outside the loop.
 template <class Op, int N, int kStored, class C, class Value, size_t... K>
 EXACT_INLINE bool try_chunk(const C* const* x, const C* scalars, Value* results, Flag<C>* holds,
                             std::index_sequence<K...>) {
+  if constexpr (std::is_base_of_v<EvaluatesChunks, Op>) {
+    Op::evaluate(results, x[K]...);
+  } else {
 #pragma omp simd
-  for (int i = 0; i < N; ++i) {
-    auto quick = Op::quick((K < kStored ? x[K][i] : scalars[K])...);
-    results[i] = quick.value;
-    if constexpr (Op::kHasSlowPath) holds[i] = quick.holds ? -1 : 0;
+    for (int i = 0; i < N; ++i) {
+      auto quick = Op::quick((K < kStored ? x[K][i] : scalars[K])...);
+      results[i] = quick.value;
+      if constexpr (Op::kHasSlowPath) holds[i] = quick.holds ? -1 : 0;
+    }
   }
   return !Op::kHasSlowPath || all_set<N>(holds);
 }

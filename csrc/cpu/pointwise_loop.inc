@@ -115,12 +115,18 @@ void run_block(const Block& block) {
   run_rows<Op, kAnyKinds>(block);
 }
 
+// A family may specialise this, for ops that have loops of their own.
+template <class Op, class = void>
+struct Loop {
+  static constexpr auto run = run_block<Op>;
+};
+
 template <class Family, class R>
 Kernel find_kernel(const Plan& plan) {
   Kernel kernel{};
   Family::template visit<R>(plan.kernel, [&](auto op) {
     using Op = decltype(op);
-    kernel.run = run_block<Op>;
+    kernel.run = Loop<Op>::run;
     kernel.divides_integers = Op::kDividesIntegers;
     std::fill_n(kernel.operand, Op::kArity, kDTypeOf<typename Op::Operand>);
     std::fill_n(kernel.compute, Op::kArity, kDTypeOf<Compute<typename Op::Operand>>);

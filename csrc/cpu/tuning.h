@@ -14,6 +14,9 @@ inline constexpr int kChunk = 64;
 // its prefetches in bursts; a shorter one is mostly loop overhead.
 inline constexpr int kBytesInRegisters = 128;
 
+// Registers that the functions work on side by side.
+inline constexpr int kInterleavedRegisters = 4;
+
 // Elements in a tile whose operands are all read in place. Threads share out whole tiles.
 inline constexpr int64_t kDirectTile = 16384;
 // Elements in a tile with operands to convert or gather: small, so that the buffers stay in L1 and

@@ -15,21 +15,32 @@ EXACT_RARE Compute<typename Op::Result> fix_up(Operands... operands) {
   return quick.holds ? quick.value : Op::slow(operands...);
 }
 
+template <class Op, class... Operands>
+EXACT_RARE Compute<typename Op::Result> redo(Operands... operands) {
+  return Op::slow(operands...);
+}
+
 template <class Op, class C, int Length, size_t... K>
 EXACT_INLINE Pack<typename Op::Result, Length> evaluate_pack(
     const C (&operands)[Op::kArity][Length], std::index_sequence<K...>) {
   Compute<typename Op::Result> results[Length];
-  bool holds = true;
+  bool holds[Length], all_hold = true;
 #pragma unroll
   for (int i = 0; i < Length; ++i) {
     const auto quick = Op::quick(operands[K][i]...);
     results[i] = quick.value;
-    holds &= quick.holds;
+    all_hold &= holds[i] = quick.holds;
   }
   if constexpr (Op::kHasSlowPath) {
-    if (__builtin_expect(!holds, 0)) {
+    if (__builtin_expect(!all_hold, 0)) {
 #pragma unroll
-      for (int i = 0; i < Length; ++i) results[i] = fix_up<Op>(operands[K][i]...);
+      for (int i = 0; i < Length; ++i) {
+        if constexpr (Op::kMissesOften) {
+          if (!holds[i]) results[i] = redo<Op>(operands[K][i]...);
+        } else {
+          results[i] = fix_up<Op>(operands[K][i]...);
+        }
+      }
     }
   }
   return narrow_pack<typename Op::Result>(results);

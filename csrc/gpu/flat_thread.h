@@ -56,7 +56,7 @@ struct FlatThread {
   using C = Compute<T>;
   using Job = FlatJob<Op::kArity>;
   static constexpr int kArity = Op::kArity, kLength = kPackLength<Op>;
-  static constexpr int kCount = kFlatPacksPerThread<kLength>;
+  static constexpr int kCount = kFlatPacksPerThread<Op, kLength>;
 
   static uint32_t blocks(const Job& job) { return (job.packs - 1) / (kThreads * kCount) + 1; }
 

@@ -181,17 +181,20 @@ void schedule(const Plan& plan, Launch launch) {
 
   if (const int d = dimension_to_split(plan); d >= 0)
     return split(d, middle_of(plan.shape.sizes[d]));
-  if (!suits_packs<Op>(plan)) return run(Singles{});
-  constexpr int kLength = kPackLength<Op>;
-  const int64_t columns = plan.shape.sizes[0], tail = columns % kLength;
-  if (is_in_step(plan, plan.out(), nullptr, kLength)) {
-    if (tail == 0) {
-      const auto flat = make_flat_job<Op>(plan);
-      return flat ? start(FlatThread<Op>{}, *flat) : run(WholePacks<Op>{});
+  if constexpr (!Op::kIsRare) {
+    constexpr int kLength = kPackLength<Op>;
+    const int64_t columns = plan.shape.sizes[0], tail = columns % kLength;
+    if (!suits_packs<Op>(plan)) return run(Singles{});
+    if (is_in_step(plan, plan.out(), nullptr, kLength)) {
+      if (tail == 0) {
+        const auto flat = make_flat_job<Op>(plan);
+        return flat ? start(FlatThread<Op>{}, *flat) : run(WholePacks<Op>{});
+      }
+      if (columns >= kMinRowWithOwnTail) return split(0, columns - tail);
     }
-    if (columns >= kMinRowWithOwnTail) return split(0, columns - tail);
+    if (columns >= kMinRaggedPacks * kLength) return run(RaggedPacks<Op>{});
   }
-  return columns < kMinRaggedPacks * kLength ? run(Singles{}) : run(RaggedPacks<Op>{});
+  run(Singles{});
 }
 
 // For a plan of this family whose result has the type R. One that is not pointwise overloads it.

@@ -18,9 +18,11 @@ inline constexpr int kPacksPerThread = 2;
 inline constexpr int kSinglesPerThread = 4;
 
 // In the flat kernel. With 16 elements a thread, most ops are 5 to 10% slower on tensors that fit
-// in L2; with four packs of int64, Arc spills.
-template <int PackLength>
-inline constexpr int kFlatPacksPerThread = PackLength >= 8 ? 1 : 2;
+// in L2; with four packs of int64, Arc spills. The functions' registers leave room for half the
+// threads, so each takes twice the elements, which is up to 20% quicker. Capping the registers
+// instead is up to twice as slow.
+template <class Op, int PackLength>
+inline constexpr int kFlatPacksPerThread = (PackLength >= 8 ? 1 : 2) * (Op::kNeedsFloat64 ? 2 : 1);
 
 // Rows that do not start and end on a pack waste up to two; below this many, singles are quicker.
 inline constexpr int kMinRaggedPacks = 8;

@@ -28,6 +28,7 @@ KernelChoice::KernelChoice(KernelId id, DType result, const Inputs& operands)
       if constexpr (kIsResultType<decltype(type)>) {
         family.template visit<decltype(type)>(id, [&](auto op) {
           exists = true;
+          needs_float64 = op.kNeedsFloat64;
           kernel.shortcut = first_to_accept(typename decltype(op)::Shortcuts{}, *this);
         });
       }
@@ -41,6 +42,13 @@ void KernelChoice::insert(int k, int64_t value) {
                      inputs.views + inputs.count + 1);
   inputs.views[k] = {reinterpret_cast<char*>(&constant), DType::int64, 0, nullptr, nullptr, true};
   ++inputs.count;
+}
+
+void KernelChoice::append_lowest_byte(int k) {
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  View& bytes = inputs.views[inputs.count++] = inputs.views[k];
+  for (int d = 0; d < bytes.rank; ++d) byte_strides_[d] = bytes.strides[d] * size_of(bytes.dtype);
+  bytes.dtype = DType::uint8, bytes.strides = byte_strides_;
 }
 
 }  // namespace exact

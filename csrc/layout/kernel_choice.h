@@ -16,7 +16,10 @@ class KernelChoice {
   int count() const { return inputs.count; }
   DType dtype(int k) const { return inputs.views[k].dtype; }
   bool is_number(int k) const { return inputs.views[k].rank == 0 && inputs.views[k].on_host; }
-  int64_t number(int k) const { return read_as<int64_t>(inputs.views[k].data, dtype(k)); }
+  template <class C = int64_t>
+  C number(int k) const {
+    return read_as<C>(inputs.views[k].data, dtype(k));
+  }
   template <class Test>
   bool all(Test test) const {
     for (int k = 0; k < count(); ++k) {
@@ -28,13 +31,16 @@ class KernelChoice {
     return all([&](int k) { return dtype(k) == wanted; });
   }
   void insert(int k, int64_t value);
+  void append_lowest_byte(int k);
 
   bool exists = false;  // whether the op has results of this type
+  bool needs_float64 = false;
   KernelId kernel;
   Inputs inputs;
 
  private:
   int64_t constants_[kMaxInputs];
+  int64_t byte_strides_[kMaxRank];
 };
 
 }  // namespace exact

@@ -5,7 +5,7 @@
 
 namespace exact {
 
-enum class FamilyId : uint8_t { arithmetic, formulas, quantize, count };
+enum class FamilyId : uint8_t { arithmetic, formulas, quantize, functions, count };
 
 struct KernelId {
   FamilyId family;

@@ -39,9 +39,15 @@ struct Signature {
   static constexpr bool kDividesIntegers = false;
   // Whether it would feel the CPU's general loop, and so gets loops for the two commonest layouts.
   static constexpr bool kIsCheap = false;
+  // Whether it is so seldom called that a GPU gets only the kernel for any layout.
+  static constexpr bool kIsRare = false;
+  // Whether a device without float64 refuses it, whatever the result's type.
+  static constexpr bool kNeedsFloat64 = false;
   // Whether a shortcut gains nothing on a GPU, which then runs the op that it stands for.
   static constexpr bool kIsForCpu = false;
   static constexpr bool kHasSlowPath = false;
+  // Whether a GPU's warp misses so often that it pays to remember which elements did.
+  static constexpr bool kMissesOften = false;
   // Whether `slow` is branch-free, and harmless on any operands. The CPU then runs it on vectors.
   static constexpr bool kSlowPathVectorises = false;
   // For errors, if the public function has another name than the op.

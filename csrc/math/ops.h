@@ -3,6 +3,7 @@
 
 #include "arithmetic/family.h"
 #include "formulas.h"
+#include "functions/family.h"
 
 namespace exact {
 
@@ -10,6 +11,7 @@ template <class Visitor>
 void for_each_pointwise_family(Visitor visit) {
   visit(Arithmetic{});
   visit(Formulas{});
+  visit(Functions{});
 }
 
 }  // namespace exact

@@ -25,11 +25,30 @@ static_assert(FLT_EVAL_METHOD == 0, "exact-ops cannot be built with excess preci
 #define EXACT_RARE inline __attribute__((noinline))
 #endif
 
+// An array of constants that device code may read.
+#ifdef __CUDA_ARCH__
+#define EXACT_TABLE [[maybe_unused]] static __device__ constexpr
+#else
+#define EXACT_TABLE inline constexpr
+#endif
+
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define EXACT_UNROLL _Pragma("unroll")
+#define EXACT_KEEP_LOOP _Pragma("unroll 1")
+#elif defined(__CUDACC__)
+#define EXACT_UNROLL
+#define EXACT_KEEP_LOOP
+#else
+#define EXACT_UNROLL _Pragma("GCC unroll 16")
+#define EXACT_KEEP_LOOP _Pragma("GCC unroll 1")
+#endif
+
 namespace exact {
 
 #ifdef SYCL_LANGUAGE_VERSION
 namespace libm = sycl;
-// Arc A-series cards have no float64, so only float64 results may use it.
+// Arc A-series cards have no float64, so an op may use it only for a float64 result, or if it
+// says that it needs it.
 inline constexpr bool kMayUseDouble = false;
 #else
 namespace libm = std;

@@ -24,8 +24,11 @@ void call(const Operator& op, bool into, StableIValue* stack, RunPlan* run) {
            " cannot be cast to out's dtype " + name_of(operands.out.dtype));
   }
   const Device device = operands.prepare_out(int32_t(stack[op.arity]));
-  if (operands.out.extent() != 0)
-    run(make_plan(choice.kernel, result, operands.out, choice.inputs), device, !into);
+  if (operands.out.extent() != 0) {
+    Plan plan = make_plan(choice.kernel, result, operands.out, choice.inputs);
+    plan.in_float64 |= choice.needs_float64;
+    run(plan, device, !into);
+  }
   if (!into) stack[0] = operands.release_out();
 }
 

@@ -16,6 +16,7 @@ from support import (
     FMA,
     ROOT,
     assert_same_bits,
+    calls_in,
     each,
     operands_for,
     run_python,
@@ -30,7 +31,7 @@ def test_flush_denormal_is_ignored_and_kept(target, dtype):
         torch.tensor(1e-310 if dtype == torch.float64 else 1e-40, dtype=torch.float64),
         1e-40,
     )
-    calls = [(call, operands[: call.arity]) for call in CALLS] + [
+    calls = [(call, operands[: call.arity]) for call in calls_in(dtype)] + [
         (DIV, (x, operands[0])) for x in subnormals
     ]
     before = [call(*arguments) for call, arguments in calls]

@@ -1,6 +1,7 @@
 """What is particular to the SYCL back end: its build, its images and its refusals."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,10 +42,12 @@ def test_device_link_got_both_precision_flags(library):
     assert link_got_precision_flags(library)
 
 
-def test_only_kernels_with_float64_results_name_double(images):
+def test_only_kernels_that_say_so_name_double(images):
     assert len(images) > 200
     assert {image.kernel for image in images if 64 in image.float_widths} == {
-        image.kernel for image in images if "double" in image.kernel
+        image.kernel
+        for image in images
+        if re.search(r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float", image.kernel)
     }
 
 
@@ -70,6 +73,10 @@ def test_device_without_float64_refuses_float64_results_alone(sycl_build):
         x = torch.arange(1.0, 101.0)
         with pytest.raises(RuntimeError, match="exact_ops.sqrt: .* is float64, which .* not have"):
             exact_ops.sqrt(x.double())
+        for call in (lambda: exact_ops.exp(x.half()), lambda: exact_ops.pow(x, 2)):
+            with pytest.raises(RuntimeError, match="exact_ops.(exp|pow): .* float64, which .* not"):
+                call()
+        assert_exact(exact_ops.pow(x.long(), 9), "pow", x.long(), 9)
         for operands in ((x, 0.1), (x.half(), x), (x.long() << 40, x.long().flip(0))):
             assert_exact(exact_ops.div(*operands), "div", *operands)
         params = [x.clone(), x.double()]

@@ -13,6 +13,8 @@ from support import (
     DTYPES,
     FMA,
     FORMULAS,
+    FUNCTIONS,
+    POW,
     UNARY,
     assert_same_bits,
     each,
@@ -29,16 +31,16 @@ def kinds(dtypes, device, numbers=()):
 
 def check_against_torch(call, operands):
     """Either torch's dtype and the referee's bits, or an error where torch gives one."""
-    # torch's two remainders do not take numbers on both sides.
+    # torch's two remainders do not take numbers on both sides. Nor does its pow.
     takes_numbers = torch.is_tensor(operands[0]) or call.name not in ("remainder", "fmod")
-    as_torch = call.in_torch if takes_numbers else torch.floor_divide
+    as_torch = call.in_torch if takes_numbers and call != POW else torch.floor_divide
     try:
         dtype = as_torch(
             *(torch.ones_like(x, device="cpu") if torch.is_tensor(x) else x for x in operands)
         ).dtype
     except RuntimeError:
         dtype = None
-    if dtype is None or (call.arity == 3 and not dtype.is_floating_point):
+    if dtype is None or not call.takes(dtype):
         with pytest.raises(RuntimeError, match=f"exact_ops.{call.name}.*torch\\."):
             call(*operands)
         return
@@ -49,7 +51,7 @@ def check_against_torch(call, operands):
 
 
 @each("default", [torch.float32, torch.float64, torch.bfloat16])
-@each("call", [*BINARY, *UNARY])
+@each("call", [*BINARY, *UNARY, POW, *(call for call in FUNCTIONS if call.name in ("log", "gelu"))])
 def test_every_mix_of_two_operands(device, call, default, default_dtype):
     choices = kinds(DTYPES, device, NUMBERS if call.arity == 2 else ())
     default_dtype(default)

@@ -9,7 +9,6 @@ from exact_ops._oracle import hard_cases
 from exact_ops._oracle.samples import Sampler
 from support import (
     BINARY,
-    CALLS,
     DIV,
     FLOATS,
     FMA,
@@ -19,7 +18,9 @@ from support import (
     VECTOR_FILES,
     assert_same_bits,
     bits,
+    calls_in,
     each,
+    each_call_in,
     every_float32_significand,
     read_vectors,
     specials,
@@ -44,14 +45,12 @@ NUMBERS = (
 )
 
 
-@each("dtype", FLOATS)
-@each("call", CALLS)
+@each_call_in(FLOATS)
 def test_structured_operands(target, call, dtype):
     call.check(*structured(COUNT, dtype, target, call.arity))
 
 
-@each("dtype", FLOATS)
-@each("call", CALLS)
+@each_call_in(FLOATS)
 def test_every_mix_of_special_values(target, call, dtype):
     call.check(*torch.meshgrid([specials(dtype).to(target)] * call.arity, indexing="ij"))
 
@@ -161,7 +160,7 @@ def test_one_nan(target, dtype):
     every_nan = torch.tensor([-1, -2, torch.iinfo(bits(torch.empty(1, dtype=dtype)).dtype).max - 5])
     nans = every_nan.to(bits(torch.empty(1, dtype=dtype)).dtype).view(dtype).to(target)
     assert nans.isnan().all()
-    for call in CALLS:
+    for call in calls_in(dtype):
         result = bits(call(*[nans] * call.arity))
         assert result.tolist() == [torch.iinfo(result.dtype).max] * 3
 

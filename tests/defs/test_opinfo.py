@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import exact_ops
-from support import DTYPES, each
+from exact_ops._core.op import OPS
+from support import DTYPES, FUNCTIONS, each
 
 OPINFOS = [
     "div.no_rounding_mode",
@@ -21,6 +22,9 @@ OPINFOS = [
     "lerp",
     "addcdiv",
     "addcmul",
+    *(call.name for call in FUNCTIONS if hasattr(torch, call.name)),
+    "nn.functional.silu",
+    "nn.functional.gelu",
 ]
 
 
@@ -35,25 +39,23 @@ def opinfos():
 @each("name", OPINFOS)
 def test_samples(device, name):
     info = opinfos()[name]
-    float_only = name in ("lerp", "addcdiv", "addcmul")
+    op = OPS[info.name.removeprefix("nn.functional.")]
     checked = 0
     for dtype in DTYPES:
-        if not info.supports_dtype(dtype, device.type) or (
-            float_only and not dtype.is_floating_point
-        ):
+        if not info.supports_dtype(dtype, device.type) or not op.takes(dtype):
             continue
         torch.manual_seed(0)
         for sample in info.sample_inputs(str(device), dtype):
             operands = (sample.input, *sample.args)
             theirs = info.op(*operands, **sample.kwargs)
-            ours = getattr(exact_ops, info.name)(*operands, **sample.kwargs)
+            ours = op.function(*operands, **sample.kwargs)
             assert (ours.dtype, ours.shape, ours.device) == (
                 theirs.dtype,
                 theirs.shape,
                 theirs.device,
             )
             exact_ops.testing.assert_exact(
-                ours, info.name, *operands, strict_nan=True, **sample.kwargs
+                ours, op.name, *operands, strict_nan=True, **sample.kwargs
             )
             checked += 1
     assert checked >= 4

@@ -25,6 +25,7 @@ from support import (
     ROUNDED,
     assert_same_bits,
     each,
+    each_call_in,
     has_lowerings,
     operands_for,
     ordinary,
@@ -82,8 +83,7 @@ def test_it_says_where_the_referee_is(hub):
         hub.testing.expected("div", 1, 3)
 
 
-@each("dtype", FLOATS)
-@each("call", CALLS)
+@each_call_in(FLOATS)
 def test_floats(hub, device, call, dtype):
     for operands in (
         structured(20_000, dtype, device, call.arity),

@@ -249,6 +249,7 @@ def test_program_exported_under_the_mode_keeps_its_gradients(strict):
     assert not re.search("_bare|_into", str(program.graph))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="torch itself cannot compile this")
 def test_power_by_data_compiles_under_the_mode():
     def function(x):
         return x ** x.long().sum().item()

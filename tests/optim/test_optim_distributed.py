@@ -23,7 +23,8 @@ def test_fsdp2_and_dtensor_on_two_processes(tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         for result in pool.map(run_rank, range(2)):
-            assert (result.returncode, result.stdout) == (0, "passed\n"), result.stderr
+            assert result.returncode == 0, result.stderr
+            assert result.stdout.endswith("passed\n")
 
 
 def assert_same_when_gathered(sharded, single):

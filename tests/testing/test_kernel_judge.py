@@ -8,18 +8,16 @@ import torch
 
 import exact_ops
 from exact_ops.testing import edge_cases, expected, hard_cases, judge, judge_kernel, random_bits
-from support import CALLS, CODES, FLOATS, assert_same_bits, bits, each, ordinary
+from support import CODES, FLOATS, assert_same_bits, bits, each, each_call_in, ordinary
 
 
-@each("call", CALLS)
-@each("dtype", FLOATS)
+@each_call_in(FLOATS)
 def test_our_kernels_pass(device, call, dtype):
     verdict = judge_kernel(call, call.name, dtype, device=device, count=4001, **call.options)
     assert (verdict.total, verdict.wrong) == (4001, 0)
 
 
-@each("call", [call for call in CALLS if call.arity < 3])
-@each("dtype", [torch.uint8, torch.int16, torch.int64])
+@each_call_in([torch.uint8, torch.int16, torch.int64])
 def test_integer_operands_never_trap(call, dtype):
     assert judge_kernel(call, call.name, dtype, count=1 << 15, **call.options)
 

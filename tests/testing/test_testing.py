@@ -77,8 +77,8 @@ def test_integer_and_empty_results():
 
 def test_misuse():
     x = torch.ones(2)
-    with pytest.raises(ValueError, match="knows no op 'exp'"):
-        judge(x, "exp", x)
+    with pytest.raises(ValueError, match="knows no op 'zeta'"):
+        judge(x, "zeta", x)
     with pytest.raises(TypeError, match="takes 2 operands"):
         judge(x, "div", x)
     with pytest.raises(TypeError, match="no option 'value'"):

@@ -1,5 +1,6 @@
 """The quick tier of `verify`: its digests on every back end and on Arm, and that it can fail."""
 
+import dataclasses
 import re
 import shutil
 import subprocess
@@ -101,7 +102,8 @@ def test_full_tier_has_the_documented_size_and_covers_every_pattern(family):
             assert scales.tolist() == [*range(8), *range(-8, 0)]
             assert len(first[0][0].view(torch.int16).unique()) == 2**16
         elif cases == 2**32:
-            patterns = torch.cat([torch.stack(part, 1).view(torch.int32) for part in (first, last)])
+            tensors = ([x for x in part if torch.is_tensor(x)] for part in (first, last))
+            patterns = torch.cat([torch.stack(part, 1).view(torch.int32) for part in tensors])
             assert torch.equal(
                 patterns.flatten().sort().values, torch.arange(-(2**20), 2**20).int()
             )
@@ -137,9 +139,10 @@ def require(*programs):
             pytest.skip(f"{program} is not installed")
 
 
-def build_core(compiler, csrc, program, *flags):
+def build_core(compiler, csrc, program, families, *flags):
     shared = ("cpu/isa", "cpu/run", "cpu/staging", "layout/kernel_choice", "layout/plan")
-    sources = [*csrc.glob("cpu/arithmetic_*.cpp"), *(csrc / f"{name}.cpp" for name in shared)]
+    sources = [path for family in families for path in csrc.glob(f"cpu/{family}*.cpp")]
+    sources += [csrc / f"{name}.cpp" for name in shared]
     command = [
         compiler,
         "-std=c++17",
@@ -176,8 +179,17 @@ def as_candidate(*command):
 def test_quick_digests_on_arm(tmp_path):
     compiler = "aarch64-linux-gnu-g++"
     require(compiler, "qemu-aarch64")
-    build_core(compiler, ROOT / "csrc", tmp_path / "runner", "-O3", "-static")
-    assert_has_documented_digests(as_candidate("qemu-aarch64", tmp_path / "runner"))
+    build_core(
+        compiler, ROOT / "csrc", tmp_path / "runner", ["arithmetic", "functions"], "-O3", "-static"
+    )
+    on_arm = as_candidate("qemu-aarch64", tmp_path / "runner")
+    assert_has_documented_digests(on_arm)
+    # The runner takes operands of one dtype.
+    chosen = [
+        s for s in sweeps("functions", full=False) if not re.search("cube|numbers|/int", s.name)
+    ]
+    for row in rows_of(on_arm, chosen):
+        assert row.digest == documented("functions")[row.op, row.dtype][0], row.first
     # The rest of the CPU library compiles for Arm too.
     rest = [path for folder in ("cpu", "layout") for path in (ROOT / "csrc" / folder).glob("*.cpp")]
     subprocess.run([compiler, "-std=c++17", "-fsyntax-only", *rest], check=True)
@@ -216,17 +228,37 @@ BUGS = {
 }
 
 
+def planted(folder, name, right, wrong):
+    csrc = shutil.copytree(ROOT / "csrc", folder / "csrc")
+    source = (csrc / name).read_text()
+    assert source.count(right) == 1
+    (csrc / name).write_text(source.replace(right, wrong))
+    return csrc
+
+
 @pytest.mark.parametrize("bug", BUGS)
 def test_planted_bug_is_caught(bug, tmp_path):
     require("x86_64-linux-gnu-g++")
     name, right, wrong, op, dtypes = BUGS[bug]
-    csrc = shutil.copytree(ROOT / "csrc", tmp_path / "csrc")
-    source = (csrc / name).read_text()
-    assert source.count(right) == 1
-    (csrc / name).write_text(source.replace(right, wrong))
-    build_core("x86_64-linux-gnu-g++", csrc, tmp_path / "runner", "-O0")
+    csrc = planted(tmp_path, name, right, wrong)
+    build_core("x86_64-linux-gnu-g++", csrc, tmp_path / "runner", ["arithmetic"], "-O0")
     chosen = [type(s)((op,), s.dtype, 1, s.operands) for s in QUICK if op in s.ops]
     rows = rows_of(as_candidate(tmp_path / "runner"), chosen)
     caught = {row.dtype for row in rows if row.wrong}
     assert dtypes <= caught
     assert op != "fma" or dtypes == caught
+
+
+def test_functions_that_cast_from_float64_are_caught(tmp_path):
+    require("x86_64-linux-gnu-g++")
+    # The accurate path keeps only the nearest double.
+    csrc = planted(
+        tmp_path, "math/functions/pair.inc", "  a = normalised(a);", "a = {a.high + a.low, 0};"
+    )
+    build_core("x86_64-linux-gnu-g++", csrc, tmp_path / "runner", ["functions"], "-O0")
+    every, closest, *others = sweeps("functions", full=False)
+    # silu goes wrong for subnormals. The rest take long without optimisation.
+    chosen = [dataclasses.replace(every, ops=("silu",)), closest]
+    chosen += [s for s in others if s.name == "float32"]
+    caught = {row.op for row in rows_of(as_candidate(tmp_path / "runner"), chosen) if row.wrong}
+    assert caught >= {"log", "log1p", "exp2", "sin", "cos", "sigmoid", "silu", "pow"}

@@ -19,7 +19,9 @@ from support import (
     FMA,
     ROUNDED,
     assert_same_bits,
+    calls_in,
     each,
+    each_call_in,
     operands_for,
     ordinary,
 )
@@ -61,7 +63,7 @@ def differentiable_in_torch(call):
 
 
 @each("form", FORMS)
-@each("call", CALLS)
+@each("call", calls_in(torch.float64))
 def test_against_finite_differences(device, call, form):
     function, operands = getattr(call, form), positive(call, device=device)
     assert torch.autograd.gradcheck(
@@ -88,7 +90,7 @@ def test_value_may_need_a_gradient(device, name):
 
 
 @each("form", FORMS)
-@each("call", [with_short_value(call) for call in CALLS])
+@each("call", [with_short_value(call) for call in calls_in(torch.float64)])
 def test_second_derivatives_in_any_mix_of_modes(device, call, form):
     operands, every = short_numbers(call, device), tuple(range(call.arity))
     theirs = func.jacrev(func.jacrev(differentiable_in_torch(call), every), every)(*operands)
@@ -143,8 +145,7 @@ def test_gradient_bits_follow_the_documented_formulas(device, dtype):
             assert_same_bits(x, y)
 
 
-@each("dtype", FLOATS)
-@each("call", CALLS)
+@each_call_in(FLOATS)
 def test_derivatives_are_equal_across_devices(gpu, call, dtype):
     def derivatives(device):
         *operands, g = (ordinary([4000], dtype, device, seed) for seed in range(call.arity + 1))
@@ -282,8 +283,8 @@ def test_checkpointing_and_autocast(device, reentrant):
 @each("form", FORMS)
 @each("call", CALLS)
 def test_out_refuses_to_differentiate(call, form):
-    function, operands = getattr(call, form), positive(call)
-    out = torch.zeros(2, 3, dtype=torch.float64)
+    function, operands = getattr(call, form), positive(call, torch.float32)
+    out = torch.zeros(2, 3)
     with pytest.raises(RuntimeError, match="out= don't support automatic differentiation"):
         function(*operands, out=out)
     with pytest.raises(RuntimeError, match="out= don't support automatic differentiation"):

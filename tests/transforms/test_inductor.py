@@ -18,10 +18,12 @@ from support import (
     FLOOR,
     FMA,
     FORMULAS,
+    FUNCTIONS,
     INTEGERS,
     ROUNDED,
     UNARY,
     assert_same_bits,
+    calls_in,
     each,
     every_float32_significand,
     has_lowerings,
@@ -74,11 +76,12 @@ def hard_triple(dtype, device, count=20_003):
 @each("dtype", FLOATS)
 def test_every_op_on_hard_operands(device, dtype):
     code = compare_with_eager(
-        lambda *x: [call(*x[: call.arity]) for call in CALLS], *hard_triple(dtype, device)
+        lambda *x: [call(*x[: call.arity]) for call in calls_in(dtype)], *hard_triple(dtype, device)
     )
     require_lowerings(device)
     opaque = {"fmod", "remainder"} if device.type == "cpu" else set()
-    assert native_calls(code) == opaque | ({"rsqrt"} if dtype == torch.float64 else set())
+    functions = {"gelu_tanh", *(call.name for call in FUNCTIONS)}
+    assert native_calls(code) == opaque | ({"rsqrt"} if dtype == torch.float64 else functions)
 
 
 def test_rsqrt_of_every_float32_significand(device):

@@ -5,14 +5,16 @@ import torch
 
 import exact_ops
 from exact_ops._core.op import OPS
-from exact_ops.testing import edge_cases, expected, hard_cases
+from exact_ops.testing import assert_exact, edge_cases, expected, hard_cases
 from support import (
     CALLS,
     CODES,
     FLOAT8,
+    FUNCTIONS,
     ROUNDED,
     UNARY,
     assert_same_bits,
+    calls_in,
     each,
     ordinary,
     specials,
@@ -81,10 +83,32 @@ def hard(name, dtype, **options):
     return list(map(torch.cat, zip(cases, edges, map(torch.flatten, grid))))
 
 
-@each("call", CALLS)
+@each("call", calls_in(torch.float64))
 @each("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_floats_have_the_contracts_bits(call, dtype):
     check(lambda op, *xs: [op(call.name, *xs, **call.options)], hard(call.name, dtype))
+
+
+@each("dtype", [torch.float32, torch.float16])
+def test_functions_are_within_an_ulp_but_for_those_on_erf(dtype):
+    def function(x, y):
+        return [call(*(x, y)[: call.arity]) for call in FUNCTIONS]
+
+    operands = [
+        torch.cat([ordinary((4000,), dtype, seed=k) * 4, edge_cases(dtype, 4000, seed=k)])
+        for k in range(2)
+    ]
+    for call, result in zip(FUNCTIONS, run(export(function, operands), operands), strict=True):
+        on_erf = str(call) in ("erf", "gelu")
+        # Its error is absolute, and so large beside a tiny result.
+        kept = operands[0].abs().sub(1).abs() < 0.9 if on_erf else slice(None)
+        given = (x[kept] for x in operands[: call.arity])
+        assert_exact(result[kept], call.name, *given, max_ulps=64 if on_erf else 1, **call.options)
+
+
+def test_a_power_of_integers_fails_by_name():
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"exact_ops\.pow: ONNX cannot"):
+        export(lambda x: exact_ops.pow(x, 3), [torch.arange(4)])
 
 
 @each("call", IN_FLOAT64)
@@ -149,7 +173,11 @@ def test_every_op_is_in_the_table():
 
 @each(
     "call",
-    [call for call in CALLS if call not in IN_FLOAT64 and "floor" not in call.options.values()],
+    [
+        call
+        for call in calls_in(torch.float64)
+        if call not in IN_FLOAT64 and "floor" not in call.options.values()
+    ],
 )
 def test_what_onnx_cannot_express_fails_by_name(call):
     operands = [ordinary((4,), torch.float64)] * call.arity

@@ -46,8 +46,16 @@ def resolve(op: Op, operands: Sequence[Any]) -> tuple[list[Operand], torch.dtype
         dtype = op.result_dtype(torch.get_default_dtype(), *kinds)
     except Refusal as cause:
         raise op.error(cause) from None
-    if op.divides_integers and dtype not in FLOATS:
-        check_integer_division(op, checked, dtype)
+    if dtype not in FLOATS:
+        if op.divides_integers:
+            check_integer_division(op, checked, dtype)
+        elif op.check_integers:
+            op.check_integers(op, checked, dtype)
+    elif dtype not in op.floats:
+        raise op.error(
+            f"{dtype} results are not supported, as their rounding cannot be checked for every "
+            "operand; convert to float32"
+        )
     return checked, dtype
 
 

@@ -56,19 +56,20 @@ def checked_number(op: Op, position: int, operand: Any) -> Number:
     raise op.error(cause, TypeError)
 
 
-def _require(op: Op, condition: Any, cause: str) -> None:
+def require(op: Op, condition: Any, cause: str) -> None:
     # For a symbolic int this is a guard, or an assertion at run time if its value depends on data.
-    message = f"{op.label}: {cause}"
-    check(condition, lambda: message)
+    if condition is not True:
+        message = f"{op.label}: {cause}"
+        check(condition, lambda: message)
 
 
 def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dtype) -> None:
     least, most = RANGES[dtype]
     for x in operands:
         if isinstance(x, (int, torch.SymInt)) and (fits := (x >= least) & (x <= most)) is not True:
-            _require(op, fits, f"the result's dtype {dtype} cannot hold {x}")
-    if not isinstance(operands[1], Tensor) and (nonzero := operands[1] != 0) is not True:
-        _require(op, nonzero, "ZeroDivisionError: integer division by zero")
+            require(op, fits, f"the result's dtype {dtype} cannot hold {x}")
+    if not isinstance(operands[1], Tensor):
+        require(op, operands[1] != 0, "ZeroDivisionError: integer division by zero")
 
 
 def box(op: Op, operands: Sequence[Operand]) -> list[Tensor]:

@@ -98,8 +98,14 @@ class Op:
     power: float | None = None
     # What a GPU's autocast does to torch's op.
     autocast: Literal["", "float32", "widest"] = ""
-    # Whether integers give an integer, with the checks on a divisor that rule 5 asks for.
+    # Further names in torch, which the referee knows it by.
+    aliases: tuple[str, ...] = ()
+    # The float dtypes that its result may have.
+    floats: frozenset[torch.dtype] = FLOATS
+    # Whether an integer result needs the checks on a divisor that rule 5 asks for.
     divides_integers: bool = False
+    # Any other check of the operands of an integer result.
+    check_integers: Callable[..., None] | None = None
     examples: tuple[Example, ...] = (Example(),)
     # Makes ordinary values into sensible operands for the examples.
     domain: Callable[[Tensor], Tensor] = lambda x: x
@@ -119,7 +125,7 @@ class Op:
         self.label = f"exact_ops.{self.public_name}" + (f"({given})" if given else "")
 
         signature = inspect.signature(self.function).parameters.values()
-        self.signature = [p for p in signature if p.name != "out"]
+        self.signature = [p for p in signature if p.name not in ("out", "inplace")]
         self.positional = tuple(p.name for p in self.signature if p.kind is not p.KEYWORD_ONLY)
         self.defaults = {p.name: p.default for p in self.signature if p.default is not p.empty}
         operands = [p for p in self.signature if p.annotation in ("Tensor", "Operand")]
@@ -129,24 +135,29 @@ class Op:
         self.takes_value = self.parameters[-1] == "value"
 
         self.makes_integers_float = self.result_dtype is promotion.to_float
+        self.keeps_integers = self.result_dtype is promotion.keep_integers
+        self.takes_integers = self.makes_integers_float or self.keeps_integers
         self.result_dtype = self.result_dtype and cache(self.result_dtype)
         # If all operands are tensors with one of these dtypes, so is the result.
-        self.kept_dtypes = (
-            () if self.takes_value else FLOATS | INTEGERS if self.divides_integers else FLOATS
-        )
+        kept = self.floats | INTEGERS if self.keeps_integers else self.floats
+        self.kept_dtypes = () if self.takes_value else kept
 
         endings = ("", "_bare", "_into", "_compiled")
         self.forms = [getattr(ops, f"_{self.name}{ending}").default for ending in endings]
-        self.differentiable: Callable[..., Tensor] = self.forms[0]
+        self.differentiable: Any = self.forms[0]
         self.bare: Callable[..., Tensor] = direct(self.forms[1])
         self.into: Callable[..., None] = direct(self.forms[2])
-        self.compiled: Callable[..., Tensor] = self.forms[3]
+        self.compiled: Any = self.forms[3]
         # For a plain call that needs a gradient, by the result's dtype. Autograd fills it in.
         self.with_gradient: dict[torch.dtype, Callable[..., Tensor]] = {}
         OPS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
+
+    def takes(self, dtype: torch.dtype) -> bool:
+        """Whether all operands may have this dtype."""
+        return dtype in self.floats if dtype in FLOATS else self.takes_integers
 
     def error(self, cause: object, kind: type[Exception] = RuntimeError) -> Exception:
         return kind(f"{self.label}: {cause}")

@@ -39,6 +39,7 @@ _SCHEMA_TYPES: dict[str, tuple[str, ...]] = {
     "Tensor": ("Tensor",),
     "Operand": ("Tensor", "Scalar"),
     "float | None": ("float?",),
+    "str": ("str",),
     "str | None": ("str?",),
     "torch.dtype": ("ScalarType",),
 }
@@ -49,7 +50,7 @@ _has_met_forward_mode = False
 
 def _declaration(parameter: Parameter, kind: str) -> str:
     has_default = parameter.default is not parameter.empty and kind != "Tensor"
-    return f"{kind} {parameter.name}" + (f"={parameter.default}" if has_default else "")
+    return f"{kind} {parameter.name}" + (f"={parameter.default!r}" if has_default else "")
 
 
 def _schemas(op: Op) -> Iterator[tuple[str, str]]:

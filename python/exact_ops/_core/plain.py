@@ -16,7 +16,7 @@ from .call import resolve
 from .numbers import RANGES, boxed_once
 from .op import Op
 from .out import check_out
-from .promotion import FLOATS, INTEGERS
+from .promotion import INTEGERS
 from .torch_private import (
     dispatch_mode_count,
     function_mode_is_on,
@@ -38,8 +38,8 @@ def _result_dtype(op: Op, operands: tuple[Any, ...], shared: Any) -> torch.dtype
     """`shared` is the dtype of the tensors, if all have the same. Index arithmetic is spared
     `resolve`, which takes as long as a small call."""
     if shared in INTEGERS:
-        if op.makes_integers_float:
-            return torch.get_default_dtype()
+        if op.makes_integers_float and (default := torch.get_default_dtype()) in op.floats:
+            return default
         if op.divides_integers and type(operands[1]) is int:
             least, most = RANGES[shared]
             if least <= operands[1] <= most:
@@ -74,7 +74,7 @@ def call_plain(
             return otherwise(op, operands, out)
         position += 1  # noqa: SIM113 (enumerate is slower)
     # Floats of one dtype keep it beside any number.
-    if mixed or dtype not in (op.kept_dtypes if tensors is operands else FLOATS):
+    if mixed or dtype not in (op.kept_dtypes if tensors is operands else op.floats):
         dtype = _result_dtype(op, operands, None if mixed else dtype)
     if requires_grad and torch.is_grad_enabled():
         if out is None and included_keys() == _USUAL_KEYS and not is_key_excluded(_AUTOGRAD):

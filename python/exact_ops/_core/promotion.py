@@ -62,6 +62,10 @@ def to_float(default: torch.dtype, *kinds: Kind) -> torch.dtype:
     return dtype if dtype.is_floating_point else default
 
 
+def float_only(default: torch.dtype, a: Kind) -> torch.dtype:
+    return _float_only(a[1])
+
+
 def keep_integers(default: torch.dtype, a: Kind, b: Kind) -> torch.dtype:
     dtype = _common(a, b)
     if dtype is torch.bool:

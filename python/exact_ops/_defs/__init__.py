@@ -2,14 +2,16 @@
 
 from .._core import backends, call, operators
 from .._core.op import OPS
-from . import arithmetic, formulas, quantization
+from . import arithmetic, formulas, functions, quantization
 from .arithmetic import *  # noqa: F403
 from .formulas import *  # noqa: F403
+from .functions import *  # noqa: F403
 from .quantization import *  # noqa: F403
 
 __all__: list[str] = []
 __all__ += arithmetic.__all__
 __all__ += formulas.__all__
+__all__ += functions.__all__
 __all__ += quantization.__all__
 
 for _op in OPS.values():

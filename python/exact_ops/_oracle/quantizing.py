@@ -103,7 +103,8 @@ def _drawn(dtype: torch.dtype, codes: torch.dtype, full: bool, chunk: int) -> tu
 def operand_sets() -> Iterator[OperandSet]:
     def operand_set(dtype: torch.dtype, codes: torch.dtype, kind: str, *rest: Any) -> OperandSet:
         names = [str(y).removeprefix("torch.").removeprefix("float8_") for y in (dtype, codes)]
-        return OperandSet(dtype, *rest, options={"dtype": codes}, label="/".join(names) + kind)
+        quick, full, operands = rest
+        return OperandSet(dtype, quick, full, operands, {"dtype": codes}, "/".join(names) + kind)
 
     for dtype in (torch.float16, torch.bfloat16):
         for codes in (torch.int8, torch.float8_e4m3fn):

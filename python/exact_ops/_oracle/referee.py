@@ -48,6 +48,11 @@ def _stand_in(operand: Any) -> Any:
     return type(operand)(1)
 
 
+def result_dtype(typed_like: Callable[..., Tensor], operands: Sequence[Any]) -> torch.dtype:
+    with torch.autocast("cpu", enabled=False):
+        return typed_like(*map(_stand_in, operands)).dtype
+
+
 def by_referee(rule: str, typed_like: Callable[..., Tensor]) -> Reference:
     """A rule of csrc/referee/contract.h, with the result's dtype of torch's op `typed_like`.
 
@@ -56,9 +61,7 @@ def by_referee(rule: str, typed_like: Callable[..., Tensor]) -> Reference:
 
     def reference(*operands: Any, straight_to: torch.dtype | None = None) -> Tensor:
         tensors = [as_cpu_tensor(operand) for operand in operands]
-        with torch.autocast("cpu", enabled=False):
-            dtype = typed_like(*map(_stand_in, operands)).dtype
-        return evaluate(rule, tensors, dtype, straight_to)
+        return evaluate(rule, tensors, result_dtype(typed_like, operands), straight_to)
 
     return reference
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from .._core.call import apply
 from .._core.op import Op
 from .._core.promotion import Operand
-from .._defs.arithmetic import DIV
+from .._defs.arithmetic import DIV, FMA
 from .._defs.formulas import ADDCMUL
 
 
@@ -26,6 +26,11 @@ class Arithmetic:
 
     def __init__(self, dtype: torch.dtype, dual: bool) -> None:
         self.dtype, self.dual = dtype, dual
+
+    @property
+    def wide(self) -> Arithmetic:
+        """For steps that are rounded to float32."""
+        return Arithmetic(torch.float32, self.dual)
 
     def run(self, op: Op, *operands: Operand) -> Tensor:
         # What is worked out from numbers alone stays in the compute type, as they do: see rule 4.
@@ -40,6 +45,9 @@ class Arithmetic:
 
     def mul(self, a: Operand, b: Operand, scale: Operand = 1) -> Tensor:
         return self.run(ADDCMUL, -0.0, a, b, scale)  # adding -0 changes nothing
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Tensor:
+        return self.run(FMA, a, b, c)
 
     def add(self, a: Operand, b: Operand) -> Tensor:
         return self.run(ADDCMUL, a, b, 1, 1)

@@ -35,7 +35,8 @@ def _skip_aliasing_check() -> None:
     """A compiled graph first runs under a mode that checks custom operators for aliasing, and that
     fails on a plain subclass of Tensor. Ours never alias."""
     with suppress(ImportError):  # not every torch has it
-        for operator in (NEGATIVE_ZERO, *(op.forms[0] for op in OPS.values())):
+        called = (form for op in OPS.values() for form in (op.differentiable, op.compiled))
+        for operator in (NEGATIVE_ZERO, *called):
             torch.library.register_torch_dispatch(
                 operator, torch_private.AliasingCheckMode, _run, lib=LIBRARY
             )

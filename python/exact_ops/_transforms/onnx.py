@@ -10,16 +10,16 @@ import math
 from typing import Any, Callable
 
 import torch
-from onnxscript import ir
-from onnxscript import opset19 as onnx
+from onnxscript import ir, opset19
 
 from .._core.numbers import NEGATIVE_ZERO
 from .._core.op import OPS, Op
-from .._defs import arithmetic, formulas
+from .._defs import arithmetic, formulas, functions
 from .._defs.quantization import QUANTIZE
 
 Value = Any  # a tensor in the graph that is being written
 Type = ir.DataType
+onnx: Any = opset19  # its annotations are for scripts, not for traced graphs
 
 _SINGLE, _DOUBLE = Type.FLOAT, Type.DOUBLE
 _16_BITS = (Type.FLOAT16, Type.BFLOAT16)
@@ -176,6 +176,64 @@ def _integer_division(op: Op, a: Value, b: Value) -> Value:
     return rest if op is arithmetic.FMOD else quotient
 
 
+def _plus(x: Value, number: float) -> Value:
+    return onnx.Add(x, _like(x, number))
+
+
+def _log1p(x: Value) -> Value:
+    """Below 2^-26 the series is as good as the logarithm of a rounded sum is above."""
+    is_small = onnx.Less(onnx.Abs(x), _like(x, 2.0**-26))
+    return _select(is_small, x, onnx.Log(_plus(x, 1)))
+
+
+def _erf(x: Value) -> Value:
+    return _cast(onnx.Erf(_cast(x, _SINGLE)), _DOUBLE)  # onnxruntime has no other
+
+
+def _over_one_plus_exp(a: Value, minus: Value) -> Value:
+    return onnx.Div(a, _plus(onnx.Exp(minus), 1))
+
+
+def _gelu_tanh(x: Value) -> Value:
+    inner = onnx.Mul(x, _plus(_times(onnx.Mul(x, x), 0.044715), 1))
+    return _over_one_plus_exp(x, _times(inner, -2 * math.sqrt(2 / math.pi)))
+
+
+def _not_far_below(x: Value) -> Value:
+    return onnx.Clip(x, _like(x, -1000), _like(x, math.inf))
+
+
+# No standard operator promises to round correctly. In float64 they come within an ulp.
+_FUNCTIONS: dict[Op, Callable[..., Value]] = {
+    functions.EXP: onnx.Exp,
+    functions.EXP2: lambda x: onnx.Pow(_like(x, 2), x),
+    functions.EXPM1: lambda x: onnx.Mul(onnx.Tanh(_times(x, 0.5)), _plus(onnx.Exp(x), 1)),
+    functions.LOG: onnx.Log,
+    functions.LOG2: lambda x: _times(onnx.Log(x), 1 / math.log(2)),
+    functions.LOG10: lambda x: _times(onnx.Log(x), 1 / math.log(10)),
+    functions.LOG1P: _log1p,
+    functions.SIN: onnx.Sin,
+    functions.COS: onnx.Cos,
+    functions.TANH: onnx.Tanh,
+    functions.ERF: _erf,
+    functions.SIGMOID: lambda x: _over_one_plus_exp(_like(x, 1), onnx.Neg(x)),
+    functions.SILU: lambda x: _over_one_plus_exp(_not_far_below(x), onnx.Neg(x)),
+    functions.GELU: lambda x: onnx.Mul(
+        _times(_not_far_below(x), 0.5), _plus(_erf(_times(x, math.sqrt(0.5))), 1)
+    ),
+    functions.GELU_TANH: lambda x: _gelu_tanh(_not_far_below(x)),
+    functions.POW: onnx.Pow,
+}
+
+
+def _function(op: Op, operands: list[Value], to: Type) -> Value:
+    if to not in _FLOATS:
+        return _refuse(op, " for integers")
+    is_exact = [position == 1 and x.dtype not in _FLOATS for position, x in enumerate(operands)]
+    values = (x if exact else _cast(x, _SINGLE) for x, exact in zip(operands, is_exact))
+    return _cast(_cast(_FUNCTIONS[op](*(_cast(x, _DOUBLE) for x in values)), _SINGLE), to)
+
+
 def _refuse(op: Op, cause: str) -> Value:
     raise op.error(f"ONNX cannot express it{cause}", NotImplementedError)
 
@@ -195,7 +253,7 @@ def _pointwise(op: Op, operands: list[Value], to: Type) -> Value:
     if not formula:
         return _refuse(op, " in float64" if op in _IN_FLOAT32 else "")
     converted = [_cast(x, compute) for x in operands]
-    return _fma(*converted, to=to) if op is arithmetic.FMA else _cast(formula(*converted), to)
+    return formula(*converted, to=to) if op is arithmetic.FMA else _cast(formula(*converted), to)
 
 
 def _quantize(a: Value, b: Value, c: Value, min: float, max: float, dtype: int) -> Value:
@@ -220,7 +278,8 @@ def _translation(op: Op) -> Callable[..., Value]:
     def translate(*arguments: Any) -> Value:
         if op is QUANTIZE:
             return _quantize(*arguments)
-        return _pointwise(op, list(arguments[:-1]), Type(arguments[-1]))
+        translated = _function if op in _FUNCTIONS else _pointwise
+        return translated(op, list(arguments[:-1]), Type(arguments[-1]))
 
     return translate
 

@@ -17,7 +17,9 @@ OpName = Union[str, Callable[..., Any]]
 
 _PUBLIC = {op.name: op for op in OPS.values() if op.name == op.public_name}
 _BY_ANY_NAME = {
-    name: op for op in _PUBLIC.values() for name in (op.name, *op.torch_names, *op.python_operators)
+    name: op
+    for op in _PUBLIC.values()
+    for name in (op.name, *op.torch_names, *op.python_operators, *op.aliases)
 }
 
 

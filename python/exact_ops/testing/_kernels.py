@@ -7,7 +7,6 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .._core.op import Op
 from .._core.promotion import FLOATS, INTEGERS
 from .._oracle.samples import Sampler
 from ._judge import OpName, find, judge
@@ -20,10 +19,6 @@ def _sampler(dtype: torch.dtype, count: int, seed: int) -> Sampler:
     if count < 1:
         raise ValueError(f"count must be 1 or more, not {count}")
     return Sampler(count, seed)
-
-
-def _takes(op: Op, dtype: torch.dtype) -> bool:
-    return dtype in FLOATS or op.divides_integers or op.makes_integers_float
 
 
 def hard_cases(
@@ -39,7 +34,7 @@ def hard_cases(
     For quantize they are x and scale, and `result_dtype` is that of the codes.
     """
     found, draw = find(op), _sampler(dtype, count, seed)
-    if not _takes(found, dtype):
+    if not found.takes(dtype):
         raise ValueError(f"{found.name} takes no {dtype} operands")
     if found.resolve:
         if result_dtype is None:

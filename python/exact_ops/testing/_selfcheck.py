@@ -50,7 +50,7 @@ def _rows(device: str) -> Iterator[dict[str, Any]]:
     for op in OPS.values():
         for example in op.examples:
             for dtype in dtypes:
-                if dtype.is_floating_point or op.makes_integers_float or op.divides_integers:
+                if op.takes(dtype):
                     row = {"device": device, "op": example.label or op.name, "dtype": _short(dtype)}
                     yield row | _judge_both(op, example, samples[dtype])
 

@@ -18,6 +18,8 @@ from torch import Tensor
 from .._core.backends import has_float64
 from .._core.call import call
 from .._core.op import FAMILIES, OPS, Op
+from .._core.promotion import FLOATS
+from .._defs.functions import FUNCTIONS
 from ._verdict import compare
 
 # Takes the names of ops, their CPU operands and their options, and gives each op's result.
@@ -43,6 +45,8 @@ class Sweep:
 
     @property
     def needs_float64(self) -> bool:
+        if self.dtype in FLOATS and any(OPS[name].family is FUNCTIONS for name in self.ops):
+            return True
         return self.dtype is torch.float64 or self.options.get("dtype") is torch.int32
 
 
