@@ -1,4 +1,4 @@
-// The shape and strides of an op's result. python/exact_ops/_fake.py follows the same rules.
+// The shape and strides of an op's result. _core/pointwise.py in Python follows the same rules.
 #pragma once
 
 #include <optional>

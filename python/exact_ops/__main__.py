@@ -123,7 +123,7 @@ def _parser() -> _Parser:
         "each family's results. The exit status is 1 if any is wrong.",
     )
     verify.add_argument(
-        "--full", action="store_true", help="about a core-hour, in place of seconds"
+        "--full", action="store_true", help="about two core-hours, in place of seconds"
     )
     verify.add_argument("--device", action="append", help="may be repeated; default: every device")
     verify.add_argument(

@@ -231,6 +231,27 @@ def test_silu_in_place(device):
     assert_same_bits(*(torch.autograd.grad(y.sum(), leaf)[0] for y in (x, exact_ops.silu(leaf))))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_silu_in_place_can_be_differentiated_after_any_trace():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return exact_ops.silu(x * 1, inplace=True)
+
+    x = ordinary([9])
+    with torch.no_grad():
+        exported = torch.export.export(Model(), (x,)).module()
+        traces = [exported, torch.fx.symbolic_trace(Model()), torch.jit.trace(Model(), x)]
+    x.requires_grad_()
+    for traced in (*traces, torch.vmap(Model())):
+        assert_same_bits(*(torch.autograd.grad(f(x).sum(), x)[0] for f in (traced, exact_ops.silu)))
+
+
+def test_the_referee_knows_torchs_special_functions():
+    x = ordinary([9])
+    for name, function in (("sigmoid", torch.special.expit), ("erf", torch.special.erf)):
+        assert_same_bits(expected(function, x), expected(name, x))
+
+
 def test_the_mode_leaves_them_to_torch():
     x = ordinary([5000])
     with exact_ops.mode():

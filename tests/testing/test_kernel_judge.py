@@ -141,3 +141,21 @@ def test_an_offender_is_given_in_decimal_too():
 def test_misuse(arguments, options, kind, cause):
     with pytest.raises(kind, match=cause):
         judge_kernel(*arguments, **{"count": 8} | options)
+
+
+def test_the_referee_refuses_the_bounds_and_zero_points_that_quantize_does():
+    x = torch.tensor([-300.0])
+    for dtype, options in (
+        (torch.int8, {"min": -1000}),
+        (torch.int8, {"min": 0.5}),
+        (torch.int8, {"min": 2, "max": 1}),
+        (torch.float8_e4m3fn, {"max": 17}),
+        (torch.float8_e4m3fn, {"zero_point": 3}),
+    ):
+        with pytest.raises(ValueError, match="quantize"):
+            expected("quantize", x, 1, dtype, **options)
+
+
+def test_numpy_scalars_are_numbers():
+    x, number = ordinary((9,)), pytest.importorskip("numpy").float32(0.1)
+    assert judge(exact_ops.div(x, number), "aten::div", x, number)

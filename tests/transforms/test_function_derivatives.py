@@ -123,3 +123,8 @@ def test_the_derivative_keeps_an_integer_exponent_exact(device):
     x = torch.tensor(-1.0, device=device)
     for exponent, slope in ((2**30, -(2.0**30)), (2**63, -(2.0**63))):
         assert func.grad(POW)(x, exponent).item() == slope
+
+
+def test_a_number_that_becomes_zero_counts_as_zero():
+    assert func.grad(lambda y: POW(1e-60, y))(torch.tensor(2.0)).item() == 0
+    assert func.grad(lambda x: POW(x, 1e-60))(torch.tensor(0.0)).item() == 0

@@ -20,6 +20,7 @@ from .promotion import INTEGERS
 from .torch_private import (
     dispatch_mode_count,
     function_mode_is_on,
+    functorch_is_active,
     in_forward_mode,
     included_keys,
     increment_versions,
@@ -32,6 +33,14 @@ _AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 _USUAL_KEYS = torch.DispatchKeySet(torch.DispatchKey.BackendSelect).add(
     torch.DispatchKey.ADInplaceOrView
 )
+
+
+def may_meet_autograd(tensor: Any) -> bool:
+    """Now, under a transform that hides it, or when a trace of this call is run."""
+    if is_dynamo_compiling() or type(tensor) not in (Tensor, Parameter) or is_jit_tracing():
+        return True
+    is_watched = dispatch_mode_count() or functorch_is_active()
+    return bool(is_watched or (tensor.requires_grad and torch.is_grad_enabled()))
 
 
 def _result_dtype(op: Op, operands: tuple[Any, ...], shared: Any) -> torch.dtype:

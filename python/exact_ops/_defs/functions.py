@@ -13,12 +13,13 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import is_tensor_like
 
 from .._core import promotion
 from .._core.numbers import require
 from .._core.op import Example, Op
 from .._core.operators import call_any
-from .._core.plain import call_plain
+from .._core.plain import call_plain, may_meet_autograd
 from .._core.pointwise import pointwise_family
 from .._core.promotion import FLOATS, Operand
 from .._oracle import function_cases, functions
@@ -169,7 +170,7 @@ def silu(input: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> 
         return call_plain(SILU, (input,), out, call_any)
     if out is not None:
         raise SILU.error("out cannot go with inplace=True")
-    if torch.is_grad_enabled() and isinstance(input, Tensor):
+    if is_tensor_like(input) and may_meet_autograd(input):
         return input.copy_(silu(input.clone()))  # the derivative needs the operand
     return silu(input, out=input)
 
@@ -248,7 +249,12 @@ def _check_integer_power(op: Op, operands: Sequence[Operand], dtype: torch.dtype
             require(op, exponent < 2**63, "the exponent of an integer must be below 2**63")
 
 
+def _as_pow_saw(x: Any, operand: Tensor) -> Tensor:
+    return x.wide.mul(operand, 1) if operand.dtype is torch.float64 else operand
+
+
 def _pow_by_base(x: Any, g: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    b = _as_pow_saw(x, b)
     # An exponent of 0 stays, or a base of 0 would give 0 times infinity.
     if b.is_floating_point():
         lower = x.wide.sub(b, b != 0)
@@ -259,7 +265,7 @@ def _pow_by_base(x: Any, g: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _pow_by_exponent(x: Any, g: Tensor, a: Tensor, b: Tensor, result: Tensor) -> Tensor:
     # As in torch, a power of 0 has the slope 0 unless the exponent is negative.
-    base = x.wide.add(a, (a == 0) & (b >= 0))
+    base = x.wide.add(a, (_as_pow_saw(x, a) == 0) & (b >= 0))
     return x.mul(g, x.wide.mul(result, x.wide.run(LOG, base)))
 
 

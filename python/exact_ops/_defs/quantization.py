@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core.call import apply
-from .._core.numbers import box, boxed_once, checked_number, is_float
+from .._core.numbers import box, boxed_once, checked_number, is_float, is_numpy_bool
 from .._core.op import Example, Op
 from .._core.operators import call_any
 from .._core.pointwise import pointwise_family
@@ -70,7 +70,8 @@ def _bounds(dtype: torch.dtype, least: float | None, most: float | None) -> tupl
 def _bound(name: str, value: Any) -> float | None:
     if value is None or type(value) in (int, float):
         return value
-    if isinstance(value, Tensor) or not (is_float(value) or hasattr(value, "__index__")):
+    is_number = is_float(value) or is_numpy_bool(value) or hasattr(value, "__index__")
+    if isinstance(value, Tensor) or not is_number:
         raise QUANTIZE.error(f"{name} must be a number, not {type(value).__name__}", TypeError)
     return float(value)
 

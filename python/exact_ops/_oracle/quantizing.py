@@ -31,6 +31,16 @@ def reference(
 ) -> Tensor:
     limits = _limits(dtype)
     bounds = (limits.min if min is None else min, limits.max if max is None else max)
+    for bound in bounds:
+        if (
+            not limits.min <= bound <= limits.max
+            or as_cpu_tensor(bound + 0.0).to(dtype).item() != bound
+        ):
+            raise ValueError(f"quantize's bound {bound} is no finite value of {dtype}")
+    if bounds[0] > bounds[1]:
+        raise ValueError("quantize's min must not exceed its max")
+    if dtype in _FLOAT8 and (isinstance(zero_point, Tensor) or zero_point):
+        raise ValueError(f"quantize takes no zero_point for {dtype}")
     tensors = [as_cpu_tensor(y) for y in (x, scale, zero_point, *(y + 0.0 for y in bounds))]
     if not isinstance(scale, Tensor):
         tensors[1] = evaluate("div", [tensors[1], as_cpu_tensor(1.0)], torch.float32)

@@ -1,4 +1,4 @@
-"""Judges any tensor or kernel against the referee, which works in integer arithmetic alone.
+"""Judges any tensor or kernel against the referee, which shares no code with the ops.
 
 An op is given by name, or as the torch or exact_ops function, and is followed by its arguments:
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, Callable, Union
 
@@ -26,10 +27,15 @@ _BY_ANY_NAME = {
 def find(op: OpName) -> Op:
     """Takes torch's names too: true_divide, div_, __truediv__, aten.div.Tensor."""
     name = op if isinstance(op, str) else getattr(op, "__name__", repr(op))
-    for word in name.split("."):
-        if found := _BY_ANY_NAME.get(word.strip("_")):
+    for word in re.split("[.:]", name):
+        if found := _BY_ANY_NAME.get(word.strip("_").removeprefix("special_")):
             return found
     raise ValueError(f"the referee knows no op {name!r}, only {', '.join(_PUBLIC)}")
+
+
+def _built_in(argument: Any) -> Any:
+    is_numpy_scalar = type(argument).__module__ == "numpy" and not argument.ndim
+    return argument.item() if is_numpy_scalar else argument
 
 
 def bind(
@@ -42,7 +48,7 @@ def bind(
         if option not in (*op.defaults, *by_name):
             raise TypeError(f"{op.name} takes no option {option!r}")
     try:
-        return op.bind(args, options)
+        return op.bind([*map(_built_in, args)], {k: _built_in(x) for k, x in options.items()})
     except RuntimeError as error:
         raise ValueError(error) from None
 
@@ -63,8 +69,8 @@ def _reference(
         return own
     if result_dtype is None or not _is_narrower(result_dtype, own.dtype):
         raise ValueError(
-            f"result_dtype must be a float dtype narrower than {op.public_name}'s own {own.dtype}, "
-            f"not {result_dtype}"
+            f"result_dtype must be float16, bfloat16 or float32, and narrower than "
+            f"{op.public_name}'s own {own.dtype}, not {result_dtype}"
         )
     if round_once:
         return op.reference(*operands, straight_to=result_dtype)

@@ -15,9 +15,9 @@ from ._verdict import Verdict
 
 def _sampler(dtype: torch.dtype, count: int, seed: int) -> Sampler:
     if dtype not in FLOATS | INTEGERS:
-        raise ValueError(f"there are no test operands of {dtype}")
-    if count < 1:
-        raise ValueError(f"count must be 1 or more, not {count}")
+        raise ValueError(f"there are no test operands of {dtype!r}")
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f"count must be 1 or more, and an int, not {count!r}")
     return Sampler(count, seed)
 
 

@@ -93,7 +93,8 @@ class PtxArithmetic(Arithmetic):
         return self._asm(text, a)
 
     def rsqrt(self, a: Value) -> Value:
-        # The quick path of csrc/math/rsqrt.h, for float32; float64 settles what that leaves open.
+        # The quick path of csrc/math/arithmetic/rsqrt.h, for float32; float64 settles what that
+        # leaves open.
         slack = self._literal(2.0**-41)
         text = f"""
             .reg .pred open, special; .reg .f64 wide;
