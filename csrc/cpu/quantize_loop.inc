@@ -3,6 +3,9 @@
 namespace {
 
 #include "chunk.inc"
+#if EXACT_VECTOR_BITS >= 256
+#include "quantize_bytes.inc"
+#endif
 
 // x is stored as T. The first kVarying inputs may vary along a row, and the others are scalars.
 template <class Grid, class T, class F, int kVarying>
@@ -37,12 +40,8 @@ class QuantizeRow {
       const bool is_quick = convert_zero_points(z, zero_points);
       // A chunk is stored only once it is complete, so `out` may share x's memory.
       alignas(kCacheLine) Code codes[kChunk];
-#pragma omp simd
-      for (int i = 0; i < kChunk; ++i) {
-        codes[i] =
-            Code(Grid::code(Grid::place(a[i], kVarying > 1 ? s[i] : one_scale,
-                                        kVarying > 2 ? zero_points[i] : one_zero_point, bounds)));
-      }
+      round_chunk(a, kVarying > 1 ? s : &one_scale, kVarying > 2 ? zero_points : &one_zero_point,
+                  bounds, codes);
       if constexpr (Grid::kTakesZeroPoint) {
         for (int i = 0; __builtin_expect(!is_quick, 0) && i < kChunk; ++i) {
           const int64_t own = z[kVarying > 2 ? i : 0];
@@ -55,6 +54,23 @@ class QuantizeRow {
   }
 
  private:
+  static EXACT_INLINE void round_chunk(const F* x, const F* scale, const F* zero_point,
+                                       Bounds<F> bounds, Code* codes) {
+#if EXACT_VECTOR_BITS >= 256
+    if constexpr (sizeof(F) == 4 && sizeof(Code) == 1) {
+      if (__builtin_expect(try_bytes<Grid, kVarying>(x, scale, zero_point, bounds, codes), 1))
+        return;
+    }
+#endif
+    const F one_scale = scale[0], one_zero_point = zero_point[0];
+#pragma omp simd
+    for (int i = 0; i < kChunk; ++i) {
+      codes[i] =
+          Code(Grid::code(Grid::place(x[i], kVarying > 1 ? scale[i] : one_scale,
+                                      kVarying > 2 ? zero_point[i] : one_zero_point, bounds)));
+    }
+  }
+
   static EXACT_INLINE void widen_in_order(const T* from, F* to) {
     if constexpr (std::is_same_v<T, BFloat16>) {
 #pragma omp simd

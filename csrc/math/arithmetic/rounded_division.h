@@ -39,10 +39,15 @@ struct HopefulTrunc : Signature<T, 2> {
     return {whole, bool((whole != quotient) | !(libm::fabs(libm::fma(-whole, b, a)) > 0))};
   }
 
+  // For an inexact quotient that is an integer. It stands unless it was rounded up. Then the answer
+  // is one less, or from 2^p up as in floats::slow_floor.
   static EXACT_INLINE F slow(F a, F b) {
-    auto checked = floats::quick_trunc(a, b);
-    const F large = floats::slow_trunc(a, b);
-    return checked.holds ? checked.value : large;
+    const F divisor = libm::fabs(b), quotient = libm::fabs(a) / divisor;
+    const F rest = libm::fma(-quotient, divisor, libm::fabs(a));
+    const F half_gap = (quotient - bit_cast<F>(bits_of(quotient) - 1)) / 2;
+    const bool steps = (rest < 0) & (libm::fma(half_gap, divisor, rest) < divisor);
+    const F lower = quotient - (half_gap > 1 ? half_gap : F(1));
+    return flip_sign(steps ? lower : quotient, flip_sign(a, b));
   }
 };
 
