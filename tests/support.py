@@ -84,11 +84,17 @@ CALLS += tuple(
 FUNCTIONS = tuple(call for call in CALLS if OPS[call.name].family.name == "functions")
 POW = Call("pow", 2)
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
+needs_torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no TorchScript")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
 
 
 def each(name, values):
     return pytest.mark.parametrize(name, values, ids=lambda x: str(x).removeprefix("torch."))
+
+
+def jit_traces(function, example):
+    return [torch.jit.trace(function, example)] if HAS_TORCHSCRIPT else []
 
 
 def calls_in(dtype):

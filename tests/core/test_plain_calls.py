@@ -6,7 +6,17 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import exact_ops
-from support import CALLS, DIV, FLOOR, FMA, assert_same_bits, each, operands_for, ordinary
+from support import (
+    CALLS,
+    DIV,
+    FLOOR,
+    FMA,
+    assert_same_bits,
+    each,
+    needs_torchscript,
+    operands_for,
+    ordinary,
+)
 
 
 def test_numbers_that_compare_equal_are_kept_apart(device):
@@ -81,6 +91,7 @@ def test_a_number_outlives_the_context_of_its_first_use(number, context):
     assert_same_bits(leaf.grad, DIV.expected(x, number))
 
 
+@needs_torchscript
 def test_jit_trace_is_the_same_whether_or_not_a_number_is_kept():
     x = ordinary([5])
     for _ in range(2):

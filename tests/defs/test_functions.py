@@ -20,6 +20,7 @@ from support import (
     assert_same_bits,
     each,
     each_call_in,
+    jit_traces,
     ordinary,
     read_vectors,
     specials,
@@ -240,7 +241,7 @@ def test_silu_in_place_can_be_differentiated_after_any_trace():
     x = ordinary([9])
     with torch.no_grad():
         exported = torch.export.export(Model(), (x,)).module()
-        traces = [exported, torch.fx.symbolic_trace(Model()), torch.jit.trace(Model(), x)]
+        traces = [exported, torch.fx.symbolic_trace(Model()), *jit_traces(Model(), x)]
     x.requires_grad_()
     for traced in (*traces, torch.vmap(Model())):
         assert_same_bits(*(torch.autograd.grad(f(x).sum(), x)[0] for f in (traced, exact_ops.silu)))

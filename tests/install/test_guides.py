@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock
 
 import exact_ops
-from support import ROOT, each, ordinary, run_python, structured
+from support import HAS_TORCHSCRIPT, ROOT, each, ordinary, run_python, structured
 
 
 def blocks(page, language):
@@ -25,7 +25,8 @@ def test_guide(page, tmp_path, monkeypatch, capsys):
     if page == "deploy":
         pytest.importorskip("onnxscript", reason="it comes with the test extra")
     monkeypatch.chdir(tmp_path)
-    Path("guide.py").write_text("\n".join(blocks(f"docs/{page}.md", "python")))
+    code = [x for x in blocks(f"docs/{page}.md", "python") if HAS_TORCHSCRIPT or "jit." not in x]
+    Path("guide.py").write_text("\n".join(code))
     names = runpy.run_path("guide.py")
     if page == "quantize":
         assert names["codes"].unique().tolist() == list(range(16))
@@ -33,8 +34,9 @@ def test_guide(page, tmp_path, monkeypatch, capsys):
         assert capsys.readouterr().out in (ROOT / "docs/kernels.md").read_text()
     else:
         assert {path.name for path in tmp_path.iterdir()} >= {"model.pt2", "model.onnx"}
-        x = ordinary((99,))
-        exact_ops.testing.assert_exact(names["scaled"](x), "div", x, 0.1)
+        if HAS_TORCHSCRIPT:
+            x = ordinary((99,))
+            exact_ops.testing.assert_exact(names["scaled"](x), "div", x, 0.1)
 
 
 def test_libraries_are_listed_with_the_cpus_first():

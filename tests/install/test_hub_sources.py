@@ -76,7 +76,9 @@ def test_the_package_imports_only_itself_torch_and_the_standard_library():
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.level == 0:
                 imported.add(node.module)
-    assert {name.split(".")[0] for name in imported} - sys.stdlib_module_names == {"torch"}
+    # torch depends on mpmath, which only the referee imports, and on request.
+    others = {name.split(".")[0] for name in imported} - sys.stdlib_module_names
+    assert others == {"torch", "mpmath"}
 
 
 @pytest.mark.parametrize(

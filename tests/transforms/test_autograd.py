@@ -22,6 +22,7 @@ from support import (
     calls_in,
     each,
     each_call_in,
+    jit_traces,
     operands_for,
     ordinary,
 )
@@ -304,7 +305,7 @@ def test_graphs_traced_without_gradients_can_be_differentiated():
     example = torch.ones(2)
     for traced in (
         make_fx(function)(example),
-        torch.jit.trace(function, example),
+        *jit_traces(function, example),
         torch.fx.symbolic_trace(function),
         func.functionalize(function),
     ):

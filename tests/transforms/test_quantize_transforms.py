@@ -8,7 +8,16 @@ from torch._inductor.utils import run_and_get_code
 
 from exact_ops import div, quantize
 from exact_ops.testing import edge_cases, expected, hard_cases
-from support import CODES, FLOAT8, assert_same_bits, each, has_lowerings, ordinary, specials
+from support import (
+    CODES,
+    FLOAT8,
+    assert_same_bits,
+    each,
+    has_lowerings,
+    jit_traces,
+    ordinary,
+    specials,
+)
 
 INT8, E4M3 = torch.int8, torch.float8_e4m3fn
 
@@ -119,7 +128,7 @@ def test_export(device, strict, decomposed):
 def test_tracers():
     operands = (ordinary((50, 8)), ordinary((50, 1), seed=1))
     for traced in (
-        torch.jit.trace(Quantiser(), (operands[0][:2], operands[1][:2])),
+        *jit_traces(Quantiser(), (operands[0][:2], operands[1][:2])),
         torch.fx.symbolic_trace(Quantiser()),
         torch.func.functionalize(Quantiser()),
         torch.vmap(Quantiser()),

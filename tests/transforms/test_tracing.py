@@ -15,6 +15,7 @@ from support import (
     FMA,
     assert_same_bits,
     each,
+    needs_torchscript,
     operands_for,
     ordinary,
 )
@@ -237,6 +238,7 @@ def test_a_plain_subclass_reaches_a_native_operator(device, backend):
 
 
 @NAMESPACES
+@needs_torchscript
 def test_jit_trace_does_not_freeze_the_dtype(ops):
     def function(x, y):
         into = ops.sqrt(x, out=torch.empty_like(x))
