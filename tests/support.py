@@ -3,6 +3,7 @@
 import functools
 import math
 import platform
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -188,6 +189,16 @@ def read_vectors(name):
 VECTOR_FILES = ["rsqrt_f64"] + [
     f"{op}_f{width}" for op in ("div", "sqrt", "fma") for width in (16, 32, 64)
 ]
+
+
+def included_by(sources):
+    """These native sources, and every file of ours that they include."""
+    waiting, found = set(sources), set()
+    while waiting:
+        found.add(path := waiting.pop())
+        names = re.findall('#(?:include|define EXACT_LOOPS) "(.*)"', path.read_text())
+        waiting |= {(path.parent / name).resolve() for name in names} - found
+    return found
 
 
 def run_python(*arguments, **options):

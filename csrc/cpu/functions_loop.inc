@@ -106,7 +106,7 @@ struct InVectors : Op, EvaluatesChunks {
   }
 };
 
-// All 65536 results, worked out at the first call, in about a millisecond.
+// All 65536 results, worked out at the first call.
 template <class T>
 struct Table {
   uint16_t results[1 << 16];

@@ -61,15 +61,13 @@ template <int Count> EXACT_ON_BITS(shift_right(Real a), Words(a.parts[i]) >> Cou
 
 EXACT_BY_PARTS(Real, load(const float* from), widened(from + i * kLanesInRegister))
 EXACT_BY_PARTS(Real, load(const double* from), reinterpret_cast<const UnalignedDoubles*>(from)[i])
-// clang-format on
 
 #undef EXACT_ON_BITS
 #undef EXACT_OPERATOR
 #undef EXACT_BY_PARTS
 
-        EXACT_INLINE Real within(Real a, double limit) {
-  return at_most(at_least(a, -limit), limit);
-}
+EXACT_INLINE Real within(Real a, double limit) { return at_most(at_least(a, -limit), limit); }
+// clang-format on
 EXACT_INLINE Real quotient(Real a, Real b) { return a / b; }
 
 EXACT_INLINE bool any(Mask which) {

@@ -1,17 +1,8 @@
 #include "../math/quantize/family.h"
 
 #define EXACT_LOOPS "quantize_loop.inc"
-#include "each_isa.h"
+#include "pointwise.h"
 
 namespace exact::cpu {
-namespace {
-
-template <class... Results>
-struct Kernels {
-  Kernels() { (add_kernels<Quantize, Results>({EXACT_EACH_ISA(find_kernel<Results>)}), ...); }
-};
-
-const Kernels<uint8_t, int16_t, int32_t> kKernels;
-
-}  // namespace
+static const Kernels<Quantize, uint8_t, int16_t, int32_t> kKernels;
 }  // namespace exact::cpu

@@ -2,8 +2,8 @@
 //
 // The rounded quotient q has the real one's code, unless it is a midpoint of the grid and inexact.
 // Its residual x - q s is then a multiple of 2^-41 |s| or so, and cannot underflow for a scale
-// above 2^-80. The vectors are explicit, as GCC's own take twice the instructions. Wider ones would
-// gain little: the divider and memory set the pace.
+// above 2^-80. The vectors are explicit, as GCC's own take twice the instructions. AVX-512 runs the
+// same 256-bit code.
 
 using Floats = __m256;
 using Codes = __v8si;

@@ -122,10 +122,10 @@ void quantize_block(const Block& block) {
   quantize_rows<Grid, T, F, 1>(block);
 }
 
-template <class R>
+template <class Family, class R>
 Kernel find_kernel(const Plan& plan) {
   Kernel kernel{};
-  Quantize::visit<R>(plan.kernel, [&](auto grid) {
+  Family::template visit<R>(plan.kernel, [&](auto grid) {
     const auto use = [&](auto stored) {
       using T = decltype(stored);
       constexpr DType kCompute = kDTypeOf<Compute<T>>;

@@ -1,21 +1,11 @@
 """Properties of the native sources that no result shows."""
 
-import re
 import subprocess
 
 from exact_ops._core.op import FAMILIES
-from support import ROOT, each
+from support import ROOT, each, included_by
 
 CSRC = ROOT / "csrc"
-
-
-def included_by(unit):
-    waiting, found = {unit}, set()
-    while waiting:
-        found.add(path := waiting.pop())
-        names = re.findall('#(?:include|define EXACT_LOOPS) "(.*)"', path.read_text())
-        waiting |= {(path.parent / name).resolve() for name in names} - found
-    return found
 
 
 @each("backend", ["cpu", "cuda", "sycl"])
@@ -24,7 +14,7 @@ def test_a_familys_kernels_include_no_other_family(backend, family):
     units = [path for path in (CSRC / backend).glob(f"{family}*") if path.suffix in (".cpp", ".cu")]
     assert units
     for unit in units:
-        headers = [p for p in included_by(unit) if p.is_relative_to(CSRC / "math")]
+        headers = [p for p in included_by([unit]) if p.is_relative_to(CSRC / "math")]
         parts = {p.relative_to(CSRC / "math").with_suffix("").parts[0] for p in headers}
         assert parts & set(FAMILIES) == {family}, unit
 

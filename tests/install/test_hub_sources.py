@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import ROOT, each, run_python
+from support import ROOT, each, included_by, run_python
 
 tomllib = pytest.importorskip("tomllib", reason="it comes with Python 3.11")
 BUILD = tomllib.loads((ROOT / "build.toml").read_text())
@@ -57,12 +57,7 @@ def test_the_device_flags_are_cmakes():
 def test_the_builder_is_given_every_header(backend):
     listed = [ROOT / name for name in SECTIONS["cpu"]["src"] + SECTIONS[backend]["src"]]
     assert [path for path in listed if not path.exists()] == []
-    waiting = {path for path in listed if path.is_file()}
-    needed = set()
-    while waiting:
-        needed.add(path := waiting.pop())
-        includes = re.findall('#(?:include|define EXACT_LOOPS) "(.*)"', path.read_text())
-        waiting |= {(path.parent / name).resolve() for name in includes} - needed
+    needed = included_by(path for path in listed if path.is_file())
     assert [path for path in needed if not any(map(path.is_relative_to, listed))] == []
 
 

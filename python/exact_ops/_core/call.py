@@ -93,8 +93,9 @@ _KEYS_OF_TRANSFORMS = (
 
 
 def register(op: Op) -> None:
-    LIBRARY.impl(op.compiled, torch.library.fallthrough_kernel, "Autograd")
-    for form, detour in zip(op.forms[1:], (op.differentiable, partial(_differentiable_into, op))):
+    _, bare, into, compiled = op.forms
+    for form in (bare, into, compiled):
         LIBRARY.impl(form, torch.library.fallthrough_kernel, "Autograd")
+    for form, detour in ((bare, op.differentiable), (into, partial(_differentiable_into, op))):
         for key in _KEYS_OF_TRANSFORMS:
             LIBRARY.impl(form, detour, key)

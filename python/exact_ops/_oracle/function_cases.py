@@ -13,7 +13,7 @@ from . import hard_cases, sweeps
 from .closest_operands import CLOSEST
 from .hard_cases import scaled
 from .samples import FORMATS, Sampler
-from .sweeps import DRAWS_A_CHUNK, OperandSet
+from .sweeps import DRAWS_A_CHUNK, OperandSet, every_16_bit_value
 
 _16_BITS = (torch.float16, torch.bfloat16)
 # Those with kernels of their own, common ones, and integers that float32 cannot hold.
@@ -84,10 +84,6 @@ def powers(draw: Sampler, dtype: torch.dtype, rare: int = 0) -> tuple[Tensor, Te
     return x, y
 
 
-def _every_16_bit_value(dtype: torch.dtype) -> Tensor:
-    return torch.arange(2**16).short().view(dtype)
-
-
 def of_one_operand() -> Iterator[OperandSet]:
     def closest_of_all(full: bool, chunk: int) -> list[Tensor]:
         return [torch.cat([_listed(name) for name in CLOSEST if name != "pow"])]
@@ -95,12 +91,12 @@ def of_one_operand() -> Iterator[OperandSet]:
     yield sweeps.bit_patterns(torch.float32)
     yield OperandSet(torch.float32, 1, 1, closest_of_all, label="float32/closest")
     for dtype in _16_BITS:
-        yield OperandSet(dtype, 1, 1, lambda full, chunk, d=dtype: [_every_16_bit_value(d)])  # type: ignore[misc]
+        yield OperandSet(dtype, 1, 1, lambda full, chunk, d=dtype: [every_16_bit_value(d)])  # type: ignore[misc]
 
 
 def _by_numbers(dtype: torch.dtype, full: bool, chunk: int) -> list[Any]:
     draw = Sampler(2**16, seed=chunk)
-    bases = _every_16_bit_value(dtype) if dtype in _16_BITS else draw.patterns(dtype)
+    bases = every_16_bit_value(dtype) if dtype in _16_BITS else draw.patterns(dtype)
     return [bases, _EXPONENTS[chunk]]
 
 

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .referee import as_cpu_tensor, evaluate, result_dtype
+from .referee import as_cpu_tensor, converted, result_dtype
 from .samples import FORMATS
 
 # The float64 formulas are good to a relative 2^-45, wherever float32 has a result.
@@ -82,7 +82,7 @@ def _rounded_to_odd(name: str, operands: Sequence[float]) -> float:
 
 
 def _straight_to(dtype: torch.dtype, values: Tensor) -> Tensor:
-    return evaluate("div", [values, as_cpu_tensor(1.0)], torch.float64, dtype)
+    return converted(values, torch.float64, straight_to=dtype)
 
 
 def _round_chunk(name: str, dtype: torch.dtype, *operands: Tensor) -> Tensor:
@@ -108,10 +108,12 @@ def _round_chunk(name: str, dtype: torch.dtype, *operands: Tensor) -> Tensor:
 
 
 def _round_power(dtype: torch.dtype, x: Tensor, y: Tensor) -> Tensor:
-    x, y = x.double(), y.double() if y.is_floating_point() else y
-    is_whole, is_odd = torch.ones_like(x, dtype=torch.bool), y.long() & 1 == 1
+    x = x.double()
     if y.is_floating_point():
+        y = y.double()
         is_whole, is_odd = y == y.floor(), y.abs().clamp(max=2.0**30).fmod(2) == 1
+    else:
+        is_whole, is_odd = torch.ones_like(x, dtype=torch.bool), y.long() & 1 == 1
     has_no_power = (x < 0) & (x > -math.inf) & ~is_whole
     size = _round_chunk("pow", dtype, x.abs().masked_fill(has_no_power, math.nan), y)
     integer = FORMATS[dtype][2]
@@ -131,7 +133,7 @@ def _as_float32_value(operand: Any) -> Tensor:
     x = as_cpu_tensor(operand)
     if x.is_floating_point() and x.element_size() <= 4:
         return x
-    return evaluate("div", [x, as_cpu_tensor(1.0)], torch.float32)
+    return converted(x, torch.float32)
 
 
 def _dtype_of(name: str, operands: Sequence[Any], straight_to: torch.dtype | None) -> torch.dtype:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .hard_cases import inverse_of_odd, scaled
-from .referee import as_cpu_tensor, evaluate
+from .referee import as_cpu_tensor, converted, evaluate
 from .samples import FORMATS, Sampler
-from .sweeps import DRAWS_A_CHUNK, FULL_DRAWS, QUICK_STRIDE, OperandSet
+from .sweeps import DRAWS_A_CHUNK, FULL_DRAWS, QUICK_STRIDE, OperandSet, every_16_bit_value
 
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32)
 # Bits of precision, and the exponents of the least normal and the largest number.
@@ -43,7 +43,7 @@ def reference(
         raise ValueError(f"quantize takes no zero_point for {dtype}")
     tensors = [as_cpu_tensor(y) for y in (x, scale, zero_point, *(y + 0.0 for y in bounds))]
     if not isinstance(scale, Tensor):
-        tensors[1] = evaluate("div", [tensors[1], as_cpu_tensor(1.0)], torch.float32)
+        tensors[1] = converted(tensors[1], torch.float32)
     if [y.is_floating_point() for y in tensors[:3]] != [True, True, False]:
         raise TypeError("quantize takes a float x and scale, and an integer zero_point")
     return evaluate("quantize", tensors, dtype)
@@ -85,7 +85,7 @@ def _every_input(
     dtype: torch.dtype, codes: torch.dtype, in_pairs: bool, full: bool, chunk: int
 ) -> tuple[Any, ...]:
     """A row of all 16-bit inputs for each scale: of their own dtype, or float32."""
-    x = torch.arange(2**16).short().view(dtype).repeat(_SCALES_A_CHUNK, 1)
+    x = every_16_bit_value(dtype).repeat(_SCALES_A_CHUNK, 1)
     draw = Sampler(_SCALES_A_CHUNK, seed=chunk)
     if in_pairs:
         patterns = torch.arange(_SCALES_A_CHUNK) + chunk * _SCALES_A_CHUNK

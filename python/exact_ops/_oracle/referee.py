@@ -96,3 +96,8 @@ def evaluate(
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if min(len(starts), threads) > 1 else map)(evaluate_chunk, starts))
     return result
+
+
+def converted(x: Tensor, dtype: torch.dtype, straight_to: torch.dtype | None = None) -> Tensor:
+    """x as an op converts an operand and stores its result, whatever the floating-point mode."""
+    return evaluate("div", [x, as_cpu_tensor(1.0)], dtype, straight_to)

@@ -38,6 +38,10 @@ class OperandSet:
     label: str = ""  # if the dtype's name is not enough
 
 
+def every_16_bit_value(dtype: torch.dtype) -> Tensor:
+    return torch.arange(2**16).short().view(dtype)
+
+
 def bit_patterns(dtype: torch.dtype) -> OperandSet:
     """All 32-bit patterns, each as one float32 or as two 16-bit floats."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._core.op import OPS, Op
 from .._core.promotion import FLOATS
-from .._oracle.referee import as_cpu_tensor, evaluate
+from .._oracle.referee import as_cpu_tensor, converted
 from ._verdict import Verdict, compare
 
 OpName = Union[str, Callable[..., Any]]
@@ -74,7 +74,7 @@ def _reference(
         )
     if round_once:
         return op.reference(*operands, straight_to=result_dtype)
-    return evaluate("div", [own, as_cpu_tensor(1.0)], result_dtype)  # the cast of rule 9
+    return converted(own, result_dtype)  # the cast of rule 9
 
 
 def expected(
