@@ -24,11 +24,14 @@ include(cmake/torch.cmake)
 add_library(exact_common OBJECT
     csrc/layout/adam_update.cpp
     csrc/layout/kernel_choice.cpp
+    csrc/layout/lines.cpp
     csrc/layout/overlap.cpp
     csrc/layout/plan.cpp
     csrc/layout/result.cpp
     csrc/torch/adam.cpp
     csrc/torch/call.cpp
+    csrc/torch/line_call.cpp
+    csrc/torch/lines.cpp
     csrc/torch/operands.cpp
     csrc/torch/quantize.cpp
     csrc/torch/tensor.cpp)
@@ -51,8 +54,10 @@ add_backend(exact_cpu
     csrc/cpu/functions.cpp
     csrc/cpu/isa.cpp
     csrc/cpu/quantize.cpp
+    csrc/cpu/rows.cpp
     csrc/cpu/run.cpp
     csrc/cpu/staging.cpp
+    csrc/cpu/sums.cpp
     csrc/torch/cpu.cpp
     csrc/torch/schemas.cpp)
 

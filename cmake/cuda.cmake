@@ -67,5 +67,8 @@ add_backend(exact_cuda
     csrc/cuda/functions_float16.cu
     csrc/cuda/functions_others.cu
     csrc/cuda/quantize.cu
+    csrc/cuda/rows.cu
+    csrc/cuda/sums.cu
+    csrc/cuda/sums_index_add.cu
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")

@@ -45,7 +45,10 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/arithmetic_integers.cpp
     csrc/sycl/formulas.cpp
     csrc/sycl/functions.cpp
-    csrc/sycl/quantize.cpp)
+    csrc/sycl/quantize.cpp
+    csrc/sycl/rows.cpp
+    csrc/sycl/sums.cpp
+    csrc/sycl/sums_index_add.cpp)
 
 # CMake has one C++ compiler for a project, so icpx runs in custom commands.
 set(sycl_objects)

@@ -50,6 +50,13 @@ TARGETS = (
         (-0.5001, 0.5001),
         {"double": (7, 0), "pair": (18, 0)},
     ),
+    Target(
+        "Exp2Full",
+        "The same, for an exponential that needs no rounding test",
+        over(lambda r: mp.expm1(r * mp.ln2)),
+        (-0.5001, 0.5001),
+        {"double": (9, 0)},
+    ),
     Target("Expm1", "(e^x - 1) / x", over(mp.expm1), (-0.5, 0.5), {"float": (5, 0)}),
     Target(
         "Log2",

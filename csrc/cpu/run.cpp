@@ -3,7 +3,6 @@
 #include <atomic>
 #include <stdexcept>
 
-#include "../math/float_mode.h"
 #include "tiling.h"
 
 namespace exact::cpu {
@@ -15,16 +14,6 @@ struct alignas(64) Buffer {
 
 bool is_dense(const Patch& patch) {
   return patch.column_stride == 1 && (patch.rows == 1 || patch.row_stride == patch.columns);
-}
-
-template <class Body>
-void in_parallel(const Tiling& tiling, ParallelFor parallel_for, Body body) {
-  const Task task = [](int64_t begin, int64_t end, void* context) {
-    const DefaultFloatMode mode;
-    (*static_cast<Body*>(context))(begin, end);
-  };
-  if (tiling.count() <= tiling.grain()) return task(0, tiling.count(), &body);
-  parallel_for(tiling.count(), tiling.grain(), task, &body);
 }
 
 // One thread's work on tiles: hands the kernel each operand in place if it can, else in a buffer.
@@ -143,7 +132,7 @@ bool divisor_has_zero(const Plan& plan, const Kernel& kernel, const Staging& sta
 
   std::atomic<bool> found{false};
   const Tiling tiling(scan, /*staged=*/true);
-  in_parallel(tiling, parallel_for, [&](int64_t begin, int64_t end) {
+  in_parallel(parallel_for, tiling.count(), tiling.grain(), [&](int64_t begin, int64_t end) {
     Buffer buffer;
     tiling.walk(begin, end, [&](const Tile& tile) {
       const Patch& patch = tile.patches[0];
@@ -166,7 +155,7 @@ void run(const Plan& plan, bool out_is_new, ParallelFor parallel_for) {
     throw std::runtime_error("ZeroDivisionError: integer division by zero");
   const Tiling tiling(plan, needs_staging(plan, kernel));
   const bool streaming = should_stream(plan, out_is_new);
-  in_parallel(tiling, parallel_for, [&](int64_t begin, int64_t end) {
+  in_parallel(parallel_for, tiling.count(), tiling.grain(), [&](int64_t begin, int64_t end) {
     TileRunner runner(plan, kernel, staging, streaming);
     tiling.walk(begin, end, [&](const Tile& tile) { runner.run(tile); });
     if (streaming) staging.finish_streaming();

@@ -47,4 +47,23 @@ inline constexpr int kPrefetchBytes = 1024;
 // Each column of a transposed operand is on a page of its own, where hardware prefetches nothing.
 inline constexpr int kPrefetchColumns = 8;
 
+// Terms of one line that are added up at a time, and columns that are added side by side: both keep
+// the buffers in L1.
+inline constexpr int kRun = 1024;
+// Rows between two updates of the columns' estimates. So few ordinary terms nearly always add
+// exactly.
+inline constexpr int kRowsInChunk = 128;
+// Shorter lines are added side by side even if they lie along memory.
+inline constexpr int kMinLineAlone = 48;
+// Fewer columns are added one by one.
+inline constexpr int kMinColumns = 8;
+// Columns that are redone exactly side by side.
+inline constexpr int kExactColumns = 128;
+// Terms of a cumsum that share a starting value and an error bound.
+inline constexpr int kPrefixChunk = 128;
+// Lines of a cumsum or a row-wise op that take turns if they lie across memory.
+inline constexpr int kLinesInTurn = 32;
+// The longest row whose converted operands and exponentials are kept between the steps.
+inline constexpr int kKeptRow = 1 << 18;
+
 }  // namespace exact::cpu

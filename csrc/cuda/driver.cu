@@ -3,7 +3,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "../gpu/tuning.h"
 #include "driver.h"
 
 namespace exact::cuda {
@@ -70,14 +69,15 @@ void* find_kernel(const void* function) {
   return kernel;
 }
 
-void launch(void* kernel, const void* job, uint32_t blocks, DeviceStream stream) {
+void launch(void* kernel, const void* job, Grid grid, DeviceStream stream) {
   static const auto launch_kernel = from_driver<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
   CUlaunchAttribute start_early{};
   start_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   start_early.value.programmaticStreamSerializationAllowed = 1;
   const unsigned attributes = kernels_wait(stream.device);
   const CUlaunchConfig config{
-      blocks, 1, 1, gpu::kThreads, 1, 1, 0, CUstream(stream.handle), &start_early, attributes};
+      grid.blocks,  1,         1, grid.threads, 1, 1, grid.shared_bytes, CUstream(stream.handle),
+      &start_early, attributes};
   void* arguments[] = {const_cast<void*>(job)};
   check(launch_kernel(&config, CUfunction(kernel), arguments, nullptr));
 }

@@ -19,8 +19,12 @@ void make_current(int device);
 // The driver's handle for a __global__ function, which serves every device.
 void* find_kernel(const void* function);
 
+struct Grid {
+  uint32_t blocks, threads, shared_bytes;
+};
+
 // Enqueues a kernel whose one argument is at `job`. It must begin with wait_for_earlier_kernels.
-void launch(void* kernel, const void* job, uint32_t blocks, DeviceStream stream);
+void launch(void* kernel, const void* job, Grid grid, DeviceStream stream);
 
 #ifdef __CUDACC__
 // From sm_90 on, a kernel is started while the one before it in the stream still drains.

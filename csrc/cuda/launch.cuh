@@ -20,7 +20,7 @@ struct Launch {
   template <class Kernel>
   void operator()(Kernel, const typename Kernel::Job& job, uint32_t blocks) const {
     static void* const kernel = find_kernel(reinterpret_cast<const void*>(run_threads<Kernel>));
-    launch(kernel, &job, blocks, stream);
+    launch(kernel, &job, {blocks, gpu::kThreads, 0}, stream);
   }
 };
 

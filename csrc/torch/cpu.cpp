@@ -1,9 +1,10 @@
 // Binds the CPU back end to torch.
 #include "../cpu/adam.h"
 #include "../cpu/isa.h"
+#include "../cpu/lines.h"
 #include "../cpu/run.h"
 #include "adam.h"
-#include "call.h"
+#include "lines.h"
 
 namespace exact {
 namespace {
@@ -22,6 +23,8 @@ void run_plan(const Plan& plan, Device, bool out_is_new) {
   cpu::run(plan, out_is_new, on_torch_threads);
 }
 
+void run_lines(const LinePlan& plan, Device) { cpu::run_lines(plan, on_torch_threads); }
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   if (!check_only) cpu::run_adam(updates, on_torch_threads);
 }
@@ -30,6 +33,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
 
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_operators<run_plan>(library);
+  implement_lines<run_lines, run_plan>(library);
   implement_adam<run_adam>(library);
 }
 

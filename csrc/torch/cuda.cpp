@@ -5,9 +5,10 @@
 
 #include "../cuda/adam.h"
 #include "../cuda/driver.h"
+#include "../cuda/lines.h"
 #include "../cuda/run.h"
 #include "adam.h"
-#include "call.h"
+#include "lines.h"
 
 namespace exact {
 namespace {
@@ -28,6 +29,10 @@ void run_plan(const Plan& plan, Device device, bool) {
   on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run(plan, stream); });
 }
 
+void run_lines(const LinePlan& plan, Device device) {
+  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_lines(plan, stream); });
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   if (!check_only)
     on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_adam(updates, stream); });
@@ -37,6 +42,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_
 
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_operators<run_plan>(library);
+  implement_lines<run_lines, run_plan>(library);
   implement_adam<run_adam>(library);
 }
 

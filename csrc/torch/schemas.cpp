@@ -1,7 +1,7 @@
 #include <string>
 
 #include "../math/ops.h"
-#include "library.h"
+#include "lines.h"
 
 namespace exact {
 namespace {
@@ -25,6 +25,14 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
       define(library, std::string("_") + op.name, op.arity);
   });
   define(library, "_quantize", 3, "float min, float max, ");
+  for (const LineOperator& op : kLineOperators) {
+    const std::string name = std::string("_") + op.name, arguments = op.arguments;
+    if (op.results) {
+      library.def((name + "(" + arguments + ") -> " + op.results).c_str());
+    } else {
+      define(library, name, 0, (arguments + ", ").c_str());
+    }
+  }
 
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the

@@ -29,6 +29,8 @@ DType from_torch_dtype(int32_t code) {
   throw std::runtime_error(std::string(toString(type)) + " is not supported");
 }
 
+int32_t to_torch_dtype(DType dtype) { return kTorchCodes[int(dtype)]; }
+
 const char* name_of(DType dtype) {
   static constexpr const char* kNames[] = {
 #define X(name, Type) #name,
@@ -76,6 +78,10 @@ int32_t Tensor::torch_dtype() const {
   int32_t dtype;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(handle_.get(), &dtype));
   return dtype;
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(handle_.get(), source.handle_.get(), /*non_blocking=*/0));
 }
 
 View Tensor::view(bool writable, std::optional<DType> as) const {

@@ -23,6 +23,7 @@ struct Device {
 
 // Throws for a dtype that no op takes.
 DType from_torch_dtype(int32_t code);
+int32_t to_torch_dtype(DType dtype);
 const char* name_of(DType dtype);
 // Such as "[2, 3]".
 std::string describe(int rank, const int64_t* sizes);
@@ -34,12 +35,14 @@ class Tensor {
   static Tensor allocate(const Shape& shape, const int64_t* strides, int32_t torch_dtype,
                          Device device);
 
+  explicit operator bool() const { return bool(handle_); }
   Device device() const;
   int32_t torch_dtype() const;
   // Both throw unless the tensor's storage holds all its elements.
   View read() const { return view(false, {}); }
   // `as` stands in for a dtype of the same size that DType lacks.
   View write(std::optional<DType> as = {}) const { return view(true, as); }
+  void copy_from(const Tensor& source) const;
   StableIValue release() { return reinterpret_cast<StableIValue>(handle_.release()); }
 
  private:

@@ -16,6 +16,9 @@ __version__ = "0.1.0"
 
 __all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
 __all__ += _defs.__all__
+# `from exact_ops import *` leaves Python's own alone.
+__all__.remove("pow")
+__all__.remove("sum")
 
 # Pickles from 0.1.0 name the modules that held the public functions and classes.
 _sys.modules[f"{__name__}._report"] = _report

@@ -1,12 +1,15 @@
 """Streams and graphs, and the formulas against torch's own CUDA kernels."""
 
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import exact_ops
+from line_support import USES, gradients, operands_of_uses, summands
 from record_cuda import FORMULAS_PATH, formula_calls, from_hex
 from support import (
     CALLS,
@@ -19,6 +22,7 @@ from support import (
     needs_cuda,
     operands_for,
     ordinary,
+    run_python,
     structured,
 )
 
@@ -120,6 +124,58 @@ def test_cuda_graph_replays_every_op():
     graph.replay()
     for (call, operands), result in zip(calls, results):
         call.assert_exact(result, *operands)
+
+
+@needs_cuda
+def test_cuda_graph_replays_sums_and_rows_forward_and_backward():
+    operands = operands_of_uses(device="cuda")
+    long, index = ordinary([13, 1 << 16], device="cuda"), torch.arange(13, device="cuda") % 2
+
+    def run():
+        uses = (partial(use, exact_ops) for name, use in USES.items() if name != "index_add")
+        results = [x for use in uses for x in gradients(use, operands, g=torch.clone)]
+        sums = exact_ops.sum(long, 1), exact_ops.cumsum(long, 1)
+        return [*results, *sums, exact_ops.index_add(long, 0, index, long)]
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = run()
+    # These lines need the exact passes, which those in the capture did not.
+    long.copy_(summands(*long.shape, long.dtype))
+    for x in (*operands, index):
+        x.copy_(x.flip(-1) if x.dim() > 1 else x.roll(1))
+    graph.replay()
+    for result, same in zip(results, run(), strict=True):
+        assert_same_bits(result, same)
+
+
+@needs_cuda
+@each("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_scratch_memory_is_a_small_share_of_a_large_input(dtype):
+    x = torch.ones(1 << 26, dtype=dtype, device="cuda")
+    index = torch.arange(1 << 16, device="cuda") % 7
+    calls = [lambda: exact_ops.index_add(x.view(-1, 1024), 0, index, x.view(-1, 1024))]
+    for width, dim, op in itertools.product((1, 64, 4096, 1 << 20), (0, 1), ("sum", "cumsum")):
+        calls.append(partial(getattr(exact_ops, op), x.view(-1, width), dim))
+    for call in calls:
+        torch.cuda.reset_peak_memory_stats()
+        result = call()
+        scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        assert scratch < 0.04 * x.nbytes, (call, result.shape)
+        del result
+
+
+@needs_cuda
+@each("wrong", [-1, 3])
+def test_an_index_out_of_range_is_a_device_side_assertion(wrong):
+    script = f"""if True:
+        import torch, exact_ops
+        x = torch.ones(3, 2, device="cuda")
+        exact_ops.index_add(x, 0, torch.tensor([0, {wrong}, 1], device="cuda"), x)
+        torch.cuda.synchronize()
+    """
+    result = run_python("-c", script)
+    assert "exact_ops.index_add: an index is out of range" in result.stdout + result.stderr
+    assert result.returncode != 0
 
 
 @needs_cuda

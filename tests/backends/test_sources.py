@@ -6,6 +6,7 @@ from exact_ops._core.op import FAMILIES
 from support import ROOT, each, included_by
 
 CSRC = ROOT / "csrc"
+BUILT_ON = {"rows": ("arithmetic", "functions", "sums")}
 
 
 @each("backend", ["cpu", "cuda", "sycl"])
@@ -16,7 +17,7 @@ def test_a_familys_kernels_include_no_other_family(backend, family):
     for unit in units:
         headers = [p for p in included_by([unit]) if p.is_relative_to(CSRC / "math")]
         parts = {p.relative_to(CSRC / "math").with_suffix("").parts[0] for p in headers}
-        assert parts & set(FAMILIES) == {family}, unit
+        assert parts & set(FAMILIES) == {family, *BUILT_ON.get(family, ())}, unit
 
 
 def test_infinities_nans_and_zeros_stay_on_the_quick_path(tmp_path):

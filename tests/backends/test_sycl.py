@@ -117,11 +117,13 @@ def test_xpu_library_registers_every_op_in_a_torch_of_its_release(library, same_
         sys.modules["exact_ops"] = package = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(package)
         forms = [form for op in package._core.op.OPS.values() for form in op.forms]
+        forms += [form for op in package._core.op.OPS.values() for form in op.backward_forms]
         forms.append(torch.ops.exact._adam_step.default)
         print(sum(form.has_kernel_for_dispatch_key("XPU") for form in forms))
     """
     result = run_python("-c", script)
-    assert result.stdout.strip() == str(4 * len(OPS) + 1 if same_release else 0), result.stderr
+    count = 1 + sum(4 + len(op.backward_forms) for op in OPS.values())
+    assert result.stdout.strip() == str(count if same_release else 0), result.stderr
 
 
 @pytest.mark.parametrize("same_release", [True, False])

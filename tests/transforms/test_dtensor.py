@@ -2,12 +2,14 @@
 
 import itertools
 import os
+from functools import partial
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import exact_ops
+from line_support import INDEX, USES, gradient_for, gradients, operands_of_uses, summands
 from support import CALLS, DIV, FLOOR, assert_same_bits, ordinary
 
 
@@ -71,10 +73,47 @@ def check_everything(mesh):
             assert_same_bits(gradient.full_tensor(), single)
 
 
+def check_lines(mesh):
+    from torch.distributed.tensor import Partial, Replicate, Shard
+    from torch.distributed.tensor.debug import CommDebugMode
+
+    whole = operands_of_uses()
+    index = spread(torch.tensor(INDEX), mesh, Replicate())
+    uses = USES | {"index_add": lambda ops, x, y, w, b: ops.index_add(x, 1, index, y, alpha=0.75)}
+    for name, placement in itertools.product(uses, (*map(Shard, range(3)), Replicate(), Partial())):
+        result, *wanted = gradients(partial(USES[name], exact_ops), whole)
+        placements = (placement, Shard(1), Shard(0), Replicate())
+        leaves = [spread(x, mesh, own).requires_grad_() for x, own in zip(whole, placements)]
+        found = uses[name](exact_ops, *leaves)
+        assert_same_bits(found.full_tensor(), result)
+        g = spread(gradient_for(result), mesh, Replicate())
+        found = torch.autograd.grad(found, leaves, g, allow_unused=True)
+        for gradient, single in zip([x for x in found if x is not None], wanted, strict=True):
+            assert_same_bits(gradient.full_tensor(), single)
+
+    hard = summands(13, 40, torch.float32)
+    rows = spread(hard, mesh, Shard(0))
+    for dim, keepdim in itertools.product((0, 1, None), (False, True)):
+        assert_same_bits(
+            exact_ops.sum(rows, dim, keepdim).full_tensor(), exact_ops.sum(hard, dim, keepdim)
+        )
+    with CommDebugMode() as communication:
+        assert exact_ops.mean(exact_ops.softmax(rows, 1), 1).placements == (Shard(0),)
+    assert communication.get_total_counts() == 0
+
+    # A broadcast operand's gradient is a sum over the sharded rows.
+    scale = spread(hard[0], mesh, Replicate()).requires_grad_()
+    g = spread(hard.T[:, :13].contiguous(), mesh, Shard(0))
+    (found,) = torch.autograd.grad(exact_ops.fma(g, 1, scale[:13]), scale, g)
+    assert_same_bits(found.full_tensor()[:13], exact_ops.sum(hard, 1))
+
+
 def worker(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-    check_everything(dist.init_device_mesh("cpu", (2,)))
+    mesh = dist.init_device_mesh("cpu", (2,))
+    check_everything(mesh)
+    check_lines(mesh)
     dist.destroy_process_group()
 
 

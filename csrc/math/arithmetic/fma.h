@@ -5,20 +5,9 @@
 #pragma once
 
 #include "../op.h"
+#include "../two_sum.h"
 
 namespace exact {
-
-template <class F>
-struct ExactSum {
-  F sum, error;
-};
-
-template <class F>
-EXACT_INLINE ExactSum<F> two_sum(F a, F b) {
-  const F sum = a + b;
-  const F b_part = sum - a;
-  return {sum, (a - (sum - b_part)) + (b - b_part)};
-}
 
 // a * b + c - fused, to the nearest float (Boldo and Muller's ErrFma). It holds unless the error of
 // a * b underflows; an overflow on the way shows as an error that is not finite.

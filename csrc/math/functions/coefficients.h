@@ -46,6 +46,14 @@ EXACT_TABLE DoubleDouble kExp2Pair[] = {
     {0x1.25a822396725dp-67, -0x1.3deee9eb1031p-122},
 };
 
+// The same, for an exponential that needs no rounding test, on [-0.5001, 0.5001].
+// Error 2^-49.5
+EXACT_TABLE double kExp2FullDouble[] = {
+    0x1.62e42fefa39f7p-1, 0x1.ebfbdff82c541p-3, 0x1.c6b08d7044188p-5, 0x1.3b2ab6fbb40e9p-7,
+    0x1.5d87fe907f61dp-10, 0x1.430912c7f0ec5p-13, 0x1.ffcb76a85a92fp-17, 0x1.62c0831d56cp-20,
+    0x1.b656f20f27516p-24, 0x1.e4cfce9826d81p-28,
+};
+
 // (e^x - 1) / x, on [-0.5, 0.5].
 // Error 2^-22.9
 EXACT_TABLE float kExpm1Float[] = {

@@ -91,6 +91,6 @@ LAST_RESORTS = (
 
 
 def register(op: Op) -> None:
-    for form in op.forms:
+    for form in (*op.forms, *op.backward_forms):
         for key in LAST_RESORTS:
             LIBRARY.impl(form, partial(_refuse, op), key)

@@ -19,10 +19,10 @@ from .torch_private import any_requires_grad, dispatch_mode_count, in_forward_mo
 def _may_be_differentiated(op: Op, tensors: Sequence[Tensor]) -> bool:
     if in_forward_mode() or dispatch_mode_count():
         return True
-    return bool(op.partials) and torch.is_grad_enabled() and any_requires_grad(*tensors)
+    return op.has_gradient and torch.is_grad_enabled() and any_requires_grad(*tensors)
 
 
-def apply(op: Op, operands: Sequence[Operand], *settings: Any, dual: bool = False) -> Tensor:
+def apply(op: Op, operands: Sequence[Operand | None], *settings: Any, dual: bool = False) -> Tensor:
     """Runs the op. `settings` follow the native operator's tensors, and end with the dtype."""
     tensors = box(op, operands)
     form = op.differentiable if dual or _may_be_differentiated(op, tensors) else op.bare
@@ -64,6 +64,11 @@ def call(
 ) -> Tensor:
     """`dual`: the operands may have tangents even if forward_ad knows of no dual level."""
     checked, *settings = op.resolve(*operands, **options) if op.resolve else resolve(op, operands)
+    if op.of_integers and settings[-1] not in FLOATS:
+        if out is None:
+            return op.of_integers(*checked, *settings)
+        check_out(op, out, checked, settings[-1])
+        return copy_to_out(op, op.of_integers(*checked, *settings), out)
     if out is None:
         return apply(op, checked, *settings, dual=dual)
     tensors = box(op, checked)

@@ -40,20 +40,31 @@ def is_numpy_bool(operand: Any) -> bool:
     return f"{type(operand).__module__}.{type(operand).__name__}" in ("numpy.bool", "numpy.bool_")
 
 
+def as_number(value: Any) -> Number | None:
+    """A real number as a built-in or symbolic one. NumPy's are converted."""
+    if type(value) in (float, int, bool) or isinstance(value, _SYMBOLIC):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if is_float(value):
+        return float(value)
+    return bool(value) if is_numpy_bool(value) else None
+
+
 def checked_number(op: Op, position: int, operand: Any) -> Number:
-    """An operand that is no tensor, as a built-in or symbolic number. NumPy's are converted."""
-    if op.takes_number[position]:
-        if type(operand) in (float, int, bool) or isinstance(operand, _SYMBOLIC):
-            return operand
-        if isinstance(operand, numbers.Integral):
-            return int(operand)
-        if is_float(operand):
-            return float(operand)
-        if is_numpy_bool(operand):
-            return bool(operand)
+    """An operand that is no tensor."""
+    if op.takes_number[position] and (number := as_number(operand)) is not None:
+        return number
     wanted = "a tensor or a real number" if op.takes_number[position] else "a tensor"
     cause = f"{op.parameters[position]} must be {wanted}, not {type(operand).__name__}"
     raise op.error(cause, TypeError)
+
+
+def holds(condition: Any) -> bool:
+    """False where a size that depends on data leaves the condition open."""
+    if isinstance(condition, bool):
+        return condition
+    return condition.node.guard_or_false("", 0)
 
 
 def require(op: Op, condition: Any, cause: str) -> None:
@@ -72,8 +83,10 @@ def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dty
         require(op, operands[1] != 0, "ZeroDivisionError: integer division by zero")
 
 
-def box(op: Op, operands: Sequence[Operand]) -> list[Tensor]:
+def box(op: Op, operands: Sequence[Any]) -> list[Tensor]:
     """The operands, with each number, exactly, as a 0-dim tensor."""
+    if not op.family.is_pointwise:
+        return list(operands)
     if not dispatch_mode_count():
         return [x if isinstance(x, Tensor) else _box(op, x, _CPU) for x in operands]
     # A traced graph cannot become a CUDA graph if it holds a CPU tensor.

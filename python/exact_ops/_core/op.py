@@ -16,7 +16,7 @@ from .._oracle.referee import Reference
 from .._oracle.sweeps import HardCases, OperandSet
 from . import promotion
 from .promotion import FLOATS, INTEGERS
-from .torch_private import direct
+from .torch_private import argument_names, direct
 
 NAMESPACE = add_op_namespace_prefix("").rstrip(":")
 # Holds every registration that Python makes; they last as long as it does.
@@ -37,6 +37,8 @@ DTYPE_NUMBERS = {
     torch.float8_e4m3fn: 24,
 }
 
+_OPERAND_ANNOTATIONS = ("Tensor", "Tensor | None", "Operand")
+
 OPS: dict[str, Op] = {}
 FAMILIES: dict[str, Family] = {}
 
@@ -53,6 +55,7 @@ class Family:
     result_like: Callable[..., Tensor]
     batched: Callable[..., tuple[Tensor, int]]
     placements: Callable[..., list[Any]]
+    is_pointwise: bool = False
     operand_sets: list[OperandSet] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -64,6 +67,16 @@ class Family:
 
 
 @dataclass(frozen=True)
+class Derivatives:
+    """Of an op that is not pointwise. _transforms/derivatives.py describes the two formulas."""
+
+    gradients: Callable[..., Sequence[Tensor | None]]
+    tangent: Callable[..., Tensor]
+    # The native operator that `gradients` may call, and its fake kernel.
+    fused: tuple[Any, Callable[..., Any]] | None = None
+
+
+@dataclass(frozen=True)
 class Example:
     """A call for the self-check, the tests and the benchmarks."""
 
@@ -71,6 +84,8 @@ class Example:
     operands: tuple[Any, ...] = ()  # None stands for a tensor; by default all are
     options: dict[str, Any] = field(default_factory=dict)
     in_torch: Callable[..., Any] | None = None  # if not torch's function of the same name
+    # In place of `operands`: makes the positional arguments from three vectors.
+    arranged: Callable[..., Sequence[Any]] | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -78,14 +93,15 @@ class Op:
     """One native operator, whose forms csrc/torch/library.h describes.
 
     The signature of `function` gives the operands, in the native operator's order: parameters
-    annotated `Tensor`, and `Operand` for those that may be numbers. The others are options.
+    annotated `Tensor`, `Tensor | None`, or `Operand` for those that may be numbers. The others are
+    options.
     """
 
     family: Family
     function: Callable[..., Tensor]
     # A rule of promotion.py, unless the op has a `resolve` of its own.
     result_dtype: Any
-    # A formula for each operand, as _transforms/derivatives.py describes; none for no gradient.
+    # A pointwise op's formula for each operand, as _transforms/derivatives.py describes.
     partials: tuple[Callable[..., Tensor], ...]
     # The functions and methods of torch that it stands for, which `mode()` reroutes.
     torch_names: tuple[str, ...]
@@ -117,6 +133,12 @@ class Op:
     # For an op whose options reach the kernel. It checks a call's operands and options, and gives
     # the native operator's arguments: a list of operands, and then the settings.
     resolve: Callable[..., tuple[Any, ...]] | None = None
+    casts_to_out: bool = True
+    # For a family of _core/lines.py, an `Along`.
+    along: Any = None
+    derivatives: Derivatives | None = None
+    # Stands in for the native operator if the result is no float: integers add exactly in torch.
+    of_integers: Callable[..., Tensor] | None = None
 
     def __post_init__(self) -> None:
         self.public_name = self.function.__name__
@@ -128,15 +150,20 @@ class Op:
         self.signature = [p for p in signature if p.name not in ("out", "inplace")]
         self.positional = tuple(p.name for p in self.signature if p.kind is not p.KEYWORD_ONLY)
         self.defaults = {p.name: p.default for p in self.signature if p.default is not p.empty}
-        operands = [p for p in self.signature if p.annotation in ("Tensor", "Operand")]
+        operands = [p for p in self.signature if p.annotation in _OPERAND_ANNOTATIONS]
         self.parameters = tuple(p.name for p in operands)
         self.takes_number = tuple(p.annotation == "Operand" for p in operands)
         self.arity = len(operands)
+        options = [name for name in self.defaults if self.resolve and name not in self.parameters]
+        self.option_defaults = {name: self.defaults[name] for name in options}
         self.takes_value = self.parameters[-1] == "value"
+        self.has_gradient = bool(self.partials or self.derivatives)
 
         self.makes_integers_float = self.result_dtype is promotion.to_float
         self.keeps_integers = self.result_dtype is promotion.keep_integers
-        self.takes_integers = self.makes_integers_float or self.keeps_integers
+        self.takes_integers = bool(
+            self.makes_integers_float or self.keeps_integers or self.of_integers
+        )
         self.result_dtype = self.result_dtype and cache(self.result_dtype)
         # If all operands are tensors with one of these dtypes, so is the result.
         kept = self.floats | INTEGERS if self.keeps_integers else self.floats
@@ -148,6 +175,9 @@ class Op:
         self.bare: Callable[..., Tensor] = direct(self.forms[1])
         self.into: Callable[..., None] = direct(self.forms[2])
         self.compiled: Any = self.forms[3]
+        fused = self.derivatives and self.derivatives.fused
+        self.backward_forms = [fused[0]] if fused else []
+        self.argument_names = argument_names(self.differentiable)
         # For a plain call that needs a gradient, by the result's dtype. Autograd fills it in.
         self.with_gradient: dict[torch.dtype, Callable[..., Tensor]] = {}
         OPS[self.name] = self
@@ -158,6 +188,9 @@ class Op:
     def takes(self, dtype: torch.dtype) -> bool:
         """Whether all operands may have this dtype."""
         return dtype in self.floats if dtype in FLOATS else self.takes_integers
+
+    def is_absent(self, position: int, operand: Any) -> bool:
+        return operand is None and self.defaults.get(self.parameters[position], 0) is None
 
     def error(self, cause: object, kind: type[Exception] = RuntimeError) -> Exception:
         return kind(f"{self.label}: {cause}")

@@ -37,13 +37,23 @@ from .torch_private import (
 # What a parameter's annotation becomes in a schema.
 _SCHEMA_TYPES: dict[str, tuple[str, ...]] = {
     "Tensor": ("Tensor",),
+    "Tensor | None": ("Tensor?",),
     "Operand": ("Tensor", "Scalar"),
+    "Number": ("Scalar",),
+    "bool": ("bool",),
+    "int": ("int",),
+    "int | Sequence[int] | None": ("int[1]?",),
+    "Sequence[int]": ("SymInt[]",),
+    "float": ("float",),
     "float | None": ("float?",),
     "str": ("str",),
     "str | None": ("str?",),
     "torch.dtype": ("ScalarType",),
+    "torch.dtype | None": ("ScalarType?",),
 }
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, torch.dtype, float, int, str, type(None)})
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, torch.dtype, type(None)}).union(
+    {float, int, bool, str, list, tuple, torch.Size}
+)
 
 _has_met_forward_mode = False
 
@@ -118,7 +128,10 @@ def call_any(op: Op, operands: tuple[Any, ...], out: Tensor | None, **options: A
     is_traced = is_dynamo_compiling() or is_jit_tracing()
     if not (is_traced or has_torch_function((*operands, out))):
         return call(op, operands, out, **options)
-    checked = [x if is_tensor_like(x) else checked_number(op, i, x) for i, x in enumerate(operands)]
+    checked = [
+        x if is_tensor_like(x) or op.is_absent(i, x) else checked_number(op, i, x)
+        for i, x in enumerate(operands)
+    ]
     args, kwargs = op.unbind(checked, options)
     operator = getattr(ops, op.public_name)
     if out is None:

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from .op import Op
-from .promotion import FLOATS, INTEGERS, Operand
+from .promotion import FLOATS, INTEGERS
 from .torch_private import increment_versions, is_wrapper
 
 
-def common_device(op: Op, tensors: Sequence[Tensor], *outs: Tensor) -> torch.device:
-    devices = {t.device for t in tensors if t.dim() > 0 or t.device.type != "cpu"}
-    devices |= {out.device for out in outs}
+def common_device(op: Op, tensors: Sequence[Tensor | None], *outs: Tensor) -> torch.device:
+    given = [x for x in tensors if x is not None]
+    if op.family.is_pointwise:
+        given = [x for x in given if x.dim() > 0 or x.device.type != "cpu"]
+    devices = {x.device for x in (*given, *outs)}
     if len(devices) > 1:
         found = " and ".join(sorted(map(str, devices)))
         raise op.error(f"expected all tensors on one device, but found {found}")
@@ -27,16 +29,16 @@ def check_out_shape(op: Op, out: Tensor, shape: torch.Size) -> None:
         raise op.error(f"out has shape {list(out.shape)}, but the result has shape {list(shape)}")
 
 
-def check_out(op: Op, out: Any, operands: Sequence[Operand], dtype: torch.dtype) -> None:
+def check_out(op: Op, out: Any, operands: Sequence[Any], dtype: torch.dtype) -> None:
     if not isinstance(out, Tensor):
         raise op.error(f"out must be a tensor, not {type(out).__name__}", TypeError)
-    if op.resolve:
-        if out.dtype is not dtype:
+    if out.dtype is not dtype:
+        if not op.casts_to_out:
             raise op.error(f"out must have the dtype {dtype}, not {out.dtype}")
-    elif out.dtype not in FLOATS and (dtype in FLOATS or out.dtype not in INTEGERS):
-        raise op.error(f"the result's dtype {dtype} cannot be cast to out's dtype {out.dtype}")
+        if out.dtype not in FLOATS and (dtype in FLOATS or out.dtype not in INTEGERS):
+            raise op.error(f"the result's dtype {dtype} cannot be cast to out's dtype {out.dtype}")
     if torch.is_grad_enabled():
-        for x in (*operands, out) if op.partials else (out,):
+        for x in (*operands, out) if op.has_gradient else (out,):
             if isinstance(x, Tensor) and x.requires_grad:
                 raise op.error(
                     "functions with out= don't support automatic differentiation, "
@@ -58,7 +60,7 @@ def write_out(op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], out: T
 def _resize_and_write(
     op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], out: Tensor
 ) -> None:
-    like = op.family.result_like(op, tensors, settings[-1], torch.device("meta"))
+    like = op.family.result_like(op, tensors, settings, torch.device("meta"))
     if like.shape == out.shape:
         op.into(*tensors, *settings, out)
         return

@@ -8,35 +8,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .numbers import holds
 from .op import Family, Op
-
-
-def _holds(condition: Any) -> bool:
-    """False where a size that depends on data leaves the condition open."""
-    if isinstance(condition, bool):
-        return condition
-    return condition.node.guard_or_false("", 0)
 
 
 def _belongs_outside(shape: torch.Size, tensors: Sequence[Tensor], first: int, second: int) -> Any:
     """Whether dimension `first` goes outside `second`, or None; both count from the end."""
     for tensor in tensors:
         if tensor.dim() < -min(first, second) or any(
-            _holds(tensor.stride(d) == 0) or _holds(tensor.shape[d] != shape[d])
+            holds(tensor.stride(d) == 0) or holds(tensor.shape[d] != shape[d])
             for d in (first, second)
         ):
             continue
-        if _holds(tensor.stride(first) > tensor.stride(second)):
+        if holds(tensor.stride(first) > tensor.stride(second)):
             return True
-        if not _holds(tensor.stride(first) == tensor.stride(second)):
+        if not holds(tensor.stride(first) == tensor.stride(second)):
             return False
-        if _holds(shape[first] > shape[second]):
+        if holds(shape[first] > shape[second]):
             return True
     return None
 
 
 def _result_like(
-    op: Op, tensors: Sequence[Tensor], dtype: torch.dtype, device: torch.device
+    op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], device: torch.device
 ) -> Tensor:
     """Follows csrc/layout/result.cpp, strides included."""
     try:
@@ -57,7 +51,7 @@ def _result_like(
     for d in order:
         strides[d] = stride
         stride = stride * torch.sym_max(shape[d], 1)
-    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    return torch.empty_strided(shape, strides, dtype=settings[-1], device=device)
 
 
 def _batched(
@@ -99,4 +93,4 @@ def _placements(op: Op, *arguments: Any) -> list[tuple[list[Any], list[Any]]]:
 
 
 def pointwise_family(name: str) -> Family:
-    return Family(name, _result_like, _batched, _placements)
+    return Family(name, _result_like, _batched, _placements, is_pointwise=True)

@@ -78,6 +78,10 @@ def direct(operator: Any) -> Callable[..., Any]:
     return partial(_C._dispatch_call_boxed, operator._handle)
 
 
+def argument_names(operator: Any) -> tuple[str, ...]:
+    return tuple(argument.name for argument in operator._schema.arguments)
+
+
 def is_fx_symbolic_tracing() -> bool:
     """True under torch.fx.symbolic_trace, but not under make_fx, which traces operators."""
     return torch.fx._symbolic_trace.is_fx_symbolic_tracing() and not is_tracing_operators()

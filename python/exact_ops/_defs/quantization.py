@@ -131,6 +131,7 @@ QUANTIZE = Op(
     quantize,
     result_dtype=None,
     resolve=_resolve,
+    casts_to_out=False,
     partials=(),
     torch_names=(),
     reference=quantizing.reference,

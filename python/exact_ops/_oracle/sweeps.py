@@ -36,6 +36,7 @@ class OperandSet:
     operands: Callable[[bool, int], Sequence[Any]]
     options: dict[str, Any] = field(default_factory=dict)
     label: str = ""  # if the dtype's name is not enough
+    chunk_options: Callable[[int], dict[str, Any]] = lambda chunk: {}  # more, by the chunk's number
 
 
 def every_16_bit_value(dtype: torch.dtype) -> Tensor:

@@ -6,7 +6,7 @@ inside the dispatcher under torch.func. A single-level function, like torch.func
 
 from __future__ import annotations
 
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from .._core import torch_private
 from .._core.op import LIBRARY, Op
 from .._core.promotion import FLOATS
 from .._core.torch_private import set_forward_grad_enabled
-from .derivatives import Arithmetic, needs, terms
+from .derivatives import Arithmetic, Like, backward_formulas, gradients, needs, tangent
 
 
 class _PlainCall:
@@ -25,12 +25,13 @@ class _PlainCall:
 
     may_have_tangents = False
 
-    def __init__(self, op: Op, dtype: torch.dtype) -> None:
-        self.op, self.dtype = op, dtype
+    def __init__(self, op: Op, *settings: Any) -> None:
+        self.op, self.settings, self.dtype = op, settings, settings[-1]
+        self.named_settings = dict(zip(op.argument_names[op.arity :], settings))
         self.names = (*"abcd"[: op.arity], "result")
 
     def run(self, tensors: tuple[Tensor, ...]) -> Tensor:
-        return self.op.bare(*tensors, self.dtype)
+        return self.op.bare(*tensors, *self.settings)
 
 
 class _DispatchedCall(_PlainCall):
@@ -38,18 +39,18 @@ class _DispatchedCall(_PlainCall):
 
     may_have_tangents = True
 
-    def __init__(self, op: Op, dtype: torch.dtype, keys: torch.DispatchKeySet) -> None:
-        super().__init__(op, dtype)
+    def __init__(self, op: Op, keys: torch.DispatchKeySet, *settings: Any) -> None:
+        super().__init__(op, *settings)
         self.keys = keys
         self.modes = torch.is_grad_enabled(), torch_private.is_forward_grad_enabled()
 
     def run(self, tensors: tuple[Tensor, ...]) -> Tensor:
         if torch_private.functorch_interpreter() is None:
-            return _below_autograd(self.op, self.keys, *tensors, self.dtype)
+            return _below_autograd(self.op, self.keys, *tensors, *self.settings)
         # `apply` turns both modes off, but outer torch.func levels are yet to see this call.
         reverse, forward = self.modes
         with torch.set_grad_enabled(reverse), set_forward_grad_enabled(forward):
-            return _below_autograd(self.op, self.keys, *tensors, self.dtype)
+            return _below_autograd(self.op, self.keys, *tensors, *self.settings)
 
 
 def _below_autograd(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tensor:
@@ -60,8 +61,8 @@ def _below_autograd(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tens
 @cache
 def _positions_to_save(op: Op, needs_input_grad: tuple[bool, ...]) -> list[int]:
     """Among the operands and then the result."""
-    wanted = zip(op.partials, needs_input_grad[1:])
-    names = {name for formula, used in wanted if used for name in needs(formula)}
+    formulas = backward_formulas(op, needs_input_grad[1:])
+    names = {name for formula in formulas for name in needs(formula)}
     return [k for k, name in enumerate((*"abcd"[: op.arity], "result")) if name in names]
 
 
@@ -73,6 +74,7 @@ class ExactOp(torch_private.SingleLevelFunction):
         result = call.run(tensors)
         known = (*tensors, result)
         ctx.call = call
+        ctx.likes = [None if x is None else Like(x.shape, x.dtype) for x in tensors]
         ctx.saved = _positions_to_save(call.op, ctx.needs_input_grad)
         ctx.save_for_backward(*[known[k] for k in ctx.saved])
         if call.may_have_tangents:
@@ -82,32 +84,35 @@ class ExactOp(torch_private.SingleLevelFunction):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        # The engine sums each of these over the broadcast, and casts it to its operand's dtype.
-        known = {ctx.call.names[k]: x for k, x in zip(ctx.saved, ctx.saved_tensors)}
-        if gradient is not None and gradient.layout is not torch.strided:
+        call, wanted = ctx.call, ctx.needs_input_grad[1:]
+        if gradient is None:
+            return (None,) * (1 + len(wanted))
+        known = {call.names[k]: x for k, x in zip(ctx.saved, ctx.saved_tensors)}
+        known.update(call.named_settings, likes=ctx.likes, wanted=wanted)
+        if gradient.layout is not torch.strided:
             # As from a sparse embedding. to_dense alone loses a single column of expanded values.
             gradient = (gradient * 1).to_dense()
-        gradients = [gradient if used else None for used in ctx.needs_input_grad[1:]]
-        return None, *terms(ctx.call.op, Arithmetic(ctx.call.dtype, dual=False), gradients, known)
+        # The engine casts each of these to its operand's dtype.
+        return None, *gradients(call.op, Arithmetic(call.dtype, dual=False), gradient, known)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:  # type: ignore[override]
         # Forward mode is off here, which would hide these ops from an outer level of it.
         with set_forward_grad_enabled(True):
-            primals = (forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors)
-            known = dict(zip(ctx.call.names, primals))
-            arithmetic = Arithmetic(ctx.call.dtype, dual=True)
-            parts = [x for x in terms(ctx.call.op, arithmetic, tangents, known) if x is not None]
-            # Starting from -0 gives the sum the result's shape and device, and memory of its own.
-            return reduce(arithmetic.add, parts, torch.full_like(known["result"], -0.0))
+            known = {
+                name: None if x is None else forward_ad.unpack_dual(x, level=0).primal
+                for name, x in zip(ctx.call.names, ctx.saved_tensors)
+            }
+            known.update(ctx.call.named_settings)
+            return tangent(ctx.call.op, Arithmetic(ctx.call.dtype, dual=True), tangents, known)
 
 
 def _autograd_kernel(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tensor:
-    *tensors, dtype = arguments
-    if dtype not in FLOATS:
+    if arguments[-1] not in FLOATS:
         return _below_autograd(op, keys, *arguments)
+    call = _DispatchedCall(op, keys, *arguments[op.arity :])
     with torch_private.single_level_functions_allowed():
-        return ExactOp.apply(_DispatchedCall(op, dtype, keys), *tensors)  # type: ignore[attr-defined]
+        return ExactOp.apply(call, *arguments[: op.arity])  # type: ignore[attr-defined]
 
 
 def register(op: Op) -> None:

@@ -15,13 +15,13 @@ from .integrations import join_those_in_use
 
 def _fake(op: Op, *arguments: Any) -> Tensor:
     join_those_in_use()
-    tensors, dtype = arguments[: op.arity], arguments[-1]
-    return op.family.result_like(op, tensors, dtype, common_device(op, tensors))
+    tensors, settings = arguments[: op.arity], arguments[op.arity :]
+    return op.family.result_like(op, tensors, settings, common_device(op, tensors))
 
 
 def _fake_into(op: Op, *arguments: Any) -> None:
-    tensors, (dtype, out) = arguments[: op.arity], arguments[-2:]
-    like = op.family.result_like(op, tensors, dtype, common_device(op, tensors, out))
+    tensors, (*settings, out) = arguments[: op.arity], arguments[op.arity :]
+    like = op.family.result_like(op, tensors, settings, common_device(op, tensors, out))
     check_out_shape(op, out, like.shape)
 
 
@@ -33,3 +33,5 @@ def _fake_compiled(op: Op, *arguments: Any) -> Tensor:
 def register(op: Op) -> None:
     for form, kernel in zip(op.forms, (_fake, _fake, _fake_into, _fake_compiled)):
         torch.library.register_fake(form, partial(kernel, op), lib=LIBRARY)
+    if op.derivatives and op.derivatives.fused:
+        torch.library.register_fake(*op.derivatives.fused, lib=LIBRARY)

@@ -35,7 +35,11 @@ def _skip_aliasing_check() -> None:
     """A compiled graph first runs under a mode that checks custom operators for aliasing, and that
     fails on a plain subclass of Tensor. Ours never alias."""
     with suppress(ImportError):  # not every torch has it
-        called = (form for op in OPS.values() for form in (op.differentiable, op.compiled))
+        called = (
+            form
+            for op in OPS.values()
+            for form in (op.differentiable, op.compiled, *op.backward_forms)
+        )
         for operator in (NEGATIVE_ZERO, *called):
             torch.library.register_torch_dispatch(
                 operator, torch_private.AliasingCheckMode, _run, lib=LIBRARY

@@ -278,6 +278,8 @@ def _translation(op: Op) -> Callable[..., Value]:
     def translate(*arguments: Any) -> Value:
         if op is QUANTIZE:
             return _quantize(*arguments)
+        if not op.family.is_pointwise:
+            return _refuse(op, ", as its sums have no fixed rounding")
         translated = _function if op in _FUNCTIONS else _pointwise
         return translated(op, list(arguments[:-1]), Type(arguments[-1]))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._core.op import OPS, Op
 from .._core.promotion import FLOATS
 from .._oracle.referee import as_cpu_tensor, converted
-from ._verdict import Verdict, compare
+from ._verdict import Verdict, compare, shown
 
 OpName = Union[str, Callable[..., Any]]
 
@@ -42,7 +42,8 @@ def bind(
     op: Op, args: Sequence[Any], options: dict[str, Any]
 ) -> tuple[Op, tuple[Any, ...], dict[str, Any]]:
     by_name = [name for name in op.positional[len(args) :] if name in options]
-    if len(args) + len(by_name) != len(op.positional):
+    missing = set(op.positional[len(args) :]) - {*by_name, *op.defaults}
+    if missing or len(args) > len(op.positional):
         raise TypeError(f"{op.name} takes {len(op.positional)} operands, not {len(args)}")
     for option in options:
         if option not in (*op.defaults, *by_name):
@@ -73,7 +74,7 @@ def _reference(
             f"{op.public_name}'s own {own.dtype}, not {result_dtype}"
         )
     if round_once:
-        return op.reference(*operands, straight_to=result_dtype)
+        return op.reference(*operands, **options, straight_to=result_dtype)
     return converted(own, result_dtype)  # the cast of rule 9
 
 
@@ -125,7 +126,9 @@ def judge(
             * _is_narrower(result.dtype, reference.dtype)
         )
     result = as_cpu_tensor(result, float8=True)
-    return compare(public.name, result, reference, operands, strict_nan, int(max_ulps))
+    return compare(
+        public.name, result, reference, shown(public, operands), strict_nan, int(max_ulps)
+    )
 
 
 def assert_exact(result: Tensor, op: OpName, *operands: Any, **options: Any) -> None:

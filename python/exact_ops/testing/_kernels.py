@@ -7,7 +7,9 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
+from .._core.op import Op
 from .._core.promotion import FLOATS, INTEGERS
+from .._defs.quantization import QUANTIZE
 from .._oracle.samples import Sampler
 from ._judge import OpName, find, judge
 from ._verdict import Verdict
@@ -31,16 +33,17 @@ def hard_cases(
 ) -> tuple[Tensor, ...]:
     """The op's tensor operands, with results on or beside a rounding boundary.
 
-    For quantize they are x and scale, and `result_dtype` is that of the codes.
+    For quantize they are x and scale, and `result_dtype` is that of the codes. The sums, softmax
+    and the norms get a matrix with rows of 256, and index_add its three tensors for dimension 0.
     """
     found, draw = find(op), _sampler(dtype, count, seed)
     if not found.takes(dtype):
         raise ValueError(f"{found.name} takes no {dtype} operands")
-    if found.resolve:
+    if found is QUANTIZE:
         if result_dtype is None:
             raise TypeError(f"{found.name} needs a result_dtype")
         return tuple(found.hard_cases(draw, dtype, result_dtype))
-    if dtype in INTEGERS and found.arity == 1:
+    if dtype in INTEGERS and found.arity == 1 and found.family.is_pointwise:
         return (draw.structured(dtype),)
     return tuple(found.hard_cases(draw, dtype))
 
@@ -73,9 +76,23 @@ def judge_kernel(
     """Calls kernel(*operands) once, on contiguous vectors of `count` elements, and judges it.
 
     Hard cases, edge cases, random bits and ordinary values take turns. `options` are those of
-    `judge` and of the op; they do not reach the kernel.
+    `judge` and of the op; they do not reach the kernel. An op that is not pointwise gets its
+    `hard_cases` alone, which hold all those kinds.
     """
-    found, each = find(op), -(-count // 4)
+    found = find(op)
+    if found.family.is_pointwise:
+        operands = _mixed(found, dtype, count, seed, result_dtype, options.get("rounding_mode"))
+    else:
+        operands = list(hard_cases(found.name, dtype, count, seed=seed))
+    result = kernel(*(x.to(device, copy=True) for x in operands))
+    options["dtype" if found is QUANTIZE else "result_dtype"] = result_dtype
+    return judge(result, found.name, **dict(zip(found.parameters, operands)), **options)
+
+
+def _mixed(
+    found: Op, dtype: torch.dtype, count: int, seed: int, result_dtype: Any, rounding_mode: Any
+) -> list[Tensor]:
+    each = -(-count // 4)
     hard = hard_cases(
         found.name, dtype, each if count > 0 else count, seed=seed, result_dtype=result_dtype
     )
@@ -87,10 +104,8 @@ def judge_kernel(
         ).flatten()[:count]
         for x in hard
     ]
-    if dtype in INTEGERS and (found.divides_integers or options.get("rounding_mode")):
+    if dtype in INTEGERS and (found.divides_integers or rounding_mode):
         # Both of these trap in hardware.
         a, b = operands
         b[(b == 0) | (b == -1) & (a == torch.iinfo(dtype).min)] = 1
-    result = kernel(*(x.to(device, copy=True) for x in operands))
-    options["dtype" if found.resolve else "result_dtype"] = result_dtype
-    return judge(result, found.name, *operands, **options)
+    return operands

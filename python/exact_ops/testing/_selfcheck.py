@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from .. import __version__
 from .._auditing.report import percent
 from .._core.backends import backends, cuda_notice, has_float64
 from .._core.op import OPS, Example, Op
+from .._oracle.line_cases import ROW
 from .._oracle.samples import Sampler
 from .._oracle.sweeps import FLOATS
 from .._transforms import fusion
@@ -30,7 +31,11 @@ def _draw(dtype: torch.dtype, seed: int) -> torch.Tensor:
 
 def _judge_both(op: Op, example: Example, tensors: list[torch.Tensor]) -> dict[str, Any]:
     given = example.operands or [None] * len(op.positional)
-    args = [op.domain(tensor) if x is None else x for x, tensor in zip(given, tensors)]
+    args: Sequence[Any] = (
+        example.arranged(*map(op.domain, tensors))
+        if example.arranged
+        else [op.domain(tensor) if x is None else x for x, tensor in zip(given, tensors)]
+    )
     options = op.keywords | example.options
     verdicts = {}
     for who, function in (
@@ -82,6 +87,7 @@ def render(report: dict[str, Any]) -> str:
         *(f"Fusion under torch.compile, {x}: {state}" for x, state in report["fusion"].items()),
         f"Share of wrong results, torch / exact-ops, in {report['samples']} cases each.",
         "Floats are normal random, with an edge case in every 16; integers are of all sizes.",
+        f"Sums, softmax and the norms take them in rows of {ROW}, without the huge ones.",
     ]
     cells = {
         (row["device"], row["op"], row["dtype"]): (

@@ -9,13 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.op import Op
 from .._oracle.referee import as_cpu_tensor
 from .._oracle.ulps import bits, differs, exceeds, worst_error
 
 
 @dataclass(frozen=True)
 class Offender:
-    """One wrong result, as bit patterns in hex. A Python number's is 64 bits wide."""
+    """One wrong result, as bit patterns in hex. A Python number's is 64 bits wide.
+
+    Only a pointwise op's operands are listed.
+    """
 
     index: tuple[int, ...]
     operands: tuple[str, ...]
@@ -28,10 +32,11 @@ class Offender:
 
     def __str__(self) -> str:
         def sentence(operands: Sequence[Any], result: Any, expected: Any) -> str:
-            return f"({', '.join(map(str, operands))}) gave {result}, not {expected}"
+            given = f"({', '.join(map(str, operands))}) " if operands else ""
+            return f"{given}gave {result}, not {expected}"
 
         text = f"at {list(self.index)}: {sentence(self.operands, self.result, self.expected)}"
-        if self.operand_values:
+        if self.result_value is not None:
             decimal = sentence(self.operand_values, self.result_value, self.expected_value)
             text += f"; in decimal, {decimal}"
         return text
@@ -73,6 +78,11 @@ class Verdict:
 def _hex(element: Tensor) -> str:
     digits = 2 * element.element_size()
     return f"0x{int(bits(element)) % 16**digits:0{digits}x}"
+
+
+def shown(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands that an offender lists. A sum has too many."""
+    return operands if op.family.is_pointwise else ()
 
 
 def _first(wrong: Tensor, operands: Sequence[Any], result: Tensor, reference: Tensor) -> Offender:

@@ -20,12 +20,16 @@ from .._core.call import call
 from .._core.op import FAMILIES, OPS, Op
 from .._core.promotion import FLOATS
 from .._defs.functions import FUNCTIONS
-from ._verdict import compare
+from ._verdict import compare, shown
 
 # Takes the names of ops, their CPU operands and their options, and gives each op's result.
 Candidate = Callable[..., Iterable[Tensor]]
 
 _BAR = 40
+
+
+def _computes_in_float64(name: str) -> bool:
+    return OPS[name].family is FUNCTIONS or not OPS[name].family.is_pointwise
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Sweep:
     operands: Callable[[int], Sequence[Any]]
     options: dict[str, Any] = field(default_factory=dict)
     label: str = ""
+    chunk_options: Callable[[int], dict[str, Any]] = lambda chunk: {}
 
     @property
     def name(self) -> str:
@@ -45,7 +50,7 @@ class Sweep:
 
     @property
     def needs_float64(self) -> bool:
-        if self.dtype in FLOATS and any(OPS[name].family is FUNCTIONS for name in self.ops):
+        if self.dtype in FLOATS and any(map(_computes_in_float64, self.ops)):
             return True
         return self.dtype is torch.float64 or self.options.get("dtype") is torch.int32
 
@@ -65,13 +70,15 @@ def sweeps(family: str, full: bool) -> Iterator[Sweep]:
         ops = tuple(op.name for op in OPS.values() if operands in op.sweeps)
         chunks = operands.full_chunks if full else operands.quick_chunks
         draw = partial(operands.operands, full)
-        yield Sweep(ops, operands.dtype, chunks, draw, operands.options, operands.label)
+        options, label = operands.options, operands.label
+        yield Sweep(ops, operands.dtype, chunks, draw, options, label, operands.chunk_options)
 
 
 def on_device(device: torch.device | str) -> Candidate:
     def run(names: Sequence[str], operands: Sequence[Any], **options: Any) -> Iterator[Tensor]:
         moved = [x.to(device) if isinstance(x, Tensor) else x for x in operands]
-        return (call(OPS[name], moved, None, **options).cpu() for name in names)
+        for op in (OPS[name] for name in names):
+            yield call(op, moved, None, **op.option_defaults | options).cpu()
 
     return run
 
@@ -95,17 +102,16 @@ def _check(
     for result in results:
         row = Row(op.name, "", right.numel(), digest=right_digest)
         if not torch.equal(result.view(torch.uint8), right.view(torch.uint8)):
-            verdict = compare(op.name, result, right, operands, strict_nan=True)
+            verdict = compare(op.name, result, right, shown(op, operands), strict_nan=True)
             row.wrong, row.first, row.digest = verdict.wrong, str(verdict), _digest(result)
         yield row
 
 
 def _check_chunk(sweep: Sweep, candidates: Sequence[Candidate], chunk: int) -> list[list[Row]]:
-    operands = sweep.operands(chunk)
-    results = zip(*(run(sweep.ops, operands, **sweep.options) for run in candidates))
+    operands, options = sweep.operands(chunk), sweep.options | sweep.chunk_options(chunk)
+    results = zip(*(run(sweep.ops, operands, **options) for run in candidates))
     return [
-        list(_check(OPS[name], operands, sweep.options, own))
-        for name, own in zip(sweep.ops, results)
+        list(_check(OPS[name], operands, options, own)) for name, own in zip(sweep.ops, results)
     ]
 
 

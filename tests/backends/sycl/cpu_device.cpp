@@ -4,9 +4,10 @@
 #include <sycl/sycl.hpp>
 
 #include "../../../csrc/sycl/adam.h"
+#include "../../../csrc/sycl/lines.h"
 #include "../../../csrc/sycl/run.h"
 #include "../../../csrc/torch/adam.h"
-#include "../../../csrc/torch/call.h"
+#include "../../../csrc/torch/lines.h"
 
 namespace exact {
 namespace {
@@ -30,6 +31,11 @@ void run_plan(const Plan& cpu_plan, Device, bool) {
   cpu_queue().wait_and_throw();
 }
 
+void run_lines(const LinePlan& plan, Device) {
+  xpu::run_lines(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   xpu::run_adam(updates, &cpu_queue(), check_only);
   cpu_queue().wait_and_throw();
@@ -43,6 +49,7 @@ void serve_cpu_tensors(bool on) {
   cpu_queue();  // throws if there is no such device
   library.emplace(StableLibrary::Kind::IMPL, "exact", "CPU", __FILE__, __LINE__);
   implement_operators<run_plan>(*library);
+  implement_lines<run_lines, run_plan>(*library);
   implement_adam<run_adam>(*library);
 }
 

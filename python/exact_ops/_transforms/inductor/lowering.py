@@ -146,6 +146,11 @@ def _formula(op: Op, operands: Sequence[_Operand], dtype: torch.dtype) -> Callab
     return OF_FLOATS[op]
 
 
+def _call_native(op: Op, *arguments: Any) -> Any:
+    native = fallback_handler(op.compiled, add_to_fallback_set=False)
+    return native(*arguments[:-1], DTYPE_NUMBERS[arguments[-1]])
+
+
 def _lower(op: Op, *arguments: Any) -> Any:
     boxes, dtype = arguments[: op.arity], arguments[-1]
     node = inductor_state.graph.current_node
@@ -158,8 +163,7 @@ def _lower(op: Op, *arguments: Any) -> Any:
         else back_end(torch.float64 if dtype.itemsize == 8 else torch.float32)
     )
     if x is None or not _keeps_bits(op, x, operands, dtype) or why_not_fused(device):
-        native = fallback_handler(op.compiled, add_to_fallback_set=False)
-        return native(*arguments[:-1], DTYPE_NUMBERS[dtype])
+        return _call_native(op, *arguments)
 
     boxes = broadcast_boxes(*(maybe_copy_cpu_scalar(box, device) for box in boxes))
     read_as = x.dtype if op is QUANTIZE else dtype
@@ -190,4 +194,4 @@ def register() -> None:
     add = partial(register_lowering, type_promotion_kind=None)
     add(NEGATIVE_ZERO)(_lower_negative_zero)
     for op in OPS.values():
-        add(op.differentiable)(partial(_lower, op))
+        add(op.differentiable)(partial(_lower if op.family.is_pointwise else _call_native, op))

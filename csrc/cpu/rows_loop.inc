@@ -1,0 +1,226 @@
+// The row-wise formulas, for one instruction set: a row at a time, on float32 copies in the cache.
+
+namespace {
+
+// clang-format off
+#include "chunk.inc"
+#include "registers.inc"
+#include "strided.inc"
+#include "sums/run_sum.inc"
+// clang-format on
+
+// An operand's row as floats. It is converted once, unless it is longer than kKeptRow.
+class StagedRow {
+ public:
+  StagedRow(int64_t length, bool is_read, float absent)
+      : length_(length),
+        buffer_(is_read ? new float[std::min<int64_t>(length, kKeptRow)] : nullptr) {
+    if (is_read) std::fill_n(absent_, std::min<int64_t>(length, kRun), absent);
+  }
+
+  void start(Strided row) { row_ = row, window_ = -1; }
+
+  // Up to kRun elements, from a multiple of that.
+  EXACT_INLINE const float* run_at(int64_t first) {
+    if (!row_.data) return absent_;
+    const int64_t window = first & -kKeptRow;
+    if (window != window_) {
+      const int count = std::min<int64_t>(kKeptRow, length_ - window);
+      floats_ = read_run(row_.from(window_ = window), count, buffer_.get());
+    }
+    return floats_ + (first - window);
+  }
+
+ private:
+  int64_t length_, window_ = -1;
+  std::unique_ptr<float[]> buffer_;
+  Strided row_{};
+  const float* floats_ = nullptr;
+  alignas(kCacheLine) float absent_[kRun];
+};
+
+template <class Formula>
+class Row {
+ public:
+  explicit Row(const LinePlan& plan)
+      : length_(plan.along.count()),
+        divisor_(Divisor::of(length_)),
+        eps_(float(plan.number)),
+        x_(length_, true, 0),
+        gradient_(length_, Formula::kHasGradient, 0),
+        weight_(length_, Formula::kHasWeight, 1),
+        bias_(length_, Formula::kHasBias, -0.0f),
+        kept_(Formula::kKeepsTerms && length_ <= kKeptRow ? new float[length_] : nullptr) {
+    if (plan.data[kWeight]) weight_.start(plan.along_of(kWeight, 0));
+    if (plan.data[kBias]) bias_.start(plan.along_of(kBias, 0));
+  }
+
+  void run(Strided x, Strided gradient, Strided out, Statistics* statistics) {
+    x_.start(x);
+    gradient_.start(gradient);
+    out_ = out, statistics_ = statistics;
+    Formula::run(*this);
+  }
+
+  float eps() const { return eps_; }
+
+  void publish(Statistics statistics) const {
+    if (statistics_) *statistics_ = statistics;
+  }
+
+  float max() {
+    const auto larger = [](auto a, auto b) EXACT_LAMBDA { return a > b ? a : b; };
+    float top = -INFINITY;
+    Floats tops[2] = {Floats{} + top, Floats{} + top};
+    for (int64_t first = 0; first < length_; first += kRun) {
+      const float *x = x_.run_at(first), *end = x + count_at(first);
+      for (; end - x >= 2 * kFloatsInRegister; x += 2 * kFloatsInRegister) {
+        Floats own[2];
+        memcpy(&own[0], x, sizeof(Floats)), memcpy(&own[1], x + kFloatsInRegister, sizeof(Floats));
+        prefetch(x + 2 * kPrefetchBytes / sizeof(float), 2 * kFloatsInRegister);
+        tops[0] = larger(own[0], tops[0]), tops[1] = larger(own[1], tops[1]);
+      }
+      for (; x != end; ++x) top = larger(*x, top);
+    }
+    return larger(top, fold<float>(larger(tops[0], tops[1]), larger));
+  }
+
+  template <class Term>
+  float sum(Term term) {
+    return add_up(term, {1, 1, 0}, nullptr);
+  }
+  template <class Term>
+  float sum_keeping(Term term) {
+    return add_up(term, {1, 1, 0}, kept_.get());
+  }
+  template <class Term>
+  float mean(Term term) {
+    return add_up(term, divisor_, nullptr);
+  }
+
+  template <class Result>
+  void store(Result result) {
+    alignas(kCacheLine) float results[kRun];
+    for (int64_t first = 0; first < length_; first += kRun)
+      store_run(results, apply(result, first, results), out_.from(first));
+  }
+
+  template <class Term, class Result>
+  void store_kept(Term term, Result result) {
+    alignas(kCacheLine) float results[kRun];
+    for (int64_t first = 0; first < length_; first += kRun) {
+      const int count = kept_ ? count_at(first) : apply(term, first, results);
+      const float* terms = kept_ ? &kept_[first] : results;
+#pragma GCC ivdep
+      for (int i = 0; i < count; ++i) results[i] = result(terms[i]);
+      store_run(results, count, out_.from(first));
+    }
+  }
+
+ private:
+  int count_at(int64_t first) const { return std::min<int64_t>(kRun, length_ - first); }
+
+  // Writes function(element) for the run at `first`, and returns its length.
+  template <class Function>
+  __attribute__((noinline)) int apply(Function function, int64_t first, float* __restrict to) {
+    const float* x = x_.run_at(first);
+    const float* gradient = Formula::kHasGradient ? gradient_.run_at(first) : x;
+    const float* weight = Formula::kHasWeight ? weight_.run_at(first) : x;
+    const float* bias = Formula::kHasBias ? bias_.run_at(first) : x;
+    const int count = count_at(first);
+#pragma GCC ivdep
+    for (int i = 0; i < count; ++i)
+      to[i] = function(rows::Element{x[i], gradient[i], weight[i], bias[i]});
+    return count;
+  }
+
+  template <class Term>
+  float add_up(Term term, Divisor divisor, float* kept) {
+    alignas(kCacheLine) float buffer[kRun];
+    Estimate estimate;
+    for (int64_t first = 0; first < length_; first += kRun) {
+      float* terms = kept ? kept + first : buffer;
+      const Estimate own = estimate_run(terms, apply(term, first, terms), 24);
+      first == 0 ? void(estimate = own) : estimate.merge(own);
+    }
+    float result;
+    if (store_estimate<float>(estimate, divisor, DType::float32, &result)) return result;
+    LongSum<float> sum;
+    for (int64_t first = 0; first < length_; first += kRun)
+      add_run(sum, buffer, apply(term, first, buffer));
+    store_exact(sum, divisor.count, DType::float32, &result);
+    return result;
+  }
+
+  const int64_t length_;
+  const Divisor divisor_;
+  const float eps_;
+  StagedRow x_, gradient_, weight_, bias_;
+  const std::unique_ptr<float[]> kept_;
+  Strided out_{};
+  Statistics* statistics_ = nullptr;
+};
+
+// Dense copies of neighbouring rows of an operand in which they lie across memory.
+class TransposedRows {
+ public:
+  TransposedRows(const LinePlan& plan, Role role, int most)
+      : plan_(plan), role_(role), length_(plan.along.count()), pitch_(length_ | kCacheLine / 2) {
+    if (most > 1 && plan.data[role] && plan.along.strides[role][0] > 1)
+      copies_.reset(new char[most * pitch_ * size_of(plan.dtype)]);
+  }
+
+  Strided row(int64_t line, int w) const {
+    if (!plan_.data[role_]) return {};
+    if (!copies_) return plan_.along_of(role_, line + w);
+    return Strided{copies_.get(), plan_.dtype, 1}.from(w * pitch_);
+  }
+
+  // To the copies, or from them for the output.
+  void transfer(int64_t line, int width) const {
+    for (int64_t position = 0; copies_ && position < length_; ++position) {
+      const Strided own = plan_.across_of(role_, line, position);
+      const Strided copy{copies_.get() + position * size_of(own.dtype), own.dtype, pitch_};
+      prefetch(plan_.across_of(role_, line, position + kPrefetchColumns).data,
+               width * size_of(own.dtype));
+      role_ == kOut ? copy_run(copy, own, width) : copy_run(own, copy, width);
+    }
+  }
+
+ private:
+  const LinePlan& plan_;
+  const Role role_;
+  const int64_t length_, pitch_;  // an uneven pitch spreads the copies over the cache's sets
+  std::unique_ptr<char[]> copies_;
+};
+
+template <class Formula>
+void run_formula(const LinePlan& plan, ParallelFor parallel_for) {
+  const int64_t length = plan.along.count();
+  const bool is_dense = plan.along.strides[kX][0] <= 1 && plan.along.strides[kOut][0] <= 1 &&
+                        plan.along.strides[kSecond][0] <= 1;
+  const Groups groups(plan, is_dense ? 1 : std::clamp<int64_t>(kKeptRow / length, 1, kLinesInTurn));
+  Statistics* statistics = reinterpret_cast<Statistics*>(plan.data[kStatistics]);
+  const int64_t grain = grain_for(2 * (length + 32) * groups.most);
+  in_parallel(parallel_for, groups.count, grain, [&](int64_t begin, int64_t end) {
+    Row<Formula> row(plan);
+    const TransposedRows x(plan, kX, groups.most), gradient(plan, kSecond, groups.most),
+        out(plan, kOut, groups.most);
+    groups.walk(begin, end, [&](int64_t line, int width) {
+      x.transfer(line, width);
+      gradient.transfer(line, width);
+      for (int w = 0; w < width; ++w) {
+        row.run(x.row(line, w), gradient.row(line, w), out.row(line, w),
+                statistics ? statistics + plan.across.offset(kStatistics, line + w) : nullptr);
+      }
+      out.transfer(line, width);
+    });
+  });
+}
+
+}  // namespace
+
+void run_rows(const LinePlan& plan, ParallelFor parallel_for) {
+  rows::visit_formula(plan.op,
+                      [&](auto formula) { run_formula<decltype(formula)>(plan, parallel_for); });
+}

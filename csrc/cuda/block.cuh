@@ -1,0 +1,68 @@
+// Launches kernels whose threads work together. gpu/team.h says what they need of a block.
+#pragma once
+
+#undef NDEBUG
+#include <cassert>
+
+#include "../gpu/team.h"
+#include "lines.h"
+
+namespace exact::cuda {
+
+struct Block {
+  static constexpr uint32_t kWarpBits = 5, kAllLanes = ~0u;
+
+  __device__ uint32_t index() const { return blockIdx.x; }
+  __device__ uint32_t thread() const { return threadIdx.x; }
+  __device__ uint32_t threads() const { return blockDim.x; }
+
+  template <int Length>
+  __device__ __forceinline__ void exchange(uint32_t (&words)[Length], uint32_t bit) const {
+    if (bit >= kWarpBits) return gpu::exchange_through(shared(), words, bit, *this);
+#pragma unroll
+    for (uint32_t& word : words) word = __shfl_xor_sync(kAllLanes, word, 1u << bit);
+  }
+
+  __device__ void sync() const { __syncthreads(); }
+  __device__ bool any(bool flag, uint32_t bits) const {
+    return bits > kWarpBits ? __syncthreads_or(flag) : __any_sync(kAllLanes, flag);
+  }
+
+  __device__ void* spare_memory() const { return shared() + threads() * gpu::kExchangeWords; }
+
+  __device__ uint64_t atomic_add(uint64_t* counter, uint64_t value) const {
+    return atomicAdd(reinterpret_cast<unsigned long long*>(counter), value);
+  }
+
+  __device__ void fail() const { assert(!"exact_ops.index_add: an index is out of range"); }
+
+ private:
+  __device__ uint32_t* shared() const {
+    extern __shared__ uint4 memory[];
+    return reinterpret_cast<uint32_t*>(memory);
+  }
+};
+
+template <class Kernel>
+__global__ __launch_bounds__(Kernel::kMostThreads,
+                             Kernel::kLeastBlocks) void run_block(const __grid_constant__
+                                                                  typename Kernel::Job job) {
+  wait_for_earlier_kernels();
+  Kernel::run(job, Block{});
+}
+
+struct LaunchBlocks {
+  static constexpr bool has_float64 = true;
+  static constexpr int kMostBlockBits = 10;
+
+  DeviceStream stream;
+
+  template <class Kernel>
+  void operator()(Kernel, const typename Kernel::Job& job, uint32_t blocks, uint32_t threads,
+                  uint32_t shared_bytes) const {
+    static void* const kernel = find_kernel(reinterpret_cast<const void*>(run_block<Kernel>));
+    launch(kernel, &job, {blocks, threads, shared_bytes}, stream);
+  }
+};
+
+}  // namespace exact::cuda

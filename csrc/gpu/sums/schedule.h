@@ -1,0 +1,129 @@
+// Shares the lines of a sum or a cumsum out to teams and blocks.
+#pragma once
+
+#include "cumsum_thread.h"
+
+namespace exact::gpu {
+
+// Launch: launch(Kernel{}, job, blocks, threads, shared bytes), and `has_float64`.
+template <class T, class Launch>
+class SumSchedule {
+ public:
+  SumSchedule(const LinePlan& plan, const Launch& launch)
+      : plan_(plan), launch_(launch), job_(plan) {
+    const Divisor divisor = Divisor::of(plan.divisor);
+    job_.divisor.set(0, divisor.count);
+    job_.divisor.set(1, bits_of(divisor.inverse));
+    job_.divisor.set(2, bits_of(divisor.slack));
+    job_.result = plan.result;
+    job_.result_bytes = size_of(plan.result);
+    job_.packed = plan.along.rank == 1 ? plan.along.strides[kX][0] == 1
+                                       : has_packs(plan, plan.along, kX, kLengthOfPack<T>);
+  }
+
+  template <template <class, int> class Terms>
+  void sum() {
+    const int width = launch_.has_float64 ? width_of_thread() : 1;
+    cut_into_parts(width, tuned("SUM_TERMS", 128));
+    if (launch_.has_float64) {
+      add_parts<Terms>(width);
+      if (job_.parts == 1) return;
+      total<Totals<Compute<T>, false>>();
+    } else {
+      job_.open = nullptr;
+    }
+    job_.exact = true;
+    add_parts<Terms>(width);
+    if (job_.parts > 1) total<Totals<Compute<T>, true>>();
+  }
+
+  void cumsum() {
+    cut_into_parts(1, tuned("SCAN_TERMS", 512));
+    const bool packed = job_.packed;
+    for (const bool exact : {false, true}) {
+      job_.exact = exact;
+      job_.packed = packed;
+      if (job_.parts > 1) add_parts<StoredTerms>(1);
+      job_.packed = packed && plan_.along.strides[kOut][0] == 1;
+      run(PrefixSums<T>{});
+      if (job_.parts == 1) return;
+    }
+  }
+
+ private:
+  static constexpr int kWidth = kColumnPackBytes / sizeof(T);
+
+  int width_of_thread() const {
+    const bool fits = has_packs(plan_, plan_.across, kX, kWidth) &&
+                      (!plan_.data[kSecond] || has_packs(plan_, plan_.across, kSecond, kWidth));
+    return fits && plan_.is_across_memory() ? kWidth : 1;
+  }
+
+  // Small teams spend least on merging, so they grow only as far as the device or the memory needs.
+  void cut_into_parts(int width, int64_t terms_for_thread) {
+    const bool across = plan_.is_across_memory();
+    const int64_t teams = job_.lines / width, length = job_.length;
+    const int beside = std::min(ceil_log2(ceil_div(tuned("BESIDE", 64), width * sizeof(T))),
+                                ceil_log2(std::min(teams, plan_.across.sizes[0])));
+    const int most_bits = std::min(kBlockBits - (across ? beside : 0), ceil_log2(length / 16));
+    int bits = ceil_log2(tuned("FULL", 1 << 17) / teams);
+    if (!across) bits = std::max({bits, ceil_log2(length / terms_for_thread), 3});
+    if (across) bits = std::max(bits, 5 - ceil_log2(std::min(teams, plan_.across.sizes[0])));
+    bits = std::min(bits, most_bits);
+    job_.team = TeamShape::of(kBlockBits, bits, across);
+    job_.blocks_for_part = ceil_div(teams, job_.team.teams());
+    job_.part_length = length;
+
+    const int64_t threads = teams << bits;
+    if (threads >= tuned("ENOUGH", 1 << 16) || length >> bits <= 256) return;
+    const int64_t shortest = std::max<int64_t>(2048, 64 << bits);
+    const int64_t parts = std::min(tuned("SPLIT", 1 << 19) / threads, length / shortest);
+    if (parts < 2) return;
+    job_.part_length = ceil_div(ceil_div(length, parts), 32 << bits) * (32 << bits);
+    job_.parts = ceil_div(length, job_.part_length);
+    const int64_t count = job_.lines * job_.parts;
+    job_.estimates =
+        plan_.scratch(count * (sizeof(Estimate) + sizeof(LongSum<Compute<T>>)) + job_.lines);
+    job_.exact_sums = job_.estimates + count * sizeof(Estimate);
+    job_.open = job_.exact_sums + count * sizeof(LongSum<Compute<T>>);
+  }
+
+  template <template <class, int> class Terms>
+  void add_parts(int width) const {
+    if constexpr (!kMayUseDouble && sizeof(T) < 8) {
+      if (!launch_.has_float64) return run(Sums<StoredTerms, T, 1, false>{});
+    }
+    width == 1 ? run(Sums<Terms, T, 1>{}) : run(Sums<Terms, T, kWidth>{});
+  }
+
+  template <class Kernel>
+  void run(Kernel kernel) const {
+    launch_(kernel, job_, job_.blocks_for_part * job_.parts, job_.team.threads,
+            job_.team.exchange_bytes());
+  }
+
+  template <class Kernel>
+  void total() const {
+    SumJob job = job_;
+    job.team = TeamShape::of(kBlockBits, std::min(kBlockBits, ceil_log2(job.parts / 2)), false);
+    launch_(Kernel{}, job, ceil_div(job.lines, job.team.teams()), job.team.threads,
+            job.team.exchange_bytes());
+  }
+
+  const LinePlan& plan_;
+  const Launch& launch_;
+  SumJob job_;
+};
+
+template <class Launch>
+void schedule_sum(const LinePlan& plan, const Launch& launch) {
+  visit_float(plan.dtype, [&](auto stored) {
+    using T = decltype(stored);
+    SumSchedule<T, Launch> schedule(plan, launch);
+    if (plan.op == LineOp::sum) return schedule.template sum<StoredTerms>();
+    if (plan.op == LineOp::cumsum) return schedule.cumsum();
+    if constexpr (sizeof(T) < 8) schedule.template sum<WeightTerms>();
+  });
+}
+
+}  // namespace exact::gpu

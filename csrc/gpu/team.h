@@ -1,0 +1,112 @@
+// Threads of a block that share one line of a tensor.
+//
+// A back end's `Block` gives a thread its `index`, `thread` and `threads`, and:
+//   exchange(words, bit)  swaps a few words with the thread whose number differs in that bit
+//   any(flag, bits)       over at least the threads that differ in the lowest `bits` bits, and over
+//                         all that must call `exchange` together with those
+//   spare_memory()        the block's shared memory, past what `exchange` needs
+//   atomic_add, fail
+#pragma once
+
+#include "../layout/lines.h"
+#include "pack.h"
+
+namespace exact::gpu {
+
+// The most that one `exchange` moves, for each thread.
+inline constexpr int kExchangeWords = 6;
+
+inline int ceil_log2(int64_t count) { return count <= 1 ? 0 : 64 - leading_zeros(count - 1); }
+inline int64_t ceil_div(int64_t count, int64_t each) { return (count + each - 1) / each; }
+
+// The members of a team differ in `bits` bits of their threads' numbers, from `first_bit` up. Those
+// are the lowest if a line lies along memory, and else the highest.
+struct TeamShape {
+  uint32_t threads, first_bit, bits;
+
+  static TeamShape of(int block_bits, int team_bits, bool is_across_memory) {
+    return {1u << block_bits, uint32_t(is_across_memory ? block_bits - team_bits : 0),
+            uint32_t(team_bits)};
+  }
+
+  uint32_t teams() const { return threads >> bits; }
+  uint32_t exchange_bytes() const { return threads * kExchangeWords * 4; }
+};
+
+template <class Block>
+struct Team {
+  Block block;
+  uint32_t first_bit, bits;
+
+  EXACT_INLINE Team(Block block, TeamShape shape)
+      : block(block), first_bit(shape.first_bit), bits(shape.bits) {}
+
+  EXACT_INLINE uint32_t size() const { return 1u << bits; }
+  EXACT_INLINE uint32_t member() const { return block.thread() >> first_bit & (size() - 1); }
+
+  // Among the teams of all blocks, if this is in block number `index`.
+  EXACT_INLINE int64_t number(uint32_t index) const {
+    const uint32_t own = first_bit ? block.thread() % (1u << first_bit) : block.thread() >> bits;
+    return int64_t(index) * (block.threads() >> bits) + own;
+  }
+
+  // Every thread of the block must reach the calls below, unless `any` has turned it away.
+  EXACT_INLINE bool any(bool flag) const { return block.any(flag, first_bit + bits); }
+
+  // For a flag on which a team's members agree.
+  EXACT_INLINE bool any_team(bool flag) const {
+    return size() == block.threads() ? flag : any(flag);
+  }
+
+  // Gives each member the merge of all members' values.
+  template <class Value>
+  EXACT_INLINE void merge(Value& value) const {
+    EXACT_KEEP_LOOP
+    for (uint32_t bit = first_bit; bit < first_bit + bits; ++bit) value.merge(partners(value, bit));
+  }
+
+  // The same, and merges the values of the earlier members into `before`.
+  template <class Value>
+  EXACT_INLINE void scan(Value& value, Value& before) const {
+    EXACT_KEEP_LOOP
+    for (uint32_t bit = first_bit; bit < first_bit + bits; ++bit) {
+      const Value other = partners(value, bit);
+      if (block.thread() >> bit & 1) before.merge(other);
+      value.merge(other);
+    }
+  }
+
+ private:
+  template <class Value>
+  EXACT_INLINE Value partners(Value value, uint32_t bit) const {
+    constexpr int kWords = sizeof(Value) / 4;
+    constexpr int kLength = kWords < kExchangeWords ? kWords : kExchangeWords;
+    constexpr int kPieces = (kWords + kLength - 1) / kLength;
+    uint32_t words[kPieces][kLength] = {};
+    memcpy(words, &value, sizeof(Value));
+    if constexpr (kPieces <= 4) {
+      EXACT_UNROLL
+      for (int i = 0; i < kPieces; ++i) block.exchange(words[i], bit);
+    } else {
+      EXACT_KEEP_LOOP
+      for (int i = 0; i < kPieces; ++i) block.exchange(words[i], bit);
+    }
+    memcpy(static_cast<void*>(&value), words, sizeof(Value));
+    return value;
+  }
+};
+
+// `exchange` through shared memory, for a block that has a barrier, sync().
+template <int Length, class Block>
+EXACT_INLINE void exchange_through(uint32_t* shared, uint32_t (&words)[Length], uint32_t bit,
+                                   const Block& block) {
+  const uint32_t thread = block.thread(), threads = block.threads();
+  EXACT_UNROLL
+  for (int i = 0; i < Length; ++i) shared[i * threads + thread] = words[i];
+  block.sync();
+  EXACT_UNROLL
+  for (int i = 0; i < Length; ++i) words[i] = shared[i * threads + (thread ^ 1u << bit)];
+  block.sync();
+}
+
+}  // namespace exact::gpu

@@ -1,0 +1,143 @@
+// softmax, the norms and their gradients, step by step, for a `Row` of either back end:
+//
+//   row.max()              of x; a NaN may be passed over
+//   row.sum(term)          of term(element) over the row, rounded once; row.mean(term) likewise
+//   row.store(result)      writes result(element) to the output
+//   row.sum_keeping(term)  as `sum`. row.store_kept(term, result) then writes
+//   result(term(element)),
+//                          and may take the terms from memory
+//
+// Python's _defs/rows.py has the gradients as separate ops too, and must give the same bits.
+#pragma once
+
+#include "../arithmetic/rsqrt.h"
+#include "../functions/rounded.h"
+#include "../line_op.h"
+#include "exp.h"
+
+namespace exact::rows {
+
+// An absent weight is 1 and an absent bias -0, which change no bit.
+struct Element {
+  float x, gradient, weight, bias;
+};
+
+template <class Op>
+EXACT_INLINE float evaluate(float x) {
+  const Quick<float> quick = Op::quick(x);
+  return quick.holds ? quick.value : Op::slow(x);
+}
+
+// Which operands a formula reads besides x, and whether it calls for an exponential.
+template <bool Gradient, bool Weight, bool Bias, bool Exponentials>
+struct Reads {
+  static constexpr bool kHasGradient = Gradient, kHasWeight = Weight, kHasBias = Bias;
+  static constexpr bool kHasExponentials = Exponentials, kKeepsTerms = false;
+};
+
+struct Softmax : Reads<false, false, false, true> {
+  static constexpr bool kKeepsTerms = true;
+
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const float top = row.max();
+    const auto power = [=](Element e) EXACT_LAMBDA { return exp_of_nonpositive(e.x - top); };
+    const float total = row.sum_keeping(power);
+    row.store_kept(power, [=](float kept) EXACT_LAMBDA { return divide(kept, total); });
+  }
+};
+
+struct LogSoftmax : Reads<false, false, false, true> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const float top = row.max();
+    const float total =
+        row.sum([=](Element e) EXACT_LAMBDA { return exp_of_nonpositive(e.x - top); });
+    const float logarithm = evaluate<Unary<Name::log>::Op<float>>(total);
+    row.store([=](Element e) EXACT_LAMBDA { return (e.x - top) - logarithm; });
+  }
+};
+
+// In these two, x is the result of the forward op.
+struct SoftmaxBackward : Reads<true, false, false, false> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const float total = row.sum([](Element e) EXACT_LAMBDA { return e.gradient * e.x; });
+    row.store([=](Element e) EXACT_LAMBDA { return (e.gradient - total) * e.x; });
+  }
+};
+
+struct LogSoftmaxBackward : Reads<true, false, false, true> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const float total = row.sum([](Element e) EXACT_LAMBDA { return e.gradient; });
+    row.store([=](Element e)
+                  EXACT_LAMBDA { return libm::fma(exp_of_nonpositive(e.x), -total, e.gradient); });
+  }
+};
+
+// layer_norm is centred, and rms_norm is not.
+template <bool Centred, class Row>
+EXACT_INLINE Statistics statistics_of(Row& row) {
+  float mean = 0;
+  if constexpr (Centred) mean = row.mean([](Element e) EXACT_LAMBDA { return e.x; });
+  const float variance = row.mean([=](Element e) EXACT_LAMBDA {
+    const float deviation = Centred ? e.x - mean : e.x;
+    return deviation * deviation;
+  });
+  return {mean, evaluate<Rsqrt<float>>(variance + row.eps())};
+}
+
+template <bool Centred>
+EXACT_INLINE float normalised(float x, Statistics statistics) {
+  return Centred ? statistics.normalised(x) : x * statistics.scale;
+}
+
+template <bool Centred>
+struct Norm : Reads<false, true, Centred, false> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    Statistics statistics = statistics_of<Centred>(row);
+    row.store([=](Element e) EXACT_LAMBDA {
+      const float scaled = normalised<Centred>(e.x, statistics) * e.weight;
+      return Centred ? scaled + e.bias : scaled;
+    });
+  }
+};
+
+// The gradient of x. That of the weight is a sum over the rows, which needs their statistics.
+template <bool Centred>
+struct NormBackward : Reads<true, true, false, false> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    Statistics statistics = statistics_of<Centred>(row);
+    row.publish(statistics);
+    float shift = 0;
+    if constexpr (Centred)
+      shift = row.mean([](Element e) EXACT_LAMBDA { return e.gradient * e.weight; });
+    const float slope = row.mean([=](Element e) EXACT_LAMBDA {
+      return (e.gradient * e.weight) * normalised<Centred>(e.x, statistics);
+    });
+    row.store([=](Element e) EXACT_LAMBDA {
+      const float weighted = Centred ? e.gradient * e.weight - shift : e.gradient * e.weight;
+      return libm::fma(normalised<Centred>(e.x, statistics), -slope, weighted) * statistics.scale;
+    });
+  }
+};
+
+// Calls visit(formula).
+template <class Visitor>
+void visit_formula(LineOp op, Visitor visit) {
+  switch (op) {
+    case LineOp::softmax: return visit(Softmax{});
+    case LineOp::log_softmax: return visit(LogSoftmax{});
+    case LineOp::rms_norm: return visit(Norm<false>{});
+    case LineOp::layer_norm: return visit(Norm<true>{});
+    case LineOp::softmax_backward: return visit(SoftmaxBackward{});
+    case LineOp::log_softmax_backward: return visit(LogSoftmaxBackward{});
+    case LineOp::rms_norm_backward: return visit(NormBackward<false>{});
+    default: return visit(NormBackward<true>{});
+  }
+}
+
+}  // namespace exact::rows

@@ -1,0 +1,67 @@
+// The tensors of one call along lines: their common checks, their copies and their plan.
+#pragma once
+
+#include <vector>
+
+#include "lines.h"
+
+namespace exact {
+
+class LineCall {
+ public:
+  LineCall(LineOp op, StableIValue* stack, LineBackend backend);
+
+  // Each takes over the next argument. Take them all before any check, or some would leak.
+  void take(Role role) { tensors_[role] = next_tensor(); }
+  void take_optional(Role role);
+  Tensor next_tensor() { return Tensor(*next_++); }
+  template <class T>
+  T next() {
+    return torch::stable::detail::to<T>(*next_++);
+  }
+  // The result's dtype and, for `_into`, `out`.
+  void take_result(bool into);
+
+  // Fills in the views and the dtypes, and checks the devices.
+  void view();
+  void check_device(const Tensor& tensor) const;
+  bool has(Role role) const { return bool(tensors_[role]); }
+  const View& operator[](Role role) const { return views_[role]; }
+
+  // Replaces an input by a dense copy, with the dimensions `along` innermost.
+  void make_dense(Role role, DimensionSet along);
+  // Allocates the result, or checks `out`. The kernels can write over the input `in_place`.
+  void prepare_out(const Shape& shape, std::optional<Role> in_place);
+  // Runs the op on kX's shape. The result has no dimensions `dropped`, and the other operands lack
+  // only leading ones.
+  void run(DimensionSet along, DimensionSet dropped = 0);
+  // Hands over the result, unless it went to `out`.
+  void finish(StableIValue* result);
+
+  // For a second op on the same operands.
+  void set(Role role, Tensor tensor);
+  Tensor allocate(const Shape& shape, DType dtype, DimensionSet innermost = 0) const;
+
+  LinePlan plan;
+
+ private:
+  void check_out(const Shape& shape) const;
+  void stage_out(DimensionSet innermost);
+  void plan_loops(DimensionSet along, DimensionSet dropped);
+  void copy_to_out() const;
+
+  StableIValue* next_;
+  LineBackend backend_;
+  Device device_{};
+  std::optional<int32_t> result_dtype_;
+  bool into_ = false;
+  Tensor tensors_[kRoles];
+  View views_[kRoles] = {};
+  Tensor given_out_;          // if the kernels write to a stand-in
+  std::vector<Tensor> held_;  // scratch memory, and what views may still point to
+};
+
+Shape shape_of(const View& view);
+bool has_shape(const View& view, const Shape& shape);
+
+}  // namespace exact
