@@ -50,7 +50,8 @@ class Row {
         gradient_(length_, Formula::kHasGradient, 0),
         weight_(length_, Formula::kHasWeight, 1),
         bias_(length_, Formula::kHasBias, -0.0f),
-        kept_(Formula::kKeepsTerms && length_ <= kKeptRow ? new float[length_] : nullptr) {
+        kept_(std::is_same_v<Formula, rows::Softmax> && length_ <= kKeptRow ? new float[length_]
+                                                                            : nullptr) {
     if (plan.data[kWeight]) weight_.start(plan.along_of(kWeight, 0));
     if (plan.data[kBias]) bias_.start(plan.along_of(kBias, 0));
   }
@@ -90,10 +91,6 @@ class Row {
     return add_up(term, {1, 1, 0}, nullptr);
   }
   template <class Term>
-  float sum_keeping(Term term) {
-    return add_up(term, {1, 1, 0}, kept_.get());
-  }
-  template <class Term>
   float mean(Term term) {
     return add_up(term, divisor_, nullptr);
   }
@@ -105,14 +102,15 @@ class Row {
       store_run(results, apply(result, first, results), out_.from(first));
   }
 
-  template <class Term, class Result>
-  void store_kept(Term term, Result result) {
+  template <class Term>
+  void store_shares(Term term) {
+    const float total = add_up(term, {1, 1, 0}, kept_.get());
     alignas(kCacheLine) float results[kRun];
     for (int64_t first = 0; first < length_; first += kRun) {
       const int count = kept_ ? count_at(first) : apply(term, first, results);
       const float* terms = kept_ ? &kept_[first] : results;
 #pragma GCC ivdep
-      for (int i = 0; i < count; ++i) results[i] = result(terms[i]);
+      for (int i = 0; i < count; ++i) results[i] = terms[i] / total;
       store_run(results, count, out_.from(first));
     }
   }

@@ -54,8 +54,9 @@ EXACT_INLINE const F* read_run(Strided run, int count, F* buffer) {
   return buffer;
 }
 
-inline void store_run(const float* from, int count, Strided run) {
-  visit_run<float>(run, [&](auto* to) { store_run(from, count, to, run.stride); });
+template <class F>
+void store_run(const F* from, int count, Strided run) {
+  visit_run<F>(run, [&](auto* to) { store_run(from, count, to, run.stride); });
 }
 
 // Keeps every bit.

@@ -4,6 +4,7 @@
 #undef NDEBUG
 #include <cassert>
 
+#include "../gpu/line_tuning.h"
 #include "../gpu/team.h"
 #include "lines.h"
 
@@ -18,7 +19,7 @@ struct Block {
 
   template <int Length>
   __device__ __forceinline__ void exchange(uint32_t (&words)[Length], uint32_t bit) const {
-    if (bit >= kWarpBits) return gpu::exchange_through(shared(), words, bit, *this);
+    if (bit >= kWarpBits) return gpu::exchange_through_memory(*this, words, 1u << bit);
 #pragma unroll
     for (uint32_t& word : words) word = __shfl_xor_sync(kAllLanes, word, 1u << bit);
   }
@@ -28,15 +29,12 @@ struct Block {
     return bits > kWarpBits ? __syncthreads_or(flag) : __any_sync(kAllLanes, flag);
   }
 
-  __device__ void* spare_memory() const { return shared() + threads() * gpu::kExchangeWords; }
-
   __device__ uint64_t atomic_add(uint64_t* counter, uint64_t value) const {
     return atomicAdd(reinterpret_cast<unsigned long long*>(counter), value);
   }
 
   __device__ void fail() const { assert(!"exact_ops.index_add: an index is out of range"); }
 
- private:
   __device__ uint32_t* shared() const {
     extern __shared__ uint4 memory[];
     return reinterpret_cast<uint32_t*>(memory);
@@ -53,7 +51,7 @@ __global__ __launch_bounds__(Kernel::kMostThreads,
 
 struct LaunchBlocks {
   static constexpr bool has_float64 = true;
-  static constexpr int kMostBlockBits = 10;
+  static constexpr int kMostBlockBits = gpu::kLargestBlockBits;
 
   DeviceStream stream;
 

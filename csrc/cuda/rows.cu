@@ -1,4 +1,4 @@
-#include "../gpu/rows.h"
+#include "../gpu/rows/schedule.h"
 #include "block.cuh"
 
 namespace exact::cuda {

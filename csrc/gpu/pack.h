@@ -46,6 +46,15 @@ struct alignas(sizeof(T) * Length < kPackBytes ? sizeof(T) * Length : kPackBytes
   static EXACT_INLINE int shift(int i) { return i % kPerWord * 8 * sizeof(T); }
 };
 
+// Hides from the compiler what the pack holds.
+template <class T, int Length>
+EXACT_INLINE void make_opaque([[maybe_unused]] Pack<T, Length>& pack) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+  for (uint32_t& word : pack.words) asm volatile("" : "+r"(word));
+#endif
+}
+
 template <class C>
 EXACT_INLINE C immediate_as(uint64_t bits) {
   return bit_cast<Pack<C, 8 / sizeof(C)>>(bits).get(0);
@@ -54,6 +63,14 @@ EXACT_INLINE C immediate_as(uint64_t bits) {
 template <int Length, class T>
 EXACT_INLINE Pack<T, Length> load_aligned(const T* first) {
   return *reinterpret_cast<const Pack<T, Length>*>(first);
+}
+
+// Starts to bring whole, aligned packs into L2.
+EXACT_INLINE void prefetch_packs([[maybe_unused]] const void* first,
+                                 [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(first), "r"(bytes));
+#endif
 }
 
 // A warp reads a transposed operand in short pieces. Asking L2 for the 256 bytes around each, which

@@ -4,8 +4,8 @@
 //   exchange(words, bit)  swaps a few words with the thread whose number differs in that bit
 //   any(flag, bits)       over at least the threads that differ in the lowest `bits` bits, and over
 //                         all that must call `exchange` together with those
-//   spare_memory()        the block's shared memory, past what `exchange` needs
-//   atomic_add, fail
+//   sync(), shared(), atomic_add, fail
+//   kWarpBits             the bits for which `exchange` needs no shared memory
 #pragma once
 
 #include "../layout/lines.h"
@@ -32,6 +32,20 @@ struct TeamShape {
   uint32_t teams() const { return threads >> bits; }
   uint32_t exchange_bytes() const { return threads * kExchangeWords * 4; }
 };
+
+// Takes the words of the thread whose number differs in the bits `flipped`.
+template <class Block, int Length>
+EXACT_INLINE void exchange_through_memory(const Block& block, uint32_t (&words)[Length],
+                                          uint32_t flipped) {
+  const uint32_t thread = block.thread(), threads = block.threads();
+  uint32_t* shared = block.shared();
+  EXACT_UNROLL
+  for (int i = 0; i < Length; ++i) shared[i * threads + thread] = words[i];
+  block.sync();
+  EXACT_UNROLL
+  for (int i = 0; i < Length; ++i) words[i] = shared[i * threads + (thread ^ flipped)];
+  block.sync();
+}
 
 template <class Block>
 struct Team {
@@ -61,8 +75,17 @@ struct Team {
   // Gives each member the merge of all members' values.
   template <class Value>
   EXACT_INLINE void merge(Value& value) const {
+    uint32_t end = first_bit + bits;
+    if constexpr (Block::kWarpBits > 0 && sizeof(Value) <= 16) {
+      if (first_bit == 0 && bits >= Block::kWarpBits) {
+        EXACT_UNROLL
+        for (uint32_t bit = 0; bit < Block::kWarpBits; ++bit) value.merge(partners(value, bit));
+        end -= Block::kWarpBits;
+        if (end != 0) value = from_warp_of_lane(value);
+      }
+    }
     EXACT_KEEP_LOOP
-    for (uint32_t bit = first_bit; bit < first_bit + bits; ++bit) value.merge(partners(value, bit));
+    for (uint32_t bit = first_bit; bit < end; ++bit) value.merge(partners(value, bit));
   }
 
   // The same, and merges the values of the earlier members into `before`.
@@ -77,6 +100,17 @@ struct Team {
   }
 
  private:
+  // Each lane fetches the value of another of the team's warps, so one pass through memory is
+  // enough.
+  template <class Value>
+  EXACT_INLINE Value from_warp_of_lane(Value value) const {
+    uint32_t words[sizeof(Value) / 4];
+    memcpy(words, &value, sizeof(Value));
+    exchange_through_memory(block, words, block.thread() << Block::kWarpBits & (size() - 1));
+    memcpy(static_cast<void*>(&value), words, sizeof(Value));
+    return value;
+  }
+
   template <class Value>
   EXACT_INLINE Value partners(Value value, uint32_t bit) const {
     constexpr int kWords = sizeof(Value) / 4;
@@ -95,18 +129,5 @@ struct Team {
     return value;
   }
 };
-
-// `exchange` through shared memory, for a block that has a barrier, sync().
-template <int Length, class Block>
-EXACT_INLINE void exchange_through(uint32_t* shared, uint32_t (&words)[Length], uint32_t bit,
-                                   const Block& block) {
-  const uint32_t thread = block.thread(), threads = block.threads();
-  EXACT_UNROLL
-  for (int i = 0; i < Length; ++i) shared[i * threads + thread] = words[i];
-  block.sync();
-  EXACT_UNROLL
-  for (int i = 0; i < Length; ++i) words[i] = shared[i * threads + (thread ^ 1u << bit)];
-  block.sync();
-}
 
 }  // namespace exact::gpu

@@ -13,8 +13,10 @@ namespace exact::xpu {
 
 // It leaves sub-groups alone, as their size is the driver's choice.
 struct Block {
+  static constexpr uint32_t kWarpBits = 0;
+
   sycl::nd_item<1> item;
-  uint32_t* shared;
+  uint32_t* memory;
 
   uint32_t index() const { return item.get_group(0); }
   uint32_t thread() const { return item.get_local_id(0); }
@@ -22,13 +24,13 @@ struct Block {
 
   template <int Length>
   EXACT_INLINE void exchange(uint32_t (&words)[Length], uint32_t bit) const {
-    gpu::exchange_through(shared, words, bit, *this);
+    gpu::exchange_through_memory(*this, words, 1u << bit);
   }
 
   void sync() const { sycl::group_barrier(item.get_group()); }
   bool any(bool flag, uint32_t) const { return sycl::any_of_group(item.get_group(), flag); }
 
-  void* spare_memory() const { return shared + threads() * gpu::kExchangeWords; }
+  uint32_t* shared() const { return memory; }
 
   uint64_t atomic_add(uint64_t* counter, uint64_t value) const {
     using Atomic =

@@ -1,4 +1,4 @@
-#include "../gpu/rows.h"
+#include "../gpu/rows/schedule.h"
 #include "block.h"
 
 namespace exact::xpu {

@@ -38,6 +38,15 @@ void sum(const LinePlan& plan, ParallelFor parallel_for) {
 }
 
 template <class F>
+void add_one_row(F* inputs, Strided source, int width, Strided out) {
+  F buffer[kRun];
+  const F* terms = read_run(source, width, buffer);
+#pragma GCC ivdep
+  for (int c = 0; c < width; ++c) inputs[c] = sum_of_two(inputs[c], terms[c]);
+  store_run(inputs, width, out);
+}
+
+template <class F>
 void index_add(const LinePlan& plan, ParallelFor parallel_for) {
   const RunsOfIndex runs(plan);
   const int64_t columns = plan.across.count();
@@ -49,6 +58,8 @@ void index_add(const LinePlan& plan, ParallelFor parallel_for) {
       if (runs.length(row) == 0) return copy_run(input, out, width);
       F inputs[kRun];
       convert_run(input, width, inputs);
+      if (runs.length(row) == 1 && plan.number == 1)
+        return add_one_row(inputs, plan.across_of(kX, line, *runs.order(row)), width, out);
       const Lines<F> lines{plan, line, width, runs.length(row), runs.order(row)};
       lines.sum_into(out, {1, 1, 0}, inputs, threads);
     });

@@ -10,6 +10,34 @@
 
 namespace exact::gpu {
 
+// A team for each line replaces the sum of each part by that of the parts before it.
+template <class F, bool Exact>
+struct Starts {
+  using Job = SumJob;
+  static constexpr int kMostThreads = 1 << kLargestBlockBits, kLeastBlocks = 1;
+
+  template <class Block>
+  static EXACT_INLINE void run(const Job& job, Block block) {
+    const Team team(block, job.team);
+    const int64_t line = team.number(block.index());
+    const bool wanted = line < job.lines && (!Exact || job.open[line]);
+    if (!team.any(wanted)) return;
+    using Sum = std::conditional_t<Exact, LongSum<F>, Estimate>;
+    Sum *parts = job.parts_of<Sum>(wanted ? line : 0), own, before;
+    const uint32_t each = (job.parts + team.size() - 1) >> team.bits, begin = each * team.member();
+    const uint32_t end = !wanted ? 0 : begin + each < job.parts ? begin + each : job.parts;
+    EXACT_KEEP_LOOP
+    for (uint32_t part = begin; part < end; ++part) own.merge(parts[part]);
+    team.scan(own, before);
+    EXACT_KEEP_LOOP
+    for (uint32_t part = begin; part < end; ++part) {
+      own = parts[part];
+      parts[part] = before;
+      before.merge(own);
+    }
+  }
+};
+
 template <class T>
 struct PrefixSums {
   using Job = SumJob;
@@ -60,8 +88,7 @@ struct PrefixSums {
     const int early = packed ? uintptr_t(x) % kPackBytes / sizeof(T) : 0;
 
     Sum total;
-    if (job.parts > 1)
-      total = job.total_of_parts<Sum>(team, piece.line, piece.count ? piece.part : 0);
+    if (job.parts > 1 && piece.count != 0) total = job.parts_of<Sum>(piece.line)[piece.part];
     bool settled = true;
     EXACT_KEEP_LOOP
     for (int64_t done = -early; team.any_team(done < piece.count); done += kChunk * team.size()) {

@@ -130,7 +130,23 @@ struct ShortRuns {
       *reinterpret_cast<Pack<T, Width>*>(piece.out()) = input;
       return;
     }
+    if (piece.run.length == 1 && job.alpha == bits_of(1.0)) {
+      const StoredTerms<T, Width> terms = piece.load(0);
+      Compute<T> sums[Width];
+      EXACT_UNROLL
+      for (int w = 0; w < Width; ++w) sums[w] = sum_of_two(input.widened(w), terms[w]);
+      *reinterpret_cast<Pack<T, Width>*>(piece.out()) = narrow_pack<T>(sums);
+      return;
+    }
+    add_run(job, block, row, pack);
+  }
 
+ private:
+  // A call, which keeps its registers and their spills from the two cases above.
+  template <class Block>
+  static EXACT_RARE void add_run(const Job& job, Block block, int64_t row, int64_t pack) {
+    const RowPiece<T, Width> piece(job, row, pack, job.runs[row]);
+    const Pack<T, Width> input = piece.input();
     const Team alone(block, {0, 0, 0});
     std::conditional_t<sizeof(T) == 8, Estimate, PlainSum> sums[Width];
     constexpr int kLoads = 2;
@@ -148,7 +164,6 @@ struct ShortRuns {
     for (int w = 0; w < Width; ++w) finish(piece, alone, w, sums[w], input.widened(w));
   }
 
- private:
   static EXACT_INLINE bool store_quickly(const PlainSum (&sums)[Width], Pack<T, Width> input,
                                          T* out) {
     float results[Width];

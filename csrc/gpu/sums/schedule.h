@@ -24,7 +24,8 @@ class SumSchedule {
   template <template <class, int> class Terms>
   void sum() {
     const int width = launch_.has_float64 ? width_of_thread() : 1;
-    cut_into_parts(width, tuned("SUM_TERMS", 128));
+    choose_teams(width, kSumTermsOfThread);
+    cut_into_parts(width, kBlockBits, kThreadsOfDevice);
     if (launch_.has_float64) {
       add_parts<Terms>(width);
       if (job_.parts == 1) return;
@@ -38,12 +39,16 @@ class SumSchedule {
   }
 
   void cumsum() {
-    cut_into_parts(1, tuned("SCAN_TERMS", 512));
+    choose_teams(1, kScanTermsOfThread);
+    cut_into_parts(1, kScanPartBits, kThreadsOfScanParts);
     const bool packed = job_.packed;
     for (const bool exact : {false, true}) {
       job_.exact = exact;
       job_.packed = packed;
-      if (job_.parts > 1) add_parts<StoredTerms>(1);
+      if (job_.parts > 1) {
+        add_parts<StoredTerms>(1);
+        exact ? total<Starts<Compute<T>, true>>() : total<Starts<Compute<T>, false>>();
+      }
       job_.packed = packed && plan_.along.strides[kOut][0] == 1;
       run(PrefixSums<T>{});
       if (job_.parts == 1) return;
@@ -60,25 +65,41 @@ class SumSchedule {
   }
 
   // Small teams spend least on merging, so they grow only as far as the device or the memory needs.
-  void cut_into_parts(int width, int64_t terms_for_thread) {
+  void choose_teams(int width, int64_t terms_of_thread) {
     const bool across = plan_.is_across_memory();
     const int64_t teams = job_.lines / width, length = job_.length;
-    const int beside = std::min(ceil_log2(ceil_div(tuned("BESIDE", 64), width * sizeof(T))),
-                                ceil_log2(std::min(teams, plan_.across.sizes[0])));
-    const int most_bits = std::min(kBlockBits - (across ? beside : 0), ceil_log2(length / 16));
-    int bits = ceil_log2(tuned("FULL", 1 << 17) / teams);
-    if (!across) bits = std::max({bits, ceil_log2(length / terms_for_thread), 3});
-    if (across) bits = std::max(bits, 5 - ceil_log2(std::min(teams, plan_.across.sizes[0])));
-    bits = std::min(bits, most_bits);
+    int bits = ceil_log2(kThreadsOfDevice / teams);
+    if (across) {
+      const int neighbours = ceil_log2(std::min(teams, plan_.across.sizes[0]));
+      const int beside = std::min(ceil_log2(kColumnBlockBytes / (width * sizeof(T))), neighbours);
+      bits =
+          std::min({std::max(bits, 5 - neighbours), kBlockBits - beside, ceil_log2(length / 16)});
+    } else {
+      bits = std::min({std::max({bits, ceil_log2(length / terms_of_thread), 3}), kBlockBits,
+                       ceil_log2(length / least_terms_of_thread())});
+    }
     job_.team = TeamShape::of(kBlockBits, bits, across);
     job_.blocks_for_part = ceil_div(teams, job_.team.teams());
     job_.part_length = length;
+  }
 
-    const int64_t threads = teams << bits;
-    if (threads >= tuned("ENOUGH", 1 << 16) || length >> bits <= 256) return;
+  int least_terms_of_thread() const {
+    const bool fills_device = job_.lines * job_.length > kThreadsOfDevice * 64;
+    return plan_.op != LineOp::cumsum && fills_device ? kLeastPacksOfThread * kLengthOfPack<T> : 16;
+  }
+
+  void cut_into_parts(int width, int most_bits, int64_t threads_of_all_parts) {
+    const int64_t teams = job_.lines / width, length = job_.length;
+    int bits = job_.team.bits;
+    if (teams << bits >= kThreadsOfDevice / 2 || length >> bits <= 256) return;
+    if (!plan_.is_across_memory()) bits = std::min(bits, most_bits);
     const int64_t shortest = std::max<int64_t>(2048, 64 << bits);
-    const int64_t parts = std::min(tuned("SPLIT", 1 << 19) / threads, length / shortest);
+    const int64_t parts = std::min(threads_of_all_parts / (teams << bits), length / shortest);
     if (parts < 2) return;
+    if (bits != int(job_.team.bits)) {
+      job_.team = TeamShape::of(bits, bits, false);
+      job_.blocks_for_part = teams;
+    }
     job_.part_length = ceil_div(ceil_div(length, parts), 32 << bits) * (32 << bits);
     job_.parts = ceil_div(length, job_.part_length);
     const int64_t count = job_.lines * job_.parts;
@@ -105,7 +126,8 @@ class SumSchedule {
   template <class Kernel>
   void total() const {
     SumJob job = job_;
-    job.team = TeamShape::of(kBlockBits, std::min(kBlockBits, ceil_log2(job.parts / 2)), false);
+    const int bits = std::min(Launch::kMostBlockBits, ceil_log2(job.parts / 2));
+    job.team = TeamShape::of(std::max(kBlockBits, bits), bits, false);
     launch_(Kernel{}, job, ceil_div(job.lines, job.team.teams()), job.team.threads,
             job.team.exchange_bytes());
   }

@@ -31,17 +31,6 @@ struct SumJob : LineJob {
            line * parts;
   }
 
-  // The whole team's total of a line's first `count` parts.
-  template <class Sum, class Team>
-  EXACT_INLINE Sum total_of_parts(const Team& team, int64_t line, uint32_t count) const {
-    Sum total;
-    EXACT_KEEP_LOOP
-    for (uint32_t part = team.member(); part < count; part += team.size())
-      total.merge(parts_of<Sum>(line)[part]);
-    team.merge(total);
-    return total;
-  }
-
   EXACT_INLINE char* out_of(int64_t line) const {
     return data[kOut] + across.locate(line).of[kOut] * result_bytes;
   }
@@ -163,7 +152,7 @@ struct Sums {
 template <class F, bool Exact>
 struct Totals {
   using Job = SumJob;
-  static constexpr int kMostThreads = 1 << kBlockBits, kLeastBlocks = 1;
+  static constexpr int kMostThreads = 1 << kLargestBlockBits, kLeastBlocks = 1;
 
   template <class Block>
   static EXACT_INLINE void run(const Job& job, Block block) {
@@ -172,7 +161,11 @@ struct Totals {
     const bool wanted = line < job.lines && (!Exact || !job.open || job.open[line]);
     if (!team.any(wanted)) return;
     using Sum = std::conditional_t<Exact, LongSum<F>, Estimate>;
-    const Sum total = job.total_of_parts<Sum>(team, line, wanted ? job.parts : 0);
+    Sum total;
+    EXACT_KEEP_LOOP
+    for (uint32_t part = team.member(); wanted && part < job.parts; part += team.size())
+      total.merge(job.parts_of<Sum>(line)[part]);
+    team.merge(total);
     if (!wanted || team.member() != 0) return;
     if constexpr (Exact) {
       store_exact(total, job.count(), job.result, job.out_of(line));

@@ -3,9 +3,7 @@
 //   row.max()              of x; a NaN may be passed over
 //   row.sum(term)          of term(element) over the row, rounded once; row.mean(term) likewise
 //   row.store(result)      writes result(element) to the output
-//   row.sum_keeping(term)  as `sum`. row.store_kept(term, result) then writes
-//   result(term(element)),
-//                          and may take the terms from memory
+//   row.store_shares(term) writes term(element) / row.sum(term), for a sum of 1 or more
 //
 // Python's _defs/rows.py has the gradients as separate ops too, and must give the same bits.
 #pragma once
@@ -32,18 +30,14 @@ EXACT_INLINE float evaluate(float x) {
 template <bool Gradient, bool Weight, bool Bias, bool Exponentials>
 struct Reads {
   static constexpr bool kHasGradient = Gradient, kHasWeight = Weight, kHasBias = Bias;
-  static constexpr bool kHasExponentials = Exponentials, kKeepsTerms = false;
+  static constexpr bool kHasExponentials = Exponentials;
 };
 
 struct Softmax : Reads<false, false, false, true> {
-  static constexpr bool kKeepsTerms = true;
-
   template <class Row>
   static EXACT_INLINE void run(Row& row) {
     const float top = row.max();
-    const auto power = [=](Element e) EXACT_LAMBDA { return exp_of_nonpositive(e.x - top); };
-    const float total = row.sum_keeping(power);
-    row.store_kept(power, [=](float kept) EXACT_LAMBDA { return divide(kept, total); });
+    row.store_shares([=](Element e) EXACT_LAMBDA { return exp_of_nonpositive(e.x - top); });
   }
 };
 

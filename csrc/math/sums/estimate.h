@@ -44,7 +44,7 @@ struct Estimate {
     // The rounding error of a tiny product is itself rounded.
     const bool is_tiny = ((high != 0) & (libm::fabs(product.high) < 0x1p-960)) |
                          ((low != 0) & (libm::fabs(low_product) < 0x1p-960));
-    product.error += is_tiny & (factor != 0) ? 0x1p-1072 : 0;
+    product.error += (is_tiny & (factor != 0)) ? 0x1p-1072 : 0;
     return product;
   }
 

@@ -17,6 +17,13 @@ struct Divisor {
   }
 };
 
+// With +0 for a zero. Float32 has over twice the bits of a 16-bit type, so narrowing the sum of two
+// such values rounds as once would.
+template <class F>
+EXACT_INLINE F sum_of_two(F a, F b) {
+  return (a + b) + 0;
+}
+
 // A float that T rounds as it would x. For 16 bits that is x rounded to odd at 13 bits, which
 // float32 holds wherever the result is not zero.
 template <class T>
@@ -50,7 +57,7 @@ template <class T>
 EXACT_INLINE Quick<float> round_quickly(Estimate sum, Divisor divisor) {
   const bool finite = is_finite(sum.high);
   const double x = (finite ? sum.high + sum.low : sum.high) * divisor.inverse;
-  const double slack = (sum.low == 0) & (sum.error == 0) ? divisor.slack : 0x1p-50;
+  const double slack = ((sum.low == 0) & (sum.error == 0)) ? divisor.slack : 0x1p-50;
   const double error = 2 * sum.error * divisor.inverse + slack * libm::fabs(x);
   return round_interval<T>(x, finite ? error : 0);
 }

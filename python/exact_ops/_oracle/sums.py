@@ -24,7 +24,7 @@ def _least_exponent(dtype: torch.dtype) -> int:
 
 
 def _terms(rows: Tensor) -> Iterable[tuple[list[int], list[float]]]:
-    """For each row of a matrix, its finite parts and the others, each with 0 in the other's places."""
+    """For each row of a matrix, its finite terms and the others, with 0 in the gaps of each."""
     precision, exponent_bits, integer = FORMATS[rows.dtype]
     bits = rows.contiguous().view(integer).long()
     field, fraction = bits >> precision - 1 & 2**exponent_bits - 1, bits & 2 ** (precision - 1) - 1
