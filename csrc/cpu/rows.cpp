@@ -1,4 +1,5 @@
 #include <memory>
+#include <optional>
 
 #include "../math/rows/formulas.h"
 #include "../math/sums/long_sum.h"

@@ -1,3 +1,4 @@
+#include <optional>
 #include <vector>
 
 #include "../math/sums/long_sum.h"

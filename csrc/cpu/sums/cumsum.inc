@@ -1,6 +1,13 @@
 // cumsum, a chunk at a time. If a chunk's prefixes in float64 leave one open, it is redone on an
 // estimate. If that fails too, it is redone on the exact sum of all terms before it.
 
+template <int Step = 1, size_t... Lane>
+EXACT_INLINE Doubles prefixes_of(Doubles terms, std::index_sequence<Lane...> lanes) {
+  terms += Doubles{(Lane < Step ? 0 : terms[(Lane - Step) % kLanesInRegister])...};
+  if constexpr (2 * Step < kLanesInRegister) return prefixes_of<2 * Step>(terms, lanes);
+  return terms;
+}
+
 template <class T>
 class PrefixSums {
  public:
@@ -50,15 +57,26 @@ class PrefixSums {
   static bool store_quickly(const float* terms, int count, PrefixStart start, Strided out) {
     alignas(kCacheLine) double prefixes[kPrefixChunk];
     alignas(kCacheLine) float results[kPrefixChunk];
-    double sum = 0;  // the start comes last, so that a chunk need not wait for the one before
-#pragma GCC unroll 4
-    for (int i = 0; i < count; ++i) prefixes[i] = sum += terms[i];
-    uint32_t holds = 1;
-    for (int i = 0; i < count; ++i) {
-      const Quick<float> quick = round_interval<T>(start.value + prefixes[i], start.error);
-      results[i] = quick.value;
-      holds &= quick.holds;
+    // The start comes last, so that a chunk need not wait for the one before.
+    Doubles before = {};
+    int i = 0;
+    for (; i + kLanesInRegister <= count; i += kLanesInRegister) {
+      const Doubles own =
+          prefixes_of(widened(terms + i), std::make_index_sequence<kLanesInRegister>());
+      *reinterpret_cast<Doubles*>(prefixes + i) = before + own;
+      before += own[kLanesInRegister - 1];
     }
+    for (double sum = before[0]; i < count; ++i) prefixes[i] = sum += terms[i];
+    const double value = start.value, error = start.error;
+    uint32_t differences = 0;
+    for (i = 0; i < count; ++i) {
+      results[i] = float_for<T>((value + prefixes[i]) - error);
+      differences |= bits_of(results[i]) ^ bits_of(float_for<T>((value + prefixes[i]) + error));
+    }
+    // Different floats may still be one 16-bit value.
+    bool holds = differences == 0 || kIs16Bit<T>;
+    for (i = 0; differences != 0 && holds && i < count; ++i)
+      holds = round_interval<T>(value + prefixes[i], error).holds;
     store_run(results, count, reinterpret_cast<T*>(out.data), out.stride);
     return holds;
   }

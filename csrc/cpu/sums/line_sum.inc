@@ -52,6 +52,8 @@ struct Lines {
     return plan.op == LineOp::weight_gradient ? 24 : FloatFields::of(plan.dtype).precision;
   }
 
+  bool is_strided() const { return plan.op == LineOp::sum && plan.along.rank == 1; }
+
   bool can_round_quickly() const {
     return sizeof(F) == 4 && plan.result != DType::float64 && is_finite(plan.number);
   }
@@ -110,9 +112,8 @@ struct Lines {
     alignas(kCacheLine) F buffer[kRun];
     for (; begin < end; begin += kRun) {
       const int count = std::min<int64_t>(kRun, end - begin);
-      const bool is_dense = plan.op == LineOp::sum && plan.along.rank == 1;
-      visit(is_dense ? read_run(plan.along_of(kX, first_line, begin), count, buffer)
-                     : gather(begin, count, buffer),
+      visit(is_strided() ? read_run(plan.along_of(kX, first_line, begin), count, buffer)
+                         : gather(begin, count, buffer),
             count);
     }
   }
@@ -139,9 +140,18 @@ struct Lines {
     Estimate total;
     add_in_parallel(threads, length, kGrain, total, [&](Estimate& sum, int64_t begin, int64_t end) {
       const int bits = precision();
+      const auto add = [&](Estimate own)
+                           EXACT_LAMBDA { length <= kRun ? void(sum = own) : sum.merge(own); };
+      if (plan.dtype == DType::bfloat16 && is_strided() && plan.along.strides[kX][0] == 1) {
+        const auto* x = reinterpret_cast<const BFloat16*>(plan.along_of(kX, first_line).data);
+        for (; begin < end; begin += kRun) {
+          const auto exact = exact_plain_sum(x + begin, std::min<int64_t>(kRun, end - begin));
+          if (!exact) break;
+          add({*exact, 0, 0});
+        }
+      }
       each_run(begin, end, [&](const F* terms, int count) EXACT_LAMBDA {
-        const Estimate own = estimate_run(terms, count, bits);
-        length <= kRun ? void(sum = own) : sum.merge(own);
+        add(estimate_run(terms, count, bits));
       });
     });
     return total;

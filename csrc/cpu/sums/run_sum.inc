@@ -49,6 +49,37 @@ EXACT_INLINE PlainSum plain_sum(const float* x, int count) {
   return sum;
 }
 
+// The sum of whole registers of bfloat16 terms, if they are finite and add exactly, as most do. A
+// term's bits, with three zeros after the sign, are those of a float64 that is 2^896 times smaller.
+inline std::optional<double> exact_plain_sum(const BFloat16* x, int count) {
+  using Shorts [[gnu::vector_size(EXACT_VECTOR_BITS / 8)]] = uint16_t;
+  using Ints [[gnu::vector_size(EXACT_VECTOR_BITS / 8)]] = int32_t;
+  constexpr int kLanes = sizeof(Shorts) / sizeof(*x);
+  constexpr uint64_t kFields = uint64_t(0x8fffe) << 44;
+  if (count % kLanes != 0) return {};
+  Doubles sums[4] = {};
+  Shorts least = ~Shorts{}, most = {};
+  for (int i = 0; i < count; i += kLanes) {
+    Shorts bits;
+    memcpy(&bits, x + i, sizeof(bits));
+    prefetch(x + i + 2 * kPrefetchBytes / sizeof(*x), kLanes);
+    const Shorts unsigned_bits = bits + bits, keys = unsigned_bits - 1;
+    least = keys < least ? keys : least;
+    most = unsigned_bits > most ? unsigned_bits : most;
+    const Words odd = Words(Ints(bits) >> 3), even = Words(Ints(Keys(bits) << 16) >> 3);
+    sums[0] += Doubles(odd & kFields), sums[1] += Doubles(odd << 32 & kFields);
+    sums[2] += Doubles(even & kFields), sums[3] += Doubles(even << 32 & kFields);
+  }
+  const auto larger = [](auto a, auto b) EXACT_LAMBDA { return a > b ? a : b; };
+  const auto upper_half_of_largest = [&](Shorts lanes) EXACT_LAMBDA {
+    return fold<uint32_t>(larger(Keys(lanes), Keys(lanes) << 16), larger) & 0xffff0000;
+  };
+  const float largest = bit_cast<float>(upper_half_of_largest(most) >> 1);
+  const Magnitudes magnitudes{0, ~upper_half_of_largest(~least)};
+  if (!(double(largest) * count <= magnitudes.exact_limit(kPrecisionOf<BFloat16>))) return {};
+  return total_of<double>((sums[0] + sums[1]) + (sums[2] + sums[3])) * 0x1p896;
+}
+
 // The most additions that a term of `plain_sum` passes through.
 EXACT_INLINE int depth_of(int count) { return count / 8 + 24; }
 
