@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .numbers import as_number, require
 from .op import Op
-from .promotion import SUPPORTED, Number
+from .promotion import SUPPORTED
 
 
 def _wrong_type(op: Op, name: str, wanted: str, value: Any) -> Exception:
@@ -32,7 +32,7 @@ def check_flag(op: Op, name: str, value: Any) -> None:
         raise _wrong_type(op, name, "a bool", value)
 
 
-def checked_real(op: Op, name: str, value: Any) -> Number:
+def checked_real(op: Op, name: str, value: Any) -> Any:
     if (number := as_number(value)) is None:
         raise _wrong_type(op, name, "a real number", value)
     return number

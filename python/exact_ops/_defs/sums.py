@@ -227,7 +227,8 @@ class _IndexSelect(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        return index_add(g.new_zeros(ctx.shape), ctx.dim, *ctx.saved_tensors, g), None, None  # type: ignore[call-arg]
+        (index,) = ctx.saved_tensors
+        return index_add(g.new_zeros(ctx.shape), ctx.dim, index, g), None, None
 
     @staticmethod
     def jvp(ctx: Any, t: Tensor, *others: None) -> Tensor:  # type: ignore[override]

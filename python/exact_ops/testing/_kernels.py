@@ -86,7 +86,8 @@ def judge_kernel(
         operands = list(hard_cases(found.name, dtype, count, seed=seed))
     result = kernel(*(x.to(device, copy=True) for x in operands))
     options["dtype" if found is QUANTIZE else "result_dtype"] = result_dtype
-    return judge(result, found.name, **dict(zip(found.parameters, operands)), **options)
+    options.update(zip(found.parameters, operands))
+    return judge(result, found.name, **options)
 
 
 def _mixed(
