@@ -15,6 +15,8 @@ from exact_ops.testing._verify import sweeps
 from support import ROOT, each
 
 QUICK = list(sweeps("arithmetic", full=False))
+# The sweeps of the other families vary their own shapes and layouts.
+ELEMENTWISE = [name for name, family in FAMILIES.items() if family.is_pointwise]
 FLOAT_FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
 ARITHMETIC_ON_CPU = ["verify", "--device", "cpu", "--family", "arithmetic"]
 
@@ -86,12 +88,12 @@ ROWS = {"whole packs": (256, 264), "ragged packs": (301, 302), "single elements"
 
 
 @pytest.mark.parametrize("rows", ROWS)
-@each("family", FAMILIES)
+@each("family", ELEMENTWISE)
 def test_quick_digests_in_other_layouts(target, rows, family):
     assert_has_documented_digests(in_rows(target, *ROWS[rows]), family)
 
 
-@each("family", FAMILIES)
+@each("family", ELEMENTWISE)
 def test_full_tier_has_the_documented_size_and_covers_every_pattern(family):
     for sweep in sweeps(family, full=True):
         first, last = sweep.operands(0), sweep.operands(sweep.chunks - 1)
