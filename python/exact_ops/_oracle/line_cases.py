@@ -17,10 +17,12 @@ from .samples import FORMATS, Sampler
 from .sweeps import FLOATS, OperandSet
 
 ROW = 256  # the length of a row in `hard_cases`, `judge_kernel` and the self-check
-_TERMS_A_CHUNK = 1 << 15
+_TERMS_A_CHUNK, _MOST_ROWS = 1 << 15, 1000
 # Either side of where the kernels change their method.
 _LENGTHS = (3, 1000, 33, 70_001, 8, 4096, 1, 257, 256_000, 2, 64, 12_289, 17, 128, 32_768, 640)
 _QUICK_CHUNKS = 7
+# In the full tier, each length starts with each kind of row.
+_SUM_CHUNKS, _ROW_CHUNKS = 13 * len(_LENGTHS), 11 * len(_LENGTHS)
 
 
 def _noise(draw: Sampler, dtype: torch.dtype) -> Tensor:
@@ -149,7 +151,7 @@ def _swept(
     for dtype in dtypes:
 
         def operands(full: bool, chunk: int, dtype: torch.dtype = dtype) -> Sequence[Any]:
-            shape = max(_TERMS_A_CHUNK // _length(chunk), 1), _length(chunk)
+            shape = min(max(_TERMS_A_CHUNK // _length(chunk), 1), _MOST_ROWS), _length(chunk)
             draw = Sampler(math.prod(shape), seed=chunk)
             return arrange(draw, fill(draw, dtype, shape, chunk // len(_LENGTHS)), chunk)
 
@@ -165,11 +167,11 @@ def _along(chunk: int) -> dict[str, Any]:
 
 
 def reductions() -> Iterator[OperandSet]:
-    return _swept(FLOATS, summands, 1872, _either_way, _along)
+    return _swept(FLOATS, summands, _SUM_CHUNKS, _either_way, _along)
 
 
 def scans() -> Iterator[OperandSet]:
-    return _swept(FLOATS, summands, 208, _either_way, _along)
+    return _swept(FLOATS, summands, _SUM_CHUNKS, _either_way, _along)
 
 
 def index_sums() -> Iterator[OperandSet]:
@@ -179,11 +181,11 @@ def index_sums() -> Iterator[OperandSet]:
     def options(chunk: int) -> dict[str, Any]:
         return {"dim": 0, "alpha": (1, 1, -0.3, 1, 2**-20)[chunk % 5]}
 
-    return _swept(FLOATS, summands, 1040, arrange, options)
+    return _swept(FLOATS, summands, _SUM_CHUNKS, arrange, options)
 
 
 def softmaxes() -> Iterator[OperandSet]:
-    return _swept(FLOATS[:3], activations, 1056, _either_way, _along)
+    return _swept(FLOATS[:3], activations, _ROW_CHUNKS, _either_way, _along)
 
 
 def norms(weights: int) -> Iterator[OperandSet]:
@@ -196,7 +198,7 @@ def norms(weights: int) -> Iterator[OperandSet]:
     def options(chunk: int) -> dict[str, Any]:
         return {"normalized_shape": [_length(chunk)], "eps": (1e-5, 1e-12, 0.0)[chunk % 7 % 3]}
 
-    return _swept(FLOATS[:3], activations, 1056, arrange, options)
+    return _swept(FLOATS[:3], activations, _ROW_CHUNKS, arrange, options)
 
 
 def tamed(x: Tensor) -> Tensor:

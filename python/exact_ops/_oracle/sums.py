@@ -88,7 +88,7 @@ def _in_order(x: Tensor, shape: Sequence[int]) -> Tensor:
 def _reduce(
     x: Tensor, dim: Any, keepdim: bool, is_mean: bool, straight_to: torch.dtype | None
 ) -> Tensor:
-    shape = torch.empty(x.shape, device="meta").sum(dim, keepdim).shape
+    shape = x.sum(dim, keepdim).shape
     given = [dim] if isinstance(dim, int) else dim or range(x.dim())
     rows = _as_rows(x, [d % x.dim() for d in given] if x.dim() else [])
     if not x.is_floating_point():
