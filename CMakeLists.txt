@@ -27,12 +27,15 @@ add_library(exact_common OBJECT
     csrc/layout/lines.cpp
     csrc/layout/overlap.cpp
     csrc/layout/plan.cpp
+    csrc/layout/products.cpp
     csrc/layout/result.cpp
     csrc/torch/adam.cpp
     csrc/torch/call.cpp
+    csrc/torch/checks.cpp
     csrc/torch/line_call.cpp
     csrc/torch/lines.cpp
     csrc/torch/operands.cpp
+    csrc/torch/products.cpp
     csrc/torch/quantize.cpp
     csrc/torch/tensor.cpp)
 target_link_libraries(exact_common PUBLIC torch_stable)
@@ -53,6 +56,7 @@ add_backend(exact_cpu
     csrc/cpu/formulas.cpp
     csrc/cpu/functions.cpp
     csrc/cpu/isa.cpp
+    csrc/cpu/products.cpp
     csrc/cpu/quantize.cpp
     csrc/cpu/rows.cpp
     csrc/cpu/run.cpp

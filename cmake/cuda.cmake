@@ -66,9 +66,18 @@ add_backend(exact_cuda
     csrc/cuda/functions_bfloat16.cu
     csrc/cuda/functions_float16.cu
     csrc/cuda/functions_others.cu
+    csrc/cuda/products.cu
+    csrc/cuda/products_few_rows.cu
+    csrc/cuda/products_int8.cu
     csrc/cuda/quantize.cu
     csrc/cuda/rows.cu
     csrc/cuda/sums.cu
     csrc/cuda/sums_index_add.cu
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")
+
+# Hopper's own instructions run on no other card, whichever ones the rest is built for.
+add_library(exact_hopper OBJECT csrc/cuda/products_hopper.cu)
+set_target_properties(exact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
+target_compile_options(exact_hopper PRIVATE ${EXACT_CUDA_FLOAT_FLAGS})
+target_link_libraries(exact_cuda PRIVATE exact_hopper)

@@ -45,6 +45,7 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/arithmetic_integers.cpp
     csrc/sycl/formulas.cpp
     csrc/sycl/functions.cpp
+    csrc/sycl/products.cpp
     csrc/sycl/quantize.cpp
     csrc/sycl/rows.cpp
     csrc/sycl/sums.cpp

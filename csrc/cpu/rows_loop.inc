@@ -5,6 +5,7 @@ namespace {
 // clang-format off
 #include "chunk.inc"
 #include "registers.inc"
+#include "fold.inc"
 #include "strided.inc"
 #include "sums/run_sum.inc"
 // clang-format on
@@ -45,13 +46,12 @@ class Row {
   explicit Row(const LinePlan& plan)
       : length_(plan.along.count()),
         divisor_(Divisor::of(length_)),
-        eps_(float(plan.number)),
+        number_(float(plan.number)),
         x_(length_, true, 0),
         gradient_(length_, Formula::kHasGradient, 0),
         weight_(length_, Formula::kHasWeight, 1),
         bias_(length_, Formula::kHasBias, -0.0f),
-        kept_(std::is_same_v<Formula, rows::Softmax> && length_ <= kKeptRow ? new float[length_]
-                                                                            : nullptr) {
+        kept_(kKeepsTerms && length_ <= kKeptRow ? new float[length_] : nullptr) {
     if (plan.data[kWeight]) weight_.start(plan.along_of(kWeight, 0));
     if (plan.data[kBias]) bias_.start(plan.along_of(kBias, 0));
   }
@@ -63,27 +63,20 @@ class Row {
     Formula::run(*this);
   }
 
-  float eps() const { return eps_; }
+  float number() const { return number_; }
 
   void publish(Statistics statistics) const {
     if (statistics_) *statistics_ = statistics;
   }
 
   float max() {
-    const auto larger = [](auto a, auto b) EXACT_LAMBDA { return a > b ? a : b; };
-    float top = -INFINITY;
-    Floats tops[2] = {Floats{} + top, Floats{} + top};
-    for (int64_t first = 0; first < length_; first += kRun) {
-      const float *x = x_.run_at(first), *end = x + count_at(first);
-      for (; end - x >= 2 * kFloatsInRegister; x += 2 * kFloatsInRegister) {
-        Floats own[2];
-        memcpy(&own[0], x, sizeof(Floats)), memcpy(&own[1], x + kFloatsInRegister, sizeof(Floats));
-        prefetch(x + 2 * kPrefetchBytes / sizeof(float), 2 * kFloatsInRegister);
-        tops[0] = larger(own[0], tops[0]), tops[1] = larger(own[1], tops[1]);
-      }
-      for (; x != end; ++x) top = larger(*x, top);
-    }
-    return larger(top, fold<float>(larger(tops[0], tops[1]), larger));
+    return largest([&](int64_t first) { return x_.run_at(first); });
+  }
+
+  template <class Term>
+  float max(Term term) {
+    alignas(kCacheLine) float terms[kRun];
+    return largest([&](int64_t first) { return apply(term, first, terms), terms; });
   }
 
   template <class Term>
@@ -103,6 +96,13 @@ class Row {
   }
 
   template <class Term>
+  float store_terms(Term term) {
+    const float total = add_up(term, {1, 1, 0}, kept_.get());
+    kept_ ? store_run(kept_.get(), length_, out_) : store(term);
+    return total;
+  }
+
+  template <class Term>
   void store_shares(Term term) {
     const float total = add_up(term, {1, 1, 0}, kept_.get());
     alignas(kCacheLine) float results[kRun];
@@ -116,6 +116,28 @@ class Row {
   }
 
  private:
+  static constexpr bool kKeepsTerms =
+      std::is_same_v<Formula, rows::Softmax> || std::is_same_v<Formula, rows::AttentionWeights>;
+
+  // run_at(first) gives the floats of a run.
+  template <class RunAt>
+  float largest(RunAt run_at) {
+    const auto larger = [](auto a, auto b) EXACT_LAMBDA { return a > b ? a : b; };
+    float top = -INFINITY;
+    Floats tops[2] = {Floats{} + top, Floats{} + top};
+    for (int64_t first = 0; first < length_; first += kRun) {
+      const float *x = run_at(first), *end = x + count_at(first);
+      for (; end - x >= 2 * kFloatsInRegister; x += 2 * kFloatsInRegister) {
+        Floats own[2];
+        memcpy(&own[0], x, sizeof(Floats)), memcpy(&own[1], x + kFloatsInRegister, sizeof(Floats));
+        prefetch(x + 2 * kPrefetchBytes / sizeof(float), 2 * kFloatsInRegister);
+        tops[0] = larger(own[0], tops[0]), tops[1] = larger(own[1], tops[1]);
+      }
+      for (; x != end; ++x) top = larger(*x, top);
+    }
+    return larger(top, fold<float>(larger(tops[0], tops[1]), larger));
+  }
+
   int count_at(int64_t first) const { return std::min<int64_t>(kRun, length_ - first); }
 
   // Writes function(element) for the run at `first`, and returns its length.
@@ -152,7 +174,7 @@ class Row {
 
   const int64_t length_;
   const Divisor divisor_;
-  const float eps_;
+  const float number_;
   StagedRow x_, gradient_, weight_, bias_;
   const std::unique_ptr<float[]> kept_;
   Strided out_{};

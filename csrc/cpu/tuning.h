@@ -66,4 +66,15 @@ inline constexpr int kLinesInTurn = 32;
 // The longest row whose converted operands and exponentials are kept between the steps.
 inline constexpr int kKeptRow = 1 << 18;
 
+// Terms of a product between two updates of its totals. A panel of each factor then fits in L1, and
+// the error bound leaves few results open.
+inline constexpr int kPanelTerms = 128;
+// The most results that a thread works on at once. The columns' panels stay in L2, and each is
+// converted once for all the rows.
+inline constexpr int kTileRows = 768, kTileColumns = 288;
+// Up to this many rows go without panels, as the columns are used too few times to pay for them.
+inline constexpr int kFewRows = 8;
+// Elements of those rows that are held in L1 at a time, and columns that are read side by side.
+inline constexpr int kHeldElements = 2048, kColumnsAcross = 2048;
+
 }  // namespace exact::cpu

@@ -1,5 +1,7 @@
 #include <cuda.h>
 
+#include <map>
+#include <set>
 #include <stdexcept>
 #include <string>
 
@@ -35,17 +37,27 @@ Function* from_driver(const char* name) {
 
 __global__ void compiled_like_the_others() {}
 
-// Code for an older architecture does not wait, even where it runs on a newer one.
-bool kernels_wait(int device) {
-  thread_local int known_device = -1;
-  thread_local bool wait = false;
-  if (device != known_device) {
-    cudaFuncAttributes attributes;
-    check(cudaFuncGetAttributes(&attributes, compiled_like_the_others));
-    known_device = device;
-    wait = attributes.ptxVersion >= 90;
-  }
-  return wait;
+Card describe(int device) {
+  const auto attribute = [=](cudaDeviceAttr name) {
+    int value;
+    check(cudaDeviceGetAttribute(&value, name, device));
+    return value;
+  };
+  cudaFuncAttributes kernel;
+  check(cudaFuncGetAttributes(&kernel, compiled_like_the_others));
+  return {attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
+              attribute(cudaDevAttrComputeCapabilityMinor),
+          kernel.ptxVersion, attribute(cudaDevAttrMultiProcessorCount),
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+          attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) / 2};
+}
+
+// A kernel gets more than 48 KB only if it has asked, on each device.
+void allow_shared_memory(void* kernel, uint32_t bytes, int device) {
+  static const auto set_attribute = from_driver<decltype(cuKernelSetAttribute)>("cuKernelSetAttribute");
+  thread_local std::set<std::pair<void*, int>> allowed;
+  if (bytes <= 48 << 10 || !allowed.emplace(kernel, device).second) return;
+  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes, CUkernel(kernel), device));
 }
 
 }  // namespace
@@ -63,6 +75,18 @@ bool is_current(int device) {
 
 void make_current(int device) { check(cudaSetDevice(device)); }
 
+int current_device() {
+  int device;
+  check(cudaGetDevice(&device));
+  return device;
+}
+
+const Card& card_of(int device) {
+  thread_local std::map<int, Card> cards;
+  const auto known = cards.find(device);
+  return (known != cards.end() ? known : cards.emplace(device, describe(device)).first)->second;
+}
+
 void* find_kernel(const void* function) {
   cudaKernel_t kernel;
   check(cudaGetKernel(&kernel, function));
@@ -74,7 +98,9 @@ void launch(void* kernel, const void* job, Grid grid, DeviceStream stream) {
   CUlaunchAttribute start_early{};
   start_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   start_early.value.programmaticStreamSerializationAllowed = 1;
-  const unsigned attributes = kernels_wait(stream.device);
+  // Code for an older architecture does not wait, even where it runs on a newer one.
+  const unsigned attributes = card_of(stream.device).compiled_for >= 90;
+  allow_shared_memory(kernel, grid.shared_bytes, stream.device);
   const CUlaunchConfig config{
       grid.blocks,  1,         1, grid.threads, 1, 1, grid.shared_bytes, CUstream(stream.handle),
       &start_early, attributes};

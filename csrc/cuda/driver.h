@@ -15,6 +15,16 @@ struct DeviceStream {
 // Whether the device's context is this thread's current one. A new thread has none.
 bool is_current(int device);
 void make_current(int device);
+int current_device();
+
+struct Card {
+  int architecture, compiled_for;  // such as 90; the kernels may be for an older one
+  int processors, most_shared_bytes;
+  int float64_slowness;  // 1 if float64 runs at half the rate of float32
+};
+
+// The device must be the current one.
+const Card& card_of(int device);
 
 // The driver's handle for a __global__ function, which serves every device.
 void* find_kernel(const void* function);

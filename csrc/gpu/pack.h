@@ -46,13 +46,23 @@ struct alignas(sizeof(T) * Length < kPackBytes ? sizeof(T) * Length : kPackBytes
   static EXACT_INLINE int shift(int i) { return i % kPerWord * 8 * sizeof(T); }
 };
 
-// Hides from the compiler what the pack holds.
-template <class T, int Length>
-EXACT_INLINE void make_opaque([[maybe_unused]] Pack<T, Length>& pack) {
+// The compiler works out anew what follows from this, and so need not hold it in registers.
+template <class Word>
+EXACT_INLINE Word opaque(Word word) {
 #ifdef __CUDA_ARCH__
-#pragma unroll
-  for (uint32_t& word : pack.words) asm volatile("" : "+r"(word));
+  if constexpr (sizeof(Word) == 4) {
+    asm volatile("" : "+r"(word));
+  } else {
+    asm volatile("" : "+l"(word));
+  }
 #endif
+  return word;
+}
+
+template <class T, int Length>
+EXACT_INLINE void make_opaque(Pack<T, Length>& pack) {
+#pragma unroll
+  for (uint32_t& word : pack.words) word = opaque(word);
 }
 
 template <class C>

@@ -23,6 +23,7 @@ enum class LineOp : uint8_t {
   log_softmax_backward,
   rms_norm_backward,
   layer_norm_backward,
+  attention_weights,
 };
 
 inline bool is_row_wise(LineOp op) { return op >= LineOp::softmax; }
@@ -35,8 +36,11 @@ struct alignas(8) Statistics {
 };
 
 // Calls visit(T{}) for a float16, bfloat16 or float32 dtype.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable  // the visitor may be for the host alone
+#endif
 template <class Visitor>
-void visit_short_float(DType dtype, Visitor visit) {
+EXACT_INLINE void visit_short_float(DType dtype, Visitor visit) {
   if (dtype == DType::float16) return visit(Half{});
   if (dtype == DType::bfloat16) return visit(BFloat16{});
   visit(float{});

@@ -34,6 +34,14 @@ void call(const Operator& op, bool into, StableIValue* stack, RunPlan* run) {
 
 }  // namespace
 
+// A division by 1 casts as a pointwise op's `out` does, and leaves the contract's NaN.
+void cast_result(const View& result, const View& out, Device device, RunPlan* run) {
+  int64_t one = 1;
+  const View number{reinterpret_cast<char*>(&one), DType::int64, 0, nullptr, nullptr, true};
+  run(make_plan({Arithmetic::kId, Arithmetic::div}, result.dtype, out, {2, {result, number}}),
+      device, false);
+}
+
 void call_operator(const Operator& op, bool into, StableIValue* stack, RunPlan* run) {
   naming_errors(op.public_name, [&] { call(op, into, stack, run); });
 }

@@ -17,6 +17,9 @@ void call_operator(const Operator& op, bool into, StableIValue* stack, RunPlan* 
 // The stack holds x, scale, zero_point, min, max, the dtype and, for `_into`, `out`.
 void call_quantize(bool into, StableIValue* stack, RunPlan* run);
 
+// Copies a float result to an `out` of another dtype.
+void cast_result(const View& result, const View& out, Device device, RunPlan* run);
+
 using BoxedKernel = void(StableIValue* stack, uint64_t arguments, uint64_t results);
 
 inline void implement_forms(torch::stable::detail::StableLibrary& library, const std::string& name,

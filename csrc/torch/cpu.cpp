@@ -2,9 +2,11 @@
 #include "../cpu/adam.h"
 #include "../cpu/isa.h"
 #include "../cpu/lines.h"
+#include "../cpu/products.h"
 #include "../cpu/run.h"
 #include "adam.h"
 #include "lines.h"
+#include "products.h"
 
 namespace exact {
 namespace {
@@ -25,6 +27,12 @@ void run_plan(const Plan& plan, Device, bool out_is_new) {
 
 void run_lines(const LinePlan& plan, Device) { cpu::run_lines(plan, on_torch_threads); }
 
+void run_products(const ProductPlan& plan, Device) {
+  uint32_t threads;
+  TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&threads));
+  cpu::run_products(plan, on_torch_threads, threads);
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   if (!check_only) cpu::run_adam(updates, on_torch_threads);
 }
@@ -34,6 +42,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
+  implement_products<run_products, run_plan>(library);
   implement_adam<run_adam>(library);
 }
 

@@ -6,9 +6,11 @@
 #include "../cuda/adam.h"
 #include "../cuda/driver.h"
 #include "../cuda/lines.h"
+#include "../cuda/products.h"
 #include "../cuda/run.h"
 #include "adam.h"
 #include "lines.h"
+#include "products.h"
 
 namespace exact {
 namespace {
@@ -33,6 +35,12 @@ void run_lines(const LinePlan& plan, Device device) {
   on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_lines(plan, stream); });
 }
 
+void run_products(const ProductPlan& plan, Device device) {
+  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_products(plan, stream); });
+}
+
+void use_product_path(std::string name) { cuda::use_product_path(name); }
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   if (!check_only)
     on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_adam(updates, stream); });
@@ -43,7 +51,16 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
+  implement_products<run_products, run_plan>(library);
   implement_adam<run_adam>(library);
+}
+
+EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
+  library.def("_cuda_product_path(str name) -> ()");
+}
+
+EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CompositeExplicitAutograd, library) {
+  library.impl("_cuda_product_path", TORCH_BOX(&use_product_path));
 }
 
 }  // namespace exact

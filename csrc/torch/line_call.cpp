@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "../layout/overlap.h"
-#include "../math/arithmetic/family.h"
-#include "operands.h"
 
 namespace exact {
 namespace {
@@ -21,16 +19,6 @@ DimensionSet without(DimensionSet set, DimensionSet dropped) {
 }
 
 }  // namespace
-
-Shape shape_of(const View& view) {
-  Shape shape;
-  std::copy_n(view.sizes, shape.rank = view.rank, shape.sizes);
-  return shape;
-}
-
-bool has_shape(const View& view, const Shape& shape) {
-  return std::equal(view.sizes, view.sizes + view.rank, shape.sizes, shape.sizes + shape.rank);
-}
 
 LineCall::LineCall(LineOp op, StableIValue* stack, LineBackend backend)
     : next_(stack), backend_(backend) {
@@ -54,7 +42,7 @@ void LineCall::view() {
   // `out` is first, because a write may move the storage that it shares with an input.
   for (int role = kOut; role < kRoles; ++role) {
     if (!tensors_[role]) continue;
-    check_device(tensors_[role]);
+    require_device(tensors_[role], device_);
     views_[role] = role == kOut ? tensors_[role].write() : tensors_[role].read();
   }
   plan.dtype = views_[kX].dtype;
@@ -69,26 +57,6 @@ void LineCall::view() {
                      (!has(kBias) || views_[kBias].dtype == plan.weights) &&
                      (!into_ || is_float(views_[kOut].dtype));
   if (!valid) refuse("these dtypes do not go together");
-}
-
-void LineCall::check_device(const Tensor& tensor) const {
-  if (tensor.device() != device_) {
-    refuse("expected all tensors on one device, but found " + tensor.device().name() + " and " +
-           device_.name());
-  }
-}
-
-Tensor LineCall::allocate(const Shape& shape, DType dtype, DimensionSet innermost) const {
-  int64_t strides[kMaxRank];
-  uint64_t stride = 1;  // wraps for a shape that the allocator then refuses
-  for (const DimensionSet set : {innermost, ~innermost}) {
-    for (int d = shape.rank - 1; d >= 0; --d) {
-      if (!(set >> d & 1)) continue;
-      strides[d] = int64_t(stride);
-      stride *= std::max<int64_t>(shape.sizes[d], 1);
-    }
-  }
-  return Tensor::allocate(shape, strides, to_torch_dtype(dtype), device_);
 }
 
 void LineCall::set(Role role, Tensor tensor) {
@@ -115,12 +83,8 @@ void LineCall::prepare_out(const Shape& shape, std::optional<Role> in_place) {
 
 void LineCall::check_out(const Shape& shape) const {
   const View& out = views_[kOut];
-  if (!has_shape(out, shape)) {
-    refuse("out has shape " + describe(out.rank, out.sizes) + ", but the result has shape " +
-           describe(shape.rank, shape.sizes));
-  }
+  require_writable(out, shape);
   if (out.extent() == 0) return;
-  if (overlaps_itself(out)) refuse("out overlaps itself in memory; is it an expanded tensor?");
   for (const Role role : kInputs) {
     const View& input = views_[role];
     if (!has(role) || input.extent() == 0) continue;
@@ -176,13 +140,7 @@ void LineCall::run(DimensionSet along, DimensionSet dropped) {
 void LineCall::copy_to_out() const {
   const View out = given_out_.write();
   if (out.dtype == plan.result) return given_out_.copy_from(tensors_[kOut]);
-  if (out.extent() == 0) return;
-  // A division by 1 casts as every other op's `out` does, and leaves the contract's NaN.
-  int64_t one = 1;
-  const View number{reinterpret_cast<char*>(&one), DType::int64, 0, nullptr, nullptr, true};
-  const Plan cast =
-      make_plan({Arithmetic::kId, Arithmetic::div}, plan.result, out, {2, {views_[kOut], number}});
-  backend_.run_plan(cast, device_, false);
+  if (out.extent() != 0) cast_result(views_[kOut], out, device_, backend_.run_plan);
 }
 
 void LineCall::finish(StableIValue* result) {

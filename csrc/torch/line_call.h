@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "checks.h"
 #include "lines.h"
 
 namespace exact {
@@ -24,7 +25,7 @@ class LineCall {
 
   // Fills in the views and the dtypes, and checks the devices.
   void view();
-  void check_device(const Tensor& tensor) const;
+  Device device() const { return device_; }
   bool has(Role role) const { return bool(tensors_[role]); }
   const View& operator[](Role role) const { return views_[role]; }
 
@@ -38,9 +39,13 @@ class LineCall {
   // Hands over the result, unless it went to `out`.
   void finish(StableIValue* result);
 
+  StableIValue release(Role role) { return tensors_[role].release(); }
+
   // For a second op on the same operands.
   void set(Role role, Tensor tensor);
-  Tensor allocate(const Shape& shape, DType dtype, DimensionSet innermost = 0) const;
+  Tensor allocate(const Shape& shape, DType dtype, DimensionSet innermost = 0) const {
+    return Tensor::dense(shape, dtype, device_, innermost);
+  }
 
   LinePlan plan;
 
@@ -60,8 +65,5 @@ class LineCall {
   Tensor given_out_;          // if the kernels write to a stand-in
   std::vector<Tensor> held_;  // scratch memory, and what views may still point to
 };
-
-Shape shape_of(const View& view);
-bool has_shape(const View& view, const Shape& shape);
 
 }  // namespace exact

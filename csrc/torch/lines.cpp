@@ -2,14 +2,9 @@
 // unless the native operator was called itself.
 #include "../math/float_mode.h"
 #include "line_call.h"
-#include "operands.h"
 
 namespace exact {
 namespace {
-
-void require(bool holds, const char* cause) {
-  if (!holds) refuse(cause);
-}
 
 // As in torch, a tensor without dimensions counts as having one.
 DimensionSet dimension(const View& x, int64_t dim) {
@@ -54,7 +49,7 @@ void call_index_add(LineCall& call, bool into) {
   const double alpha = call.next<double>();
   call.take_result(into);
   call.view();
-  call.check_device(index_tensor);
+  require_device(index_tensor, call.device());
   const View input = call[kSecond], source = call[kX];
   View& index = call.plan.index = index_tensor.read();
   const DimensionSet along = dimension(input, dim);
@@ -117,6 +112,27 @@ void call_norm(LineCall& call, bool into) {
   run_rows(call, ~prepare_norm(call, dims, eps));
 }
 
+// For rows along the last `dims` dimensions.
+void add_statistics(LineCall& call, int dims) {
+  Shape rows = shape_of(call[kX]);
+  std::fill_n(rows.sizes + rows.rank - dims, dims, 1);
+  static_assert(sizeof(Statistics) == sizeof(int64_t));
+  call.set(kStatistics, call.allocate(rows, DType::int64));
+}
+
+// The results are the weights, and each row's statistics as the bytes of an int64.
+void call_attention_weights(LineCall& call, StableIValue* statistics) {
+  call.take(kX);
+  call.take(kSecond);
+  call.plan.number = in_compute_type(call.next<double>(), DType::float32);
+  call.view();
+  require(call.plan.dtype == DType::float32 && call[kX].rank > 0 && call[kX].extent() > 0,
+          "the scores must be float32 rows");
+  add_statistics(call, 1);
+  run_rows(call, dimension(call[kX], call[kX].rank - 1));
+  *statistics = call.release(kStatistics);
+}
+
 // Leaves the weight's gradient as the call's result.
 void call_norm_backward(LineCall& call, StableIValue* gradient_of_x) {
   call.take(kX);
@@ -126,12 +142,7 @@ void call_norm_backward(LineCall& call, StableIValue* gradient_of_x) {
   const double eps = call.next<double>();
   const bool wants_weight = call.next<bool>() && call.has(kWeight);
   const DimensionSet leading = prepare_norm(call, dims, eps);
-  if (wants_weight) {
-    Shape rows = shape_of(call[kX]);
-    std::fill_n(rows.sizes + rows.rank - dims, dims, 1);
-    static_assert(sizeof(Statistics) == sizeof(int64_t));
-    call.set(kStatistics, call.allocate(rows, DType::int64));
-  }
+  if (wants_weight) add_statistics(call, dims);
   run_rows(call, ~leading);
   StableIValue first;
   call.finish(&first);
@@ -153,6 +164,7 @@ void call_listed(const LineOperator& op, bool into, StableIValue* stack, LineBac
     case LineOp::layer_norm: call_norm(call, into); break;
     case LineOp::rms_norm_backward:
     case LineOp::layer_norm_backward: call_norm_backward(call, stack++); break;
+    case LineOp::attention_weights: call_attention_weights(call, stack + 1); break;
     default: call_along_one(call, op.results != nullptr, into);
   }
   call.finish(stack);

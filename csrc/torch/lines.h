@@ -17,7 +17,7 @@ struct LineOperator {
   const char* name;
   const char* arguments;
   LineOp op;
-  // For a gradient, which has only the plain form. The others have the forms of library.h.
+  // For a gradient or a step, which has only the plain form. The others have the forms of library.h.
   const char* results = nullptr;
 };
 
@@ -41,6 +41,8 @@ inline constexpr LineOperator kLineOperators[] = {
     {"layer_norm_backward",
      "Tensor a, Tensor gradient, Tensor? b, int dims, float eps, bool wants_b",
      LineOp::layer_norm_backward, "(Tensor, Tensor)"},
+    {"attention_weights", "Tensor scores, Tensor mask, float scale", LineOp::attention_weights,
+     "(Tensor, Tensor)"},
 };
 
 void call_lines(const LineOperator& op, bool into, StableIValue* stack, LineBackend backend);

@@ -1,7 +1,5 @@
 #include "operands.h"
 
-#include <algorithm>
-
 #include "../layout/overlap.h"
 #include "../layout/result.h"
 
@@ -52,21 +50,14 @@ Device Operands::common_device() const {
   for (int k = 0; k < inputs.count && !into_ && device.is_cpu(); ++k) device = tensors_[k].device();
   for (int k = 0; k < inputs.count; ++k) {
     const View& input = inputs.views[k];
-    if (!(input.on_host && input.rank == 0) && tensors_[k].device() != device) {
-      refuse("expected all tensors on one device, but found " + tensors_[k].device().name() +
-             " and " + device.name());
-    }
+    if (!(input.on_host && input.rank == 0)) require_device(tensors_[k], device);
   }
   return device;
 }
 
 void Operands::check_out(const Shape& shape) const {
-  if (!std::equal(out.sizes, out.sizes + out.rank, shape.sizes, shape.sizes + shape.rank)) {
-    refuse("out has shape " + describe(out.rank, out.sizes) + ", but the result has shape " +
-           describe(shape.rank, shape.sizes));
-  }
+  require_writable(out, shape);
   if (out.extent() == 0) return;
-  if (overlaps_itself(out)) refuse("out overlaps itself in memory; is it an expanded tensor?");
   for (const View& input : inputs) {
     if (input.on_host == out.on_host && overlaps_partly(out, input)) {
       refuse("out overlaps an input; it must be exactly that input, or share no element with it");

@@ -2,22 +2,10 @@
 #pragma once
 
 #include <optional>
-#include <stdexcept>
 
-#include "tensor.h"
+#include "checks.h"
 
 namespace exact {
-
-[[noreturn]] inline void refuse(const std::string& cause) { throw std::runtime_error(cause); }
-
-template <class Call>
-void naming_errors(const char* name, Call call) {
-  try {
-    call();
-  } catch (const std::runtime_error& error) {
-    refuse(std::string("exact_ops.") + name + ": " + error.what());
-  }
-}
 
 class Operands {
  public:

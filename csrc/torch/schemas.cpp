@@ -2,6 +2,7 @@
 
 #include "../math/ops.h"
 #include "lines.h"
+#include "products.h"
 
 namespace exact {
 namespace {
@@ -33,6 +34,8 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
       define(library, name, 0, (arguments + ", ").c_str());
     }
   }
+  for (const ProductOperator& op : kProductOperators)
+    define(library, std::string("_") + op.name, 0, (std::string(op.arguments) + ", ").c_str());
 
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the

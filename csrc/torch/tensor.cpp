@@ -67,6 +67,19 @@ Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, int32_t torc
   return Tensor(reinterpret_cast<StableIValue>(handle));
 }
 
+Tensor Tensor::dense(const Shape& shape, DType dtype, Device device, uint64_t innermost) {
+  int64_t strides[kMaxRank];
+  uint64_t stride = 1;  // wraps for a shape that the allocator then refuses
+  for (const uint64_t set : {innermost, ~innermost}) {
+    for (int d = shape.rank - 1; d >= 0; --d) {
+      if (!(set >> d & 1)) continue;
+      strides[d] = int64_t(stride);
+      stride *= std::max<int64_t>(shape.sizes[d], 1);
+    }
+  }
+  return allocate(shape, strides, to_torch_dtype(dtype), device);
+}
+
 Device Tensor::device() const {
   Device device;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(handle_.get(), &device.type));

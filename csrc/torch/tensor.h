@@ -34,6 +34,8 @@ class Tensor {
   explicit Tensor(StableIValue boxed) : handle_(reinterpret_cast<AtenTensorHandle>(boxed)) {}
   static Tensor allocate(const Shape& shape, const int64_t* strides, int32_t torch_dtype,
                          Device device);
+  // Row-major, except that the dimensions with a bit in `innermost` go inside the others.
+  static Tensor dense(const Shape& shape, DType dtype, Device device, uint64_t innermost = 0);
 
   explicit operator bool() const { return bool(handle_); }
   Device device() const;

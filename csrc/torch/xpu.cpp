@@ -1,9 +1,11 @@
 // Binds the SYCL back end to torch's XPU device.
 #include "../sycl/adam.h"
 #include "../sycl/lines.h"
+#include "../sycl/products.h"
 #include "../sycl/run.h"
 #include "adam.h"
 #include "lines.h"
+#include "products.h"
 
 // Every XPU torch exports this, but its header cannot be included beside the stable ABI's.
 extern "C" AOTI_TORCH_EXPORT AOTITorchError aoti_torch_get_current_xpu_stream(int32_t device_index,
@@ -23,6 +25,10 @@ void run_plan(const Plan& plan, Device device, bool) { xpu::run(plan, current_qu
 
 void run_lines(const LinePlan& plan, Device device) { xpu::run_lines(plan, current_queue(device)); }
 
+void run_products(const ProductPlan& plan, Device device) {
+  xpu::run_products(plan, current_queue(device));
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   xpu::run_adam(updates, current_queue(device), check_only);
 }
@@ -32,6 +38,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
+  implement_products<run_products, run_plan>(library);
   implement_adam<run_adam>(library);
 }
 

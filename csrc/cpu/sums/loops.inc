@@ -5,6 +5,7 @@ namespace {
 // clang-format off
 #include "../chunk.inc"
 #include "../registers.inc"
+#include "../fold.inc"
 #include "../strided.inc"
 #include "run_sum.inc"
 #include "columns.inc"

@@ -28,6 +28,14 @@ class HeldRow : public RowOperands<T, Formula, Block> {
   }
 
   template <class Term>
+  EXACT_INLINE float max(Term term) const {
+    Largest top;
+    each([&](int k, uint32_t position) EXACT_LAMBDA { top.add(apply(term, held(k), position)); });
+    team_.merge(top);
+    return top.value;
+  }
+
+  template <class Term>
   EXACT_INLINE float sum(Term term, Divisor divisor = {1, 1, 0}) {
     PlainSum own;
     each([&](int k, uint32_t position)
@@ -45,6 +53,19 @@ class HeldRow : public RowOperands<T, Formula, Block> {
     if ((is_open_ = team_.any_team(is_open_))) return;
     each([&](int k, uint32_t position)
              EXACT_LAMBDA { write(apply(result, held(k), position), position); });
+  }
+
+  // The output must be no input, as an open sum makes the row start again.
+  template <class Term>
+  EXACT_INLINE float store_terms(Term term) {
+    PlainSum own;
+    each([&](int k, uint32_t position) EXACT_LAMBDA {
+      const auto terms = apply(term, held(k), position);
+      terms.add_to(own), write(terms, position);
+    });
+    const float result = total(own, {1, 1, 0});
+    is_open_ = team_.any_team(is_open_);
+    return result;
   }
 
   template <class Term>

@@ -14,7 +14,7 @@ struct RowJob : LineJob {
   bool held;    // whether a row is whole packs, which fit in its team's registers
   bool has_wide_weights;
   uint32_t rows_ahead;  // which a held row prefetches, or 0
-  float eps;
+  float number;
   Divisor divisor;
   double depth;  // of a sum's additions
 };
@@ -39,6 +39,12 @@ struct Largest {
     EXACT_UNROLL
     for (int i = 0; i < Count; ++i) merge({pack.widened(i)});
   }
+
+  template <int Count>
+  EXACT_INLINE void add(const Values<Count>& values) {
+    EXACT_UNROLL
+    for (const float value : values.of) merge({value});
+  }
 };
 
 template <class T, class Formula, class Block>
@@ -54,7 +60,7 @@ class RowOperands {
     length_ = line < job.lines ? uint32_t(job.length) : 0;
   }
 
-  EXACT_INLINE float eps() const { return job_.eps; }
+  EXACT_INLINE float number() const { return job_.number; }
 
   EXACT_INLINE void publish(Statistics statistics) const {
     if (job_.data[kStatistics] && length_ != 0 && team_.member() == 0) *statistics_ = statistics;

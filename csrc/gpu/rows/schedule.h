@@ -35,7 +35,7 @@ void schedule_rows(const LinePlan& plan, const Launch& launch) {
     job.held &= has_packs(plan, plan.along, role, kLength);
   }
   job.has_wide_weights = plan.weights == DType::float32;
-  job.eps = float(plan.number);
+  job.number = float(plan.number);
   job.divisor = Divisor::of(job.length);
 
   const bool across = plan.is_across_memory(), are_few = job.lines < kFewRows;
@@ -63,7 +63,9 @@ template <class Launch>
 void schedule_rows(const LinePlan& plan, const Launch& launch) {
   visit_short_float(plan.dtype, [&](auto stored) {
     rows::visit_formula(plan.op, [&](auto formula) {
-      schedule_rows<decltype(stored), decltype(formula)>(plan, launch);
+      using Formula = decltype(formula);
+      if constexpr (sizeof(stored) == 4 || !std::is_same_v<Formula, rows::AttentionWeights>)
+        schedule_rows<decltype(stored), Formula>(plan, launch);
     });
   });
 }

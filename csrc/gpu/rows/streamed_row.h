@@ -28,6 +28,15 @@ class StreamedRow : public RowOperands<T, Formula, Block> {
   }
 
   template <class Term>
+  EXACT_INLINE float max(Term term) {
+    Largest top;
+    each<kDeep>([&](const auto& loaded, uint32_t position)
+                    EXACT_LAMBDA { top.add(apply(term, loaded, position)); });
+    team_.merge(top);
+    return top.value;
+  }
+
+  template <class Term>
   EXACT_INLINE float sum(Term term, Divisor divisor = {1, 1, 0}) {
     PlainSum own = own_sum(term);
     return total(own, term, divisor);
@@ -42,6 +51,16 @@ class StreamedRow : public RowOperands<T, Formula, Block> {
   EXACT_INLINE void store(Result result) {
     each<kStoring>([&](const auto& loaded, uint32_t position)
                        EXACT_LAMBDA { write(apply(result, loaded, position), position); });
+  }
+
+  template <class Term>
+  EXACT_INLINE float store_terms(Term term) {
+    PlainSum own;
+    each<kStoring>([&](const auto& loaded, uint32_t position) EXACT_LAMBDA {
+      const auto terms = apply(term, loaded, position);
+      terms.add_to(own), write(terms, position);
+    });
+    return total(own, term, {1, 1, 0});
   }
 
   template <class Term>

@@ -1,9 +1,10 @@
 // softmax, the norms and their gradients, step by step, for a `Row` of either back end:
 //
-//   row.max()              of x; a NaN may be passed over
+//   row.max()              of x, or row.max(term) of term(element); a NaN may be passed over
 //   row.sum(term)          of term(element) over the row, rounded once; row.mean(term) likewise
 //   row.store(result)      writes result(element) to the output
 //   row.store_shares(term) writes term(element) / row.sum(term), for a sum of 1 or more
+//   row.store_terms(term)  writes term(element), and returns row.sum(term)
 //
 // Python's _defs/rows.py has the gradients as separate ops too, and must give the same bits.
 #pragma once
@@ -52,6 +53,23 @@ struct LogSoftmax : Reads<false, false, false, true> {
   }
 };
 
+// The exponentials of attention's scores, which are x times a number. The second operand is the
+// mask. A key that it hides gets -0, which a product can be told to pass over, and so does every key
+// of a row without a finite score. The row's statistics are the top score, and the total or 1.
+struct AttentionWeights : Reads<true, false, false, true> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const float scale = row.number();
+    const float top = row.max([=](Element e) EXACT_LAMBDA { return e.x * scale + e.gradient; });
+    const bool is_empty = top == -INFINITY;
+    const float total = row.store_terms([=](Element e) EXACT_LAMBDA {
+      const float score = e.x * scale + e.gradient, weight = exp_of_nonpositive(score - top);
+      return (e.gradient == -INFINITY) | (is_empty & (score == -INFINITY)) ? -0.0f : weight;
+    });
+    row.publish({top, total == 0 ? 1 : total});
+  }
+};
+
 // In these two, x is the result of the forward op.
 struct SoftmaxBackward : Reads<true, false, false, false> {
   template <class Row>
@@ -79,7 +97,7 @@ EXACT_INLINE Statistics statistics_of(Row& row) {
     const float deviation = Centred ? e.x - mean : e.x;
     return deviation * deviation;
   });
-  return {mean, evaluate<Rsqrt<float>>(variance + row.eps())};
+  return {mean, evaluate<Rsqrt<float>>(variance + row.number())};
 }
 
 template <bool Centred>
@@ -130,6 +148,7 @@ void visit_formula(LineOp op, Visitor visit) {
     case LineOp::softmax_backward: return visit(SoftmaxBackward{});
     case LineOp::log_softmax_backward: return visit(LogSoftmaxBackward{});
     case LineOp::rms_norm_backward: return visit(NormBackward<false>{});
+    case LineOp::attention_weights: return visit(AttentionWeights{});
     default: return visit(NormBackward<true>{});
   }
 }

@@ -54,9 +54,11 @@ class Family:
     name: str
     result_like: Callable[..., Tensor]
     batched: Callable[..., tuple[Tensor, int]]
-    placements: Callable[..., list[Any]]
+    placements: Callable[..., list[Any]] | None
     is_pointwise: bool = False
     operand_sets: list[OperandSet] = field(default_factory=list)
+    # Registers what DTensor needs before it has seen a call. _transforms fills it in.
+    before_dtensor: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         FAMILIES[self.name] = self
@@ -70,7 +72,7 @@ class Family:
 class Derivatives:
     """Of an op that is not pointwise. _transforms/derivatives.py describes the two formulas."""
 
-    gradients: Callable[..., Sequence[Tensor | None]]
+    gradients: Callable[..., Sequence[Tensor | None]] | tuple[Callable[..., Tensor], ...]
     tangent: Callable[..., Tensor]
     # The native operator that `gradients` may call, and its fake kernel.
     fused: tuple[Any, Callable[..., Any]] | None = None

@@ -3,17 +3,24 @@
 from .._core import backends, call, operators
 from .._core.op import OPS
 from . import arithmetic, formulas, functions, quantization, rows, sums
+
+# isort: split
+from . import attention, products
 from .arithmetic import *  # noqa: F403
+from .attention import *  # noqa: F403
 from .formulas import *  # noqa: F403
 from .functions import *  # noqa: F403
+from .products import *  # noqa: F403
 from .quantization import *  # noqa: F403
 from .rows import *  # noqa: F403
 from .sums import *  # noqa: F403
 
 __all__: list[str] = []
 __all__ += arithmetic.__all__
+__all__ += attention.__all__
 __all__ += formulas.__all__
 __all__ += functions.__all__
+__all__ += products.__all__
 __all__ += quantization.__all__
 __all__ += rows.__all__
 __all__ += sums.__all__

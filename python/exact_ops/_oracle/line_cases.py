@@ -25,7 +25,7 @@ _QUICK_CHUNKS = 7
 _SUM_CHUNKS, _ROW_CHUNKS = 13 * len(_LENGTHS), 11 * len(_LENGTHS)
 
 
-def _noise(draw: Sampler, dtype: torch.dtype) -> Tensor:
+def noise(draw: Sampler, dtype: torch.dtype) -> Tensor:
     """Bell-shaped, up to 4 in size."""
     whole = draw.between(-(2**51), 2**51) + draw.between(-(2**51), 2**51)
     return (
@@ -69,7 +69,7 @@ def summands(draw: Sampler, dtype: torch.dtype, shape: Sequence[int], first: int
     tiny = at(centre - precision - draw.between(1, 2 * top))
     is_rare = draw.between(0, shape[1]) < 2
     kinds = [
-        _noise(draw, dtype),
+        noise(draw, dtype),
         _cancelling(anywhere, shape, at(centre), half_ulp, tiny),  # a tie, broken from afar
         near,
         _cancelling(near, shape, at(centre), half_ulp),  # a tie
@@ -79,7 +79,7 @@ def summands(draw: Sampler, dtype: torch.dtype, shape: Sequence[int], first: int
         at(draw.between(-top, 2 - top)),  # subnormals
         _cancelling(at(draw.between(top - 2, top)), shape, at(draw.between(top - 1, top)), near),
         at(centre - draw.between(0, 100)).abs(),
-        torch.where(is_rare, draw.structured(dtype), _noise(draw, dtype) * 0),
+        torch.where(is_rare, draw.structured(dtype), noise(draw, dtype) * 0),
         torch.where(is_rare, at(draw.between(0, 1) * 0 + top) * 4, near),  # infinities
         at(centre).view(*shape)[:, :1].expand(*shape).contiguous(),  # one value throughout
     ]
@@ -88,18 +88,18 @@ def summands(draw: Sampler, dtype: torch.dtype, shape: Sequence[int], first: int
 
 def activations(draw: Sampler, dtype: torch.dtype, shape: Sequence[int], first: int = 0) -> Tensor:
     """A matrix whose rows are hard for softmax and the norms."""
-    noise, is_rare = _noise(draw, dtype), draw.between(0, shape[1]) < 2
+    bell, is_rare = noise(draw, dtype), draw.between(0, shape[1]) < 2
     kinds = [
-        noise,
-        noise * 32,  # exponentials down to the subnormals
-        noise.masked_fill(draw.between(0, 1) == 0, -math.inf),
+        bell,
+        bell * 32,  # exponentials down to the subnormals
+        bell.masked_fill(draw.between(0, 1) == 0, -math.inf),
         summands(draw, dtype, shape, first),
-        noise + 1000,
-        torch.where(is_rare, noise * 4096, noise),
+        bell + 1000,
+        torch.where(is_rare, bell * 4096, bell),
         draw.between(-2, 2).to(dtype),
-        torch.where(is_rare, draw.structured(dtype), noise),
+        torch.where(is_rare, draw.structured(dtype), bell),
         draw.floats(dtype, _for_each_row(draw.between(-70, 10), shape) + draw.between(-4, 0)),
-        noise.masked_fill(~is_rare, torch.finfo(dtype).min),
+        bell.masked_fill(~is_rare, torch.finfo(dtype).min),
         draw.floats(dtype, draw.between(-30, 6)),
     ]
     return _row_by_row(draw, shape, kinds, first)
@@ -191,7 +191,7 @@ def softmaxes() -> Iterator[OperandSet]:
 def norms(weights: int) -> Iterator[OperandSet]:
     def arrange(draw: Sampler, rows: Tensor, chunk: int) -> Sequence[Any]:
         dtype = torch.float32 if chunk % 5 == 4 else rows.dtype
-        given = [_noise(draw, dtype)[: rows.shape[1]] for _ in range(weights)]
+        given = [noise(draw, dtype)[: rows.shape[1]] for _ in range(weights)]
         rows = rows.T.contiguous().T if _is_transposed(chunk) else rows
         return [rows, *([None] * weights if chunk % 5 == 3 else given)]
 

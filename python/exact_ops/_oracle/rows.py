@@ -12,20 +12,20 @@ from . import functions, sums
 from .referee import as_cpu_tensor, converted, evaluate
 
 
-def _step(rule: str, *operands: Any) -> Tensor:
+def step(rule: str, *operands: Any) -> Tensor:
     return evaluate(rule, [*map(as_cpu_tensor, operands)], torch.float32)
 
 
-def _times(a: Any, b: Any) -> Tensor:
-    return _step("fma", a, b, -0.0)
+def times(a: Any, b: Any) -> Tensor:
+    return step("fma", a, b, -0.0)
 
 
-def _plus(a: Any, b: Any) -> Tensor:
-    return _step("fma", a, 1.0, b)
+def plus(a: Any, b: Any) -> Tensor:
+    return step("fma", a, 1.0, b)
 
 
-def _minus(a: Any, b: Any) -> Tensor:
-    return _step("fma", b, -1.0, a)
+def minus(a: Any, b: Any) -> Tensor:
+    return step("fma", b, -1.0, a)
 
 
 def _checked(input: Tensor, dtype: torch.dtype | None, straight_to: torch.dtype | None) -> Tensor:
@@ -40,7 +40,7 @@ def _checked(input: Tensor, dtype: torch.dtype | None, straight_to: torch.dtype 
 def _below_max(x: Tensor, dim: int) -> Tensor:
     if not x.numel():
         return x.float()
-    return _minus(x, converted(x, torch.float64).amax(dim, keepdim=True))
+    return minus(x, converted(x, torch.float64).amax(dim, keepdim=True))
 
 
 def softmax(
@@ -48,7 +48,7 @@ def softmax(
 ) -> Tensor:
     x = _checked(input, dtype, straight_to)
     e = functions.reference("exp", _below_max(x, dim))
-    return converted(_step("div", e, sums.total(e, dim, True)), x.dtype)
+    return converted(step("div", e, sums.total(e, dim, True)), x.dtype)
 
 
 def log_softmax(
@@ -57,12 +57,12 @@ def log_softmax(
     x = _checked(input, dtype, straight_to)
     d = _below_max(x, dim)
     total = sums.total(functions.reference("exp", d), dim, True)
-    return converted(_minus(d, functions.reference("log", total)), x.dtype)
+    return converted(minus(d, functions.reference("log", total)), x.dtype)
 
 
 def _scaled(d: Tensor, dims: Sequence[int], weight: Tensor | None, eps: float) -> Tensor:
-    scale = _step("rsqrt", _plus(sums.mean(_times(d, d), dims, True), eps))
-    return _times(_times(d, scale), 1.0 if weight is None else weight)
+    scale = step("rsqrt", plus(sums.mean(times(d, d), dims, True), eps))
+    return times(times(d, scale), 1.0 if weight is None else weight)
 
 
 def rms_norm(
@@ -87,5 +87,5 @@ def layer_norm(
     straight_to: torch.dtype | None = None,
 ) -> Tensor:
     x, dims = _checked(input, None, straight_to), [*range(-len(normalized_shape), 0)]
-    scaled = _scaled(_minus(x, sums.mean(x, dims, True, torch.float32)), dims, weight, eps)
-    return converted(scaled if bias is None else _plus(scaled, bias), x.dtype)
+    scaled = _scaled(minus(x, sums.mean(x, dims, True, torch.float32)), dims, weight, eps)
+    return converted(scaled if bias is None else plus(scaled, bias), x.dtype)

@@ -23,20 +23,23 @@ def _least_exponent(dtype: torch.dtype) -> int:
     return 3 - precision - 2 ** (exponent_bits - 1)
 
 
-def _terms(rows: Tensor) -> Iterable[tuple[list[int], list[float]]]:
-    """For each row of a matrix, its finite terms and the others, with 0 in the gaps of each."""
-    precision, exponent_bits, integer = FORMATS[rows.dtype]
-    bits = rows.contiguous().view(integer).long()
+def significands_and_shifts(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of the finite elements, and then the other elements, with 0 in the gaps of each."""
+    precision, exponent_bits, integer = FORMATS[x.dtype]
+    bits = x.contiguous().view(integer).long()
     field, fraction = bits >> precision - 1 & 2**exponent_bits - 1, bits & 2 ** (precision - 1) - 1
     is_finite = field < 2**exponent_bits - 1
     size = (fraction | (field > 0).long() << precision - 1) * is_finite
-    parts = torch.where(bits < 0, -size, size), (field - 1).clamp(min=0)
-    others = rows.masked_fill(is_finite, 0)
-    for significands, shifts, other in zip(*(x.tolist() for x in (*parts, others))):
+    return torch.where(bits < 0, -size, size), (field - 1).clamp(min=0), x.masked_fill(is_finite, 0)
+
+
+def _terms(rows: Tensor) -> Iterable[tuple[list[int], list[float]]]:
+    """For each row of a matrix, its finite terms and the others."""
+    for significands, shifts, other in zip(*(x.tolist() for x in significands_and_shifts(rows))):
         yield [*map(int.__lshift__, significands, shifts)], other
 
 
-def _rounded(
+def rounded(
     values: Iterable[tuple[int, float]], divisor: int, unit: torch.dtype, dtype: torch.dtype
 ) -> Tensor:
     """Each value is in least subnormals of `unit`, unless the float beside it is not 0."""
@@ -95,7 +98,7 @@ def _reduce(
         return _wrapped(map(sum, rows.tolist()), x.dtype).view(shape)
     totals = ((sum(finite), sum(others)) for finite, others in _terms(rows))
     divisor = rows.shape[1] if is_mean else 1
-    return _rounded(totals, divisor, x.dtype, straight_to or x.dtype).view(shape)
+    return rounded(totals, divisor, x.dtype, straight_to or x.dtype).view(shape)
 
 
 def total(
@@ -131,7 +134,7 @@ def prefix_sums(
     rows = _as_rows(last, [last.dim() - 1])
     if x.is_floating_point():
         values = (pair for row in _terms(rows) for pair in zip(*map(accumulate, row)))  # type: ignore[arg-type]
-        result = _rounded(values, 1, x.dtype, straight_to or x.dtype)
+        result = rounded(values, 1, x.dtype, straight_to or x.dtype)
     else:
         result = _wrapped((value for row in rows.tolist() for value in accumulate(row)), x.dtype)
     return _in_order(result.view(last.shape).movedim(-1, dim), x.shape)
@@ -154,7 +157,7 @@ def _added_floats(rows: Tensor, alpha: Any, straight_to: torch.dtype | None) -> 
         return finite[0] * divisor + numerator * added, others[0] + other
 
     values = (value(*row) for row in _terms(rows))
-    return _rounded(values, divisor, rows.dtype, straight_to or rows.dtype)
+    return rounded(values, divisor, rows.dtype, straight_to or rows.dtype)
 
 
 def index_add(

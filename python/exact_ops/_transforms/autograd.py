@@ -17,7 +17,8 @@ from .._core import torch_private
 from .._core.op import LIBRARY, Op
 from .._core.promotion import FLOATS
 from .._core.torch_private import set_forward_grad_enabled
-from .derivatives import Arithmetic, Like, backward_formulas, gradients, needs, tangent
+from .._defs.steps import Arithmetic, Like
+from .derivatives import backward_formulas, gradients, needs, tangent
 
 
 class _PlainCall:

@@ -15,6 +15,7 @@ import torch
 from .._core import torch_private
 from .._core.numbers import NEGATIVE_ZERO
 from .._core.op import LIBRARY, OPS
+from .._defs import attention
 from . import fusion
 
 
@@ -22,8 +23,13 @@ from . import fusion
 def _register_shardings() -> None:
     from torch.distributed.tensor.experimental import register_sharding
 
+    from . import sharded_products
+
     for op in OPS.values():
-        register_sharding(op.forms[0])(partial(op.family.placements, op))
+        if op.family.placements:
+            register_sharding(op.forms[0])(partial(op.family.placements, op))
+    register_sharding(attention.BACKWARD)(attention.backward_placements)
+    sharded_products.register()
 
 
 def _run(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:

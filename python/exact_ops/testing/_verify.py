@@ -168,7 +168,8 @@ def _print_rows(devices: Sequence[str], rows: Sequence[Row]) -> None:
     _show_on_last_line("")
     for device, row in zip(devices, rows):
         where = f"  {device}" if len(devices) > 1 else ""
-        print(f"{row.op:<14}{row.dtype:<22}{row.cases:>15,}{row.wrong:>12,}  {row.digest}{where}")
+        label = f"{row.op:<13} {row.dtype}"
+        print(f"{label:<36}{row.cases:>15,}{row.wrong:>12,}  {row.digest}{where}")
         if row.first:
             print(f"WRONG: {row.dtype} {row.first}")
     sys.stdout.flush()

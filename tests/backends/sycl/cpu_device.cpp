@@ -5,9 +5,11 @@
 
 #include "../../../csrc/sycl/adam.h"
 #include "../../../csrc/sycl/lines.h"
+#include "../../../csrc/sycl/products.h"
 #include "../../../csrc/sycl/run.h"
 #include "../../../csrc/torch/adam.h"
 #include "../../../csrc/torch/lines.h"
+#include "../../../csrc/torch/products.h"
 
 namespace exact {
 namespace {
@@ -36,6 +38,11 @@ void run_lines(const LinePlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
+void run_products(const ProductPlan& plan, Device) {
+  xpu::run_products(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   xpu::run_adam(updates, &cpu_queue(), check_only);
   cpu_queue().wait_and_throw();
@@ -50,6 +57,7 @@ void serve_cpu_tensors(bool on) {
   library.emplace(StableLibrary::Kind::IMPL, "exact", "CPU", __FILE__, __LINE__);
   implement_operators<run_plan>(*library);
   implement_lines<run_lines, run_plan>(*library);
+  implement_products<run_products, run_plan>(*library);
   implement_adam<run_adam>(*library);
 }
 

@@ -1,0 +1,138 @@
+// Reads a factor of a product as registers of doubles, and summarises its lines on the way.
+
+inline int64_t ceil_div(int64_t count, int64_t each) { return (count + each - 1) / each; }
+inline int64_t round_up(int64_t count, int64_t each) { return ceil_div(count, each) * each; }
+
+EXACT_INLINE Doubles& register_at(double* first) { return *reinterpret_cast<Doubles*>(first); }
+EXACT_INLINE Doubles register_at(const double* first) {
+  return *reinterpret_cast<const Doubles*>(first);
+}
+
+// The products are exact, so a processor without FMA loses nothing.
+EXACT_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
+  return EXACT_VECTOR_BITS > 128 ? fused(a, b, c) : a * b + c;
+}
+
+// A LineSummary in each lane of a register of floats.
+struct LaneSummaries {
+  Doubles squares[2];
+  Keys least, bits;
+
+  EXACT_INLINE void clear() { squares[0] = squares[1] = Doubles{}, least = ~(bits = Keys{}); }
+
+  EXACT_INLINE void add(const float* from, Doubles (&elements)[2]) {
+    Keys own;
+    memcpy(&own, from, sizeof(own));
+    const Keys keys = own + own - 1;
+    least = keys < least ? keys : least;
+    bits |= own;
+    for (int half = 0; half < 2; ++half) {
+      elements[half] = widened(from + half * kLanesInRegister);
+      squares[half] = multiply_add(elements[half], elements[half], squares[half]);
+    }
+  }
+
+  EXACT_INLINE LineSummary lane(int i) const {
+    return {squares[i / kLanesInRegister][i % kLanesInRegister], least[i], bits[i]};
+  }
+
+  EXACT_INLINE LineSummary merged() const {
+    return {total_of<double>(squares[0] + squares[1]),
+            fold<uint32_t>(least, [](auto a, auto b) EXACT_LAMBDA { return a < b ? a : b; }),
+            fold<uint32_t>(bits, [](auto a, auto b) EXACT_LAMBDA { return a | b; })};
+  }
+};
+
+// Runs are padded with zeros to a multiple of this.
+inline constexpr int kFloatsInStep = 2 * kFloatsInRegister;
+// Terms that `read_across` takes at a time.
+inline constexpr int kTermsAcross = 4;
+
+class Factor {
+ public:
+  static constexpr int kMostLines = std::max(kTileRows, kColumnsAcross);
+
+  // With `magnitudes`, the elements lose their signs.
+  void start(const Matrix& matrix, int lines, int64_t terms, bool magnitudes) {
+    matrix_ = matrix, lines_ = lines, terms_ = terms, magnitudes_ = magnitudes;
+    std::fill_n(along_, lines, LineSummary{});
+    for (int i = 0; i < ceil_div(lines, kFloatsInRegister); ++i) across_[i].clear();
+  }
+
+  int lines() const { return lines_; }
+  bool is_along_memory() const { return matrix_.is_along_memory(); }
+
+  LineScale scale(int line) const {
+    LineSummary summary = along_[line];
+    summary.merge(across_[line / kFloatsInRegister].lane(line % kFloatsInRegister));
+    return summary.scale();
+  }
+
+  // Calls use(i, elements) for four registers at a time, which start at term first + i.
+  template <class Use>
+  EXACT_INLINE void read_along(int line, int64_t first, int count, Use use) {
+    const Strided run{matrix_.at(line, first), matrix_.dtype, matrix_.step_stride};
+    const float* floats = read(run, count, buffers_[0]);
+    // Hardware does not see where the run of a later line begins.
+    const int64_t bytes = matrix_.element_bytes;
+    const char* later = matrix_.at(line + (count > kHeldElements / 2 ? 1 : 4), first);
+    LaneSummaries summaries;
+    summaries.clear();
+    for (int i = 0; i < count; i += kFloatsInStep) {
+      prefetch(later + i * bytes, kFloatsInStep * sizeof(float));
+      Doubles elements[2][2];
+      summaries.add(floats + i, elements[0]);
+      summaries.add(floats + i + kFloatsInRegister, elements[1]);
+      use(i, &elements[0][0]);
+    }
+    along_[line].merge(summaries.merged());
+  }
+
+  // Calls use(line, elements) for a register of lines at a time, with one for each of the terms.
+  template <class Use>
+  EXACT_INLINE void read_across(int64_t first, Use use) {
+    const float* floats[kTermsAcross];
+    const char* later[kTermsAcross];
+    for (int t = 0; t < kTermsAcross; ++t) {
+      const Strided run{matrix_.at(0, first + t), matrix_.dtype, 1};
+      floats[t] = first + t < terms_ ? read(run, lines_, buffers_[t]) : kZeros;
+      later[t] = matrix_.at(0, first + t + 2 * kTermsAcross);
+    }
+    const int64_t bytes = matrix_.element_bytes;
+    for (int line = 0, lines = lines_; line < lines; line += kFloatsInRegister) {
+      LaneSummaries summaries = across_[line / kFloatsInRegister];
+      Doubles elements[2][kTermsAcross];
+      EXACT_UNROLL
+      for (int t = 0; t < kTermsAcross; ++t) {
+        __builtin_prefetch(later[t] + line * bytes);
+        Doubles halves[2];
+        summaries.add(floats[t] + line, halves);
+        elements[0][t] = halves[0], elements[1][t] = halves[1];
+      }
+      across_[line / kFloatsInRegister] = summaries;
+      use(line, elements[0]);
+      use(line + kLanesInRegister, elements[1]);
+    }
+  }
+
+ private:
+  static constexpr int kLongestRun = std::max(kMostLines, kHeldElements);
+  static inline const float kZeros[kLongestRun] = {};
+
+  EXACT_INLINE const float* read(Strided run, int count, float* buffer) const {
+    if (count % kFloatsInStep == 0 && !magnitudes_) return read_run(run, count, buffer);
+    convert_run(run, count, buffer);
+    std::fill(buffer + count, buffer + round_up(count, kFloatsInStep), 0);
+    for (int i = 0; magnitudes_ && i < count; ++i) buffer[i] = std::fabs(buffer[i]);
+    return buffer;
+  }
+
+  Matrix matrix_;
+  int lines_;
+  int64_t terms_;
+  bool magnitudes_;
+  LineSummary along_[kMostLines];
+  LaneSummaries across_[kMostLines / kFloatsInRegister];
+  // The padding spreads them over the cache's sets.
+  alignas(kCacheLine) float buffers_[kTermsAcross][kLongestRun + 2 * kCacheLine];
+};

@@ -1,0 +1,97 @@
+// Chooses each product's path, and holds the kernels of the general one.
+#include <atomic>
+
+#include "../gpu/products/schedule.h"
+#include "block.cuh"
+#include "products.h"
+#include "products/paths.h"
+
+namespace exact::cuda {
+namespace {
+
+enum Path { kAutomatic, kSmallTiles, kLargeTiles, kFewRows, kPortableInt8, kInt8, kPaths };
+constexpr const char* kPathNames[] = {"automatic", "small_tiles",   "large_tiles",
+                                      "few_rows",  "portable_int8", "int8"};
+std::atomic<Path> forced_path = kAutomatic;
+
+bool has_path(const Card& card, int path) {
+  return path == kLargeTiles ? largest_tile_side(card) == 128
+                             : path < kFewRows || card.compiled_for >= 80;
+}
+
+bool suits_int8(const Product& product) {
+  return product.a.element_bytes == 2 && product.a.dtype == product.b.dtype &&
+         product.out.element_bytes == 2 && !product.hiding.any() && product.terms > 0 &&
+         product.terms <= kMostInt8Terms;
+}
+
+// These two are nanoseconds on an H100, as in gpu/products/schedule.h.
+double time_of_few_rows(const ProductJob& job) {
+  const Product& product = job.first;
+  const double elements = double(job.batch) * gpu::ceil_div(product.rows, 8) *
+                          gpu::ceil_div(product.columns, 32) * 32 * (product.terms + 512);
+  return 3000 + elements * (product.b.element_bytes == 4 ? 6.5e-4 : 5.5e-4);
+}
+
+double time_of_int8(const ProductJob& job, const Card& card) {
+  const Product& product = job.first;
+  const int moduli = product.a.dtype == DType::float16 ? 8 : 7;
+  const int64_t tiles = moduli * gpu::ceil_div(product.rows, 256) * gpu::ceil_div(product.columns, 256);
+  const double rounds = gpu::ceil_div(2 * tiles, card.processors);
+  const double lines = std::max<int64_t>(product.rows + product.columns, 32 * card.processors);
+  return job.batch * (20000 + rounds * (5.2 * product.terms + 2000) + lines * product.terms * 5e-3 +
+                      product.rows * product.columns * 4e-3);
+}
+
+gpu::TileChoice choose_tiles(const ProductJob& job, const Card& card, Path path) {
+  const gpu::TileChoice small = gpu::choose_parts(job, 64, card.processors);
+  if (path == kSmallTiles || !has_path(card, kLargeTiles)) return small;
+  const gpu::TileChoice large = gpu::choose_parts(job, 128, card.processors);
+  return path == kLargeTiles || large.nanoseconds < small.nanoseconds ? large : small;
+}
+
+Path choose_path(const ProductJob& job, const Card& card) {
+  if (!has_path(card, kFewRows)) return kAutomatic;
+  const double tiles = choose_tiles(job, card, kAutomatic).nanoseconds;
+  const double few_rows = time_of_few_rows(job);
+  if (suits_int8(job.first) &&
+      time_of_int8(job, card) < std::min(tiles, few_rows) * card.float64_slowness)
+    return kInt8;
+  return few_rows < tiles ? kFewRows : kAutomatic;
+}
+
+}  // namespace
+
+int largest_tile_side(const Card& card) {
+  return card.most_shared_bytes >= int(gpu::Tiles<128>::kSharedBytes) ? 128 : 64;
+}
+
+void run_tiles(const ProductJob& job, int side, int64_t parts, const ProductPlan& plan,
+               DeviceStream stream) {
+  side == 128 ? gpu::schedule_tiles<128>(job, parts, plan, LaunchBlocks{stream})
+              : gpu::schedule_tiles<64>(job, parts, plan, LaunchBlocks{stream});
+}
+
+void run_products(const ProductPlan& plan, DeviceStream stream) {
+  const Card& card = card_of(stream.device);
+  const ProductJob first(plan.first, plan.batch.data(), plan.batch.size());
+  Path path = forced_path;
+  if (path == kAutomatic || (path >= kPortableInt8 && !suits_int8(plan.first)))
+    path = choose_path(first, card);
+  if (path >= kPortableInt8) return run_int8(plan, path == kInt8 && card.architecture == 90, stream);
+  gpu::for_each_job(plan, ProductJob::kMostLoops, [&](const ProductJob& job) {
+    if (path == kFewRows) return run_few_rows(job, plan, stream);
+    const gpu::TileChoice tiles = choose_tiles(job, card, path);
+    run_tiles(job, tiles.side, tiles.parts, plan, stream);
+  });
+}
+
+void use_product_path(const std::string& name) {
+  const int path = std::find(kPathNames, kPathNames + kPaths, name) - kPathNames;
+  if (path == kPaths) throw std::runtime_error("exact_ops: there is no product path " + name);
+  if (!has_path(card_of(current_device()), path))
+    throw std::runtime_error("exact_ops: this GPU lacks the product path " + name);
+  forced_path = Path(path);
+}
+
+}  // namespace exact::cuda

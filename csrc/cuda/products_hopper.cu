@@ -1,0 +1,166 @@
+// The int8 products with Hopper's own instructions. This file is compiled for sm_90a alone.
+//
+// Two blocks of a cluster take a tile of 256 by 256 results at a time, 128 rows each. In a block,
+// one thread copies squares of residues into a ring of stages, and two warpgroups multiply them.
+// Each block fetches half of b for both.
+#include "products/residues.cuh"
+
+namespace exact::cuda {
+namespace {
+
+constexpr int kStages = 4, kCluster = 2, kMultiplyingWarps = 8;
+constexpr int kThreads = 32 * (kMultiplyingWarps + 1);
+constexpr uint32_t kStageBytes = 3 * Planes::kSquareBytes;
+// The swizzle's period, which the stages are aligned to.
+constexpr uint32_t kAlignment = 8 * Planes::kSide;
+constexpr uint32_t kSharedBytes = kStages * (kStageBytes + 2 * sizeof(uint64_t)) + kAlignment;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Addresses in shared memory, and one thread's place in the ring.
+struct Ring {
+  uint32_t base, turn = 0;
+
+  __device__ uint32_t stage() const { return base + turn % kStages * kStageBytes; }
+  __device__ uint32_t filled(uint32_t at) const { return base + kStages * kStageBytes + at % kStages * 16; }
+  __device__ uint32_t emptied(uint32_t at) const { return filled(at) + 8; }
+  __device__ uint32_t lap() const { return turn / kStages % 2; }
+};
+
+__device__ __forceinline__ void wait(uint32_t barrier, uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+      "@!done bra again; }" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+__device__ __forceinline__ void arrive_in_block(uint32_t barrier, uint32_t rank) {
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
+      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier), "r"(rank) : "memory");
+}
+
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+__device__ __forceinline__ void fill_stage(const Ring& ring, const uint8_t* a, const uint8_t* b, uint32_t rank) {
+  const uint32_t barrier = ring.filled(ring.turn);
+  wait(ring.emptied(ring.turn), ring.lap() ^ 1);
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "n"(kStageBytes) : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      ::"r"(ring.stage()), "l"(a), "n"(Planes::kSquareBytes), "r"(barrier) : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1], %2, [%3], %4;"
+      ::"r"(ring.stage() + (1 + rank) * Planes::kSquareBytes), "l"(b), "n"(Planes::kSquareBytes),
+      "r"(barrier), "h"(uint16_t((1 << kCluster) - 1)) : "memory");
+}
+
+// Of lines of 128 bytes, swizzled in groups of 8.
+__device__ __forceinline__ uint64_t descriptor(uint32_t address) {
+  return (address & 0x3ffff) >> 4 | 1 << 16 | uint64_t(kAlignment >> 4) << 32 | uint64_t(1) << 62;
+}
+
+#define EXACT_4(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
+#define EXACT_16(i) EXACT_4(i), EXACT_4(i + 4), EXACT_4(i + 8), EXACT_4(i + 12)
+#define EXACT_64(i) EXACT_16(i), EXACT_16(i + 16), EXACT_16(i + 32), EXACT_16(i + 48)
+
+// Starts on 32 terms of 64 rows by 256 columns.
+__device__ __forceinline__ void multiply(uint32_t (&sums)[128], uint32_t a, uint32_t b, bool adds) {
+  asm volatile(
+      "{ .reg .pred adds; setp.ne.u32 adds, %130, 0; "
+      "wgmma.mma_async.sync.aligned.m64n256k32.s32.u8.u8 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, "
+      "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, "
+      "%87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, "
+      "%104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
+      "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, "
+      "%128, %129, adds; }"
+      : EXACT_64(0), EXACT_64(64)
+      : "l"(descriptor(a)), "l"(descriptor(b)), "r"(uint32_t(adds)));
+}
+
+__device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, uint32_t (&sums)[128]) {
+  const uint32_t lane = threadIdx.x % 32, rows = threadIdx.x / 128 * 64 * Planes::kSide;
+  for (uint32_t square = 0; square < squares; ++square, ++ring.turn) {
+    wait(ring.filled(ring.turn), ring.lap());
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int term = 0; term < Planes::kSide; term += 32) {
+      multiply(sums, ring.stage() + rows + term, ring.stage() + Planes::kSquareBytes + term,
+               square + term != 0);
+    }
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    if (square != 0 && lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
+  }
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : EXACT_64(0), EXACT_64(64) : : "memory");
+  if (lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
+}
+
+// Calls visit(modulus, a's square, the first of b's two) for each of this block's tiles.
+template <class Visitor>
+__device__ __forceinline__ void each_tile(const ResidueJob& job, Visitor visit) {
+  const uint32_t down = job.factors[0].squares_down / 2, across = job.factors[1].squares_down / 2;
+  for (uint32_t tile = blockIdx.x / kCluster; tile < job.count * down * across;
+       tile += gridDim.x / kCluster)
+    visit(tile / down / across, tile % down * 2 + blockIdx.x % kCluster, tile / down % across * 2);
+}
+
+__global__ __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kThreads, 1) void multiply_tiles(
+    const __grid_constant__ ResidueJob job) {
+  extern __shared__ uint4 memory[];
+  Ring ring{(uint32_t(__cvta_generic_to_shared(memory)) + kAlignment - 1) & -kAlignment};
+  if (threadIdx.x < kStages) {
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2; "
+        "fence.mbarrier_init.release.cluster;" ::"r"(ring.filled(threadIdx.x)),
+        "r"(ring.emptied(threadIdx.x)), "n"(kCluster * kMultiplyingWarps) : "memory");
+  }
+  sync_cluster();
+  wait_for_earlier_kernels();
+
+  const uint32_t squares = job.factors[0].squares_along, rank = blockIdx.x % kCluster;
+  const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so the compiler knows it uniform
+  if (warp < kMultiplyingWarps) {
+    uint32_t sums[128] = {};
+    each_tile(job, [&](int modulus, uint32_t down, uint32_t across) EXACT_LAMBDA {
+      multiply_tile(ring, squares, sums);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        job.store(modulus, down * Planes::kSide + 16 * warp, across * Planes::kSide + 64 * i,
+                  sums + 32 * i);
+      }
+    });
+  } else if (threadIdx.x % 32 == 0) {
+    each_tile(job, [&](int modulus, uint32_t down, uint32_t across) EXACT_LAMBDA {
+      const uint8_t* a = job.factors[0].first_square(modulus, down);
+      const uint8_t* b = job.factors[1].first_square(modulus, across + rank);
+      for (uint32_t square = 0; square < squares; ++square, ++ring.turn)
+        fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes, rank);
+    });
+  }
+  // The other block still arrives at this one's barriers.
+  sync_cluster();
+}
+
+#else
+
+// The host sees only this declaration. A build for another architecture never runs it.
+__global__ void multiply_tiles(const __grid_constant__ ResidueJob) { __trap(); }
+
+#endif
+
+}  // namespace
+
+void multiply_residues_on_hopper(const ResidueJob& job, DeviceStream stream) {
+  static void* const kernel = find_kernel(reinterpret_cast<const void*>(multiply_tiles));
+  const uint32_t tiles = job.count * job.factors[0].squares_down * job.factors[1].squares_down / 4;
+  const uint32_t clusters = std::min<uint32_t>(tiles, card_of(stream.device).processors / kCluster);
+  launch(kernel, &job, {clusters * kCluster, kThreads, kSharedBytes}, stream);
+}
+
+}  // namespace exact::cuda

@@ -1,0 +1,101 @@
+// How the blocks of a kernel share out a batch of products.
+#pragma once
+
+#include <stdexcept>
+
+#include "../../layout/products.h"
+#include "../team.h"
+
+namespace exact::gpu {
+
+// What one block works on: a tile of results, and all of their terms or a part.
+struct Work {
+  Product product;
+  Bounded* partials;  // where a part's estimates go, or null
+  int64_t pitch;      // of those
+};
+
+struct ProductJob {
+  static constexpr int kMostLoops = 3;
+
+  Product first;
+  BatchLoop loops[kMostLoops];
+  int64_t batch;
+  // Whether packs of this many bytes are aligned and adjacent in each factor, and in `out`.
+  int factor_alignment[2], out_alignment;
+
+  uint32_t tile_rows, tile_columns, down, across;
+  uint32_t parts = 1;
+  int64_t terms_of_part;
+  Bounded* partials = nullptr;  // by part, product, row and column
+  // If there is one, only the tiles with a flag set are computed. Each flag is for kFlaggedSide².
+  const uint8_t* flags = nullptr;
+  static constexpr int kFlaggedSide = 64;
+
+  ProductJob(const Product& product, const BatchLoop* given, int count)
+      : first(product), batch(1), terms_of_part(product.terms) {
+    uint64_t a = 0, b = 0, out = 0;
+    for (int d = 0; d < kMostLoops; ++d) {
+      loops[d] = d < count ? given[d] : BatchLoop{1, 0, 0, 0, 0};
+      batch *= loops[d].size, a |= loops[d].a, b |= loops[d].b, out |= loops[d].out;
+    }
+    factor_alignment[0] = alignment(first.a, a), factor_alignment[1] = alignment(first.b, b);
+    out_alignment = first.out.step_stride == 1 ? alignment(first.out, out) : 0;
+  }
+
+  void set_tile(int rows, int columns) {
+    if (batch * ceil_div(first.rows, rows) * ceil_div(first.columns, columns) > INT32_MAX)
+      throw std::runtime_error("the batch is too large for one launch");
+    down = ceil_div(first.rows, tile_rows = rows);
+    across = ceil_div(first.columns, tile_columns = columns);
+  }
+
+  // Cuts the terms into at most `count` parts, at multiples of `unit`.
+  void set_parts(int64_t count, int unit) {
+    terms_of_part = std::max<int64_t>(ceil_div(ceil_div(first.terms, count), unit), 1) * unit;
+    parts = std::max<int64_t>(ceil_div(first.terms, terms_of_part), 1);
+  }
+
+  int64_t blocks() const { return batch * down * across * parts; }
+  EXACT_INLINE int64_t results() const { return batch * first.rows * first.columns; }
+
+  EXACT_INLINE Work work(uint32_t index) const {
+    const auto take = [&](uint32_t size) EXACT_LAMBDA {
+      const uint32_t own = size == 1 ? 0 : index % size;
+      if (size != 1) index /= size;
+      return int64_t(own);
+    };
+    const int64_t row = take(down) * tile_rows, column = take(across) * tile_columns;
+    const int64_t part = take(parts), skipped = part * terms_of_part;
+    const int64_t offset = ((part * batch + index) * first.rows + row) * first.columns + column;
+    Work work{first.part(row, tile_rows, column, tile_columns),
+              partials ? partials + offset : nullptr, first.columns};
+    Product& own = work.product;
+    EXACT_UNROLL
+    for (const BatchLoop& loop : loops) own.advance(loop, take(loop.size));
+    own.a.data = own.a.at(0, skipped), own.b.data = own.b.at(0, skipped);
+    own.terms = lesser(first.terms - skipped, terms_of_part);
+    return work;
+  }
+
+ private:
+  static int alignment(const Matrix& matrix, uint64_t strides) {
+    if (matrix.step_stride != 1 && matrix.line_stride != 1) return 0;
+    strides |= matrix.is_along_memory() ? matrix.line_stride : matrix.step_stride;
+    const uint64_t bytes = strides * matrix.element_bytes | uintptr_t(matrix.data) | kPackBytes;
+    return bytes & -bytes;
+  }
+};
+
+// Calls visit(job). Loops beyond those that a job takes run here.
+template <class Visitor>
+void for_each_job(const ProductPlan& plan, int most_loops, Visitor visit) {
+  const int count = std::min<int>(plan.batch.size(), most_loops);
+  for (int64_t index = 0; index < plan.batch_size();) {
+    const ProductJob job(plan[index], plan.batch.data(), count);
+    visit(job);
+    index += job.batch;
+  }
+}
+
+}  // namespace exact::gpu

@@ -1,0 +1,209 @@
+// From a block's estimates to its results: those that round are stored, and the rest repaired.
+#pragma once
+
+#include "job.h"
+
+namespace exact::gpu {
+
+// Stores neighbours in a row, and returns a bit for each that stays open. Of a part, that is a
+// guess, as its estimates are stored unrounded.
+template <int Count>
+EXACT_INLINE uint32_t store_results(const Work& work, int out_alignment, int row, int column,
+                                    Bounded (&sums)[Count]) {
+  const Product& product = work.product;
+  if (row >= product.rows || column >= product.columns) return 0;
+  const int count = int(lesser(Count, product.columns - column));
+  if (product.bias.data && !work.partials) {
+    EXACT_UNROLL
+    for (int i = 0; i < Count; ++i)
+      sums[i] = sums[i].plus(product.bias.read(row, column + (i < count ? i : 0)));
+  }
+  if (work.partials || product.is_unrounded()) {
+    EXACT_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      Bounded* to = work.partials ? work.partials + row * work.pitch + column + i
+                                  : reinterpret_cast<Bounded*>(product.out.at(row, column + i));
+      if (i < count) *to = sums[i];
+    }
+    if (product.is_unrounded()) return 0;
+  }
+  uint32_t open = 0;
+  visit_short_float(product.out.dtype, [&](auto stored) EXACT_LAMBDA {
+    using T = decltype(stored);
+    float values[Count];
+    EXACT_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      const Quick<float> quick = sums[i].template rounded<T>(product.hiding.any());
+      values[i] = quick.value, open |= uint32_t(!quick.holds) << i;
+    }
+    if (work.partials) return;
+    const Pack<T, Count> pack = narrow_pack<T>(values);
+    T* to = reinterpret_cast<T*>(product.out.at(row, column));
+    if (count == Count && out_alignment >= int(alignof(decltype(pack)))) {
+      *reinterpret_cast<Pack<T, Count>*>(to) = pack;
+    } else {
+      EXACT_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        if (i < count) to[i * product.out.step_stride] = pack.get(i);
+      }
+    }
+  });
+  return open & ((1u << count) - 1);
+}
+
+// In a tile of up to 256 rows and columns.
+struct Position {
+  uint8_t row, column;
+};
+
+constexpr uint32_t repair_bytes(int threads, int results) {
+  return threads * kExchangeWords * 4 + results * sizeof(Position);
+}
+
+// The results that a block has left open. It overwrites `repair_bytes` of shared memory.
+template <class Block>
+class OpenResults {
+ public:
+  // `own` has a bit for each of this thread's.
+  EXACT_INLINE OpenResults(Block block, uint64_t own) : block_(block), own_(own) {
+    const Team<Block> all(block, {block.threads(), 0, block_bits(block)});
+    if (!all.any(own != 0)) return;
+    for (; own != 0; own &= own - 1) ++all_.count;
+    all.scan(all_, before_);
+  }
+
+  EXACT_INLINE int64_t count() const { return all_.count; }
+
+  // locate(bit) gives the Position of one of this thread's.
+  template <class Locate>
+  EXACT_INLINE void repair(const ProductJob& job, uint32_t index, Locate locate) const {
+    if (all_.count == 0) return;
+    Position* next = list(block_) + before_.count;
+    for (uint64_t own = own_; own != 0; own &= own - 1)
+      *next++ = locate(63 - leading_zeros(own & (0 - own)));
+    block_.sync();
+    repair_listed(job, index, block_, all_.count);
+  }
+
+ private:
+  struct Counter {
+    uint32_t count = 0;
+
+    EXACT_INLINE void merge(Counter other) { count += other.count; }
+  };
+
+  static EXACT_INLINE uint32_t block_bits(Block block) {
+    return 63 - leading_zeros(block.threads());
+  }
+
+  static EXACT_INLINE Position* list(Block block) {
+    return reinterpret_cast<Position*>(block.shared() + block.threads() * kExchangeWords);
+  }
+
+  // Calls sum.add(term) for this member's terms. Many loads are in flight, as each is a miss.
+  template <int Loads, class Sum>
+  static EXACT_INLINE void add_terms(const Product& product, Position at, const Team<Block>& team,
+                                     Sum& sum) {
+    const int64_t terms = product.terms, step = team.size();
+    EXACT_KEEP_LOOP
+    for (int64_t first = team.member(); first < terms; first += Loads * step) {
+      const auto read = [&](const Matrix& matrix, int line, float* to) EXACT_LAMBDA {
+        visit_short_float(matrix.dtype, [&](auto stored) EXACT_LAMBDA {
+          const auto* from = reinterpret_cast<decltype(stored)*>(matrix.at(line, first));
+          EXACT_UNROLL
+          for (int i = 0; i < Loads; ++i)
+            to[i] = widen(from[(first + i * step < terms ? i * step : 0) * matrix.step_stride]);
+        });
+      };
+      float a[Loads], b[Loads];
+      read(product.a, at.row, a), read(product.b, at.column, b);
+      EXACT_UNROLL
+      for (int i = 0; i < Loads; ++i)
+        sum.add(first + i * step < terms ? product.hiding.term(a[i], b[i]) : 0);
+    }
+    if (team.member() == 0 && product.bias.data) sum.add(product.bias.read(at.row, at.column));
+  }
+
+  // The fewer results there are, the more threads share each.
+  static EXACT_RARE void repair_listed(const ProductJob& job, uint32_t index, Block block,
+                                       uint32_t count) {
+    Product product = job.work(index).product;
+    uint32_t bits = block_bits(block);
+    while (bits > 3 && (count << bits > block.threads() || 8 << bits > product.terms)) --bits;
+    const Team<Block> team(block, {block.threads(), 0, bits});
+    EXACT_KEEP_LOOP
+    for (uint32_t first = 0; first < count; first += block.threads() >> bits) {
+      const uint32_t own = first + team.number(0);
+      const Position at = list(block)[own < count ? own : first];
+      Estimate estimate;
+      if (own < count) add_terms<8>(product, at, team, estimate);
+      team.merge(estimate);
+      bool is_open = own < count && team.member() == 0;
+      char* to = product.out.at(at.row, at.column);
+      if (is_open) is_open = !store_if_settled<float>(estimate, 1, product.out.dtype, to);
+      if (!team.any(is_open)) continue;
+      ExactProductSum sum;
+      add_terms<4>(product, at, team, sum);
+      team.merge(sum);
+      if (is_open) store_exact(sum, 1, product.out.dtype, to);
+    }
+  }
+
+  Block block_;
+  uint64_t own_;
+  Counter all_, before_;
+};
+
+// Adds up estimates that lie `stride` apart.
+EXACT_INLINE Bounded merge_parts(const Bounded* first, int count, int64_t stride) {
+  Estimate sum;
+  for (int i = 0; i < count; ++i) {
+    const Bounded part = first[i * stride];
+    sum.add(part.value), sum.error += part.error;
+  }
+  return Bounded::of(sum);
+}
+
+// Finishes a product whose terms were cut into parts. A tile is a run of one row.
+struct MergeParts {
+  static constexpr int kMostThreads = 128, kLeastBlocks = 4;
+
+  struct Job {
+    ProductJob whole;
+    const Bounded* partials;
+    uint32_t parts;
+  };
+
+  template <class Block>
+  static EXACT_INLINE void run(const Job& job, Block block) {
+    const ProductJob& whole = job.whole;
+    const Work work = whole.work(block.index());
+    const uint32_t row = block.index() % whole.down, tile = block.index() / whole.down;
+    const int64_t first = (int64_t(tile / whole.across) * whole.down + row) * work.pitch +
+                          int64_t(tile % whole.across) * kMostThreads;
+    const uint8_t column = block.thread();
+    Bounded sum[1] = {};
+    if (column < work.product.columns)
+      sum[0] = merge_parts(job.partials + first + column, job.parts, whole.results());
+    OpenResults<Block>(block, store_results(work, 0, 0, column, sum))
+        .repair(whole, block.index(), [=](int) EXACT_LAMBDA { return Position{0, column}; });
+  }
+};
+
+// Runs a kernel that takes a ProductJob, and then the merge of its parts if it has several.
+template <class Kernel, class Launch>
+void launch_in_parts(ProductJob job, const ProductPlan& plan, const Launch& launch) {
+  if (job.parts > 1) {
+    job.partials =
+        reinterpret_cast<Bounded*>(plan.scratch(job.parts * job.results() * sizeof(Bounded)));
+  }
+  launch(Kernel{}, job, job.blocks(), Kernel::kMostThreads, Kernel::kSharedBytes);
+  if (job.parts == 1) return;
+  MergeParts::Job merge{job, job.partials, job.parts};
+  constexpr int kThreads = MergeParts::kMostThreads;
+  merge.whole.partials = nullptr;
+  merge.whole.set_parts(1, 1), merge.whole.set_tile(1, kThreads);
+  launch(MergeParts{}, merge, merge.whole.blocks(), kThreads, repair_bytes(kThreads, kThreads));
+}
+
+}  // namespace exact::gpu

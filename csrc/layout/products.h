@@ -1,0 +1,86 @@
+// A call of matmul or linear, as a batch of matrix products.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "../math/line_op.h"
+#include "../math/products/repair.h"
+#include "view.h"
+
+namespace exact {
+
+// std::min is not for device code.
+EXACT_INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// Of a factor, a line is what one result needs, and is a row of a or a column of b; the steps go
+// through its terms. Of the result and the bias, a line is a row.
+struct Matrix {
+  char* data = nullptr;
+  DType dtype = DType::float32;
+  int64_t element_bytes = 4;
+  int64_t line_stride = 0, step_stride = 0;  // in elements
+
+  EXACT_INLINE char* at(int64_t line, int64_t step) const {
+    return data + (line * line_stride + step * step_stride) * element_bytes;
+  }
+
+  EXACT_INLINE float read(int64_t line, int64_t step) const {
+    const char* from = at(line, step);
+    if (dtype == DType::float32) return *reinterpret_cast<const float*>(from);
+    const uint16_t bits = reinterpret_cast<const Half*>(from)->bits;
+    return dtype == DType::float16 ? widen(Half{bits}) : widen(BFloat16{bits});
+  }
+
+  // Whether neighbours in memory belong to one line, or at least not to different ones.
+  EXACT_INLINE bool is_along_memory() const { return step_stride == 1 || line_stride != 1; }
+};
+
+// One loop of a batch. The strides count elements.
+struct BatchLoop {
+  int64_t size, a, b, bias, out;
+};
+
+struct Product {
+  Matrix a, b, bias, out;  // the bias may have no data; a float64 `out` takes a Bounded for each
+  int64_t rows, columns, terms;
+  Hiding hiding;
+
+  EXACT_INLINE bool is_unrounded() const { return out.dtype == DType::float64; }
+
+  EXACT_INLINE void advance(const BatchLoop& loop, int64_t count) {
+    a.data += count * loop.a * a.element_bytes;
+    b.data += count * loop.b * b.element_bytes;
+    bias.data += count * loop.bias * bias.element_bytes;
+    out.data += count * loop.out * out.element_bytes;
+  }
+
+  // Some of the results.
+  EXACT_INLINE Product part(int64_t row, int64_t most_rows, int64_t column,
+                            int64_t most_columns) const {
+    Product part = *this;
+    part.a.data = a.at(row, 0), part.b.data = b.at(column, 0);
+    part.bias.data = bias.at(row, column), part.out.data = out.at(row, column);
+    part.rows = lesser(most_rows, rows - row), part.columns = lesser(most_columns, columns - column);
+    return part;
+  }
+
+  void transpose();
+};
+
+struct ProductPlan {
+  Product first;
+  std::vector<BatchLoop> batch;  // innermost first
+
+  // Memory on the operands' device, which the call may use until its kernels have run.
+  std::function<char*(int64_t bytes)> scratch;
+
+  int64_t batch_size() const;
+  Product operator[](int64_t index) const;
+
+  // Merges loops, into the rows and columns too. A product with few columns is turned over, and so
+  // is one whose results lie across memory.
+  void simplify();
+};
+
+}  // namespace exact

@@ -1,0 +1,246 @@
+"""scaled_dot_product_attention. Its operator runs the steps of attention_steps.py."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import arguments, batches
+from .._core.numbers import holds, require
+from .._core.op import LIBRARY, Derivatives, Example, Family, Op
+from .._core.operators import call_any
+from .._core.out import check_out_shape, common_device
+from .._ops import ops
+from .._oracle import attention, line_cases, product_cases
+from .attention_steps import Attention
+from .steps import Arithmetic
+
+__all__ = ["scaled_dot_product_attention"]
+
+_NAME = "_scaled_dot_product_attention"
+_ARGUMENTS = "Tensor a, Tensor b, Tensor c, Tensor? d, bool causal, float? scale, bool grouped"
+
+
+def _batch_shape(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> list[Any]:
+    shapes = [[*x.shape[:-3], 1] if grouped else x.shape[:-2] for x in (k, v)]
+    return batches.broadcast(ATTENTION, [q.shape[:-2], *shapes], q, k, v)
+
+
+def _checked_shape(q: Tensor, k: Tensor, v: Tensor, mask: Any, grouped: bool) -> list[Any]:
+    """That of the result."""
+    if min(q.dim(), k.dim(), v.dim()) < 2 + grouped:
+        raise ATTENTION.error(f"query, key and value need at least {2 + grouped} dimensions")
+    batches.check_equal(ATTENTION, q.shape[-1], k.shape[-1], "the size of a head", q, k)
+    batches.check_equal(ATTENTION, k.shape[-2], v.shape[-2], "the number of keys", k, v)
+    for x in (k, v) if grouped else ():
+        heads, shared = q.shape[-3], x.shape[-3]
+        divides = heads == 0 if holds(shared == 0) else heads % shared == 0
+        if divides is not True:
+            require(ATTENTION, divides, f"{heads} query heads are no multiple of {shared}")
+    rows = [*_batch_shape(q, k, v, grouped), q.shape[-2]]
+    if mask is not None:
+        batches.check_broadcasts_to(ATTENTION, "attn_mask", mask, [*rows, k.shape[-2]])
+    return [*rows, v.shape[-1]]
+
+
+def _steps(x: Arithmetic, *given: Any) -> Attention:
+    *operands, causal, scale, grouped = given
+    return Attention(x, operands, _batch_shape(*operands[:3], grouped), causal, scale)  # type: ignore[call-arg]
+
+
+def _forward(*given: Any) -> Tensor:
+    common_device(ATTENTION, given[:4])
+    _checked_shape(*given[:4], given[6])  # type: ignore[call-arg]
+    return _steps(Arithmetic(given[0].dtype, dual=False), *given[:7]).result()
+
+
+def _forward_into(*given: Any) -> None:
+    *given_before, out = given
+    common_device(ATTENTION, given[:4], out)
+    result = _forward(*given_before)
+    check_out_shape(ATTENTION, out, result.shape)
+    try:
+        ops._div_into.default(result, result.new_ones(()), result.dtype, out)
+    except RuntimeError as cause:
+        raise ATTENTION.error(str(cause).removeprefix("exact_ops.div: ")) from None
+
+
+def _backward(g: Tensor, result: Tensor, wanted: int, *given: Any) -> tuple[Tensor, ...]:
+    with torch.no_grad():
+        steps = _steps(Arithmetic(result.dtype, dual=False), *given)
+        found = steps.gradients(g, result, [bool(wanted >> k & 1) for k in range(4)])
+    return tuple(g.new_empty(0) if x is None else x.contiguous() for x in found)
+
+
+def _fake_backward(g: Tensor, result: Tensor, wanted: int, *given: Any) -> tuple[Tensor, ...]:
+    return tuple(
+        x.new_empty(x.shape) if wanted >> k & 1 else g.new_empty(0) for k, x in enumerate(given[:4])
+    )
+
+
+# The forms of csrc/torch/library.h. `wanted` has a bit for each operand.
+for _schema, _kernel in {
+    f"({_ARGUMENTS}, ScalarType dtype) -> Tensor": _forward,
+    f"_bare({_ARGUMENTS}, ScalarType dtype) -> Tensor": _forward,
+    f"_into({_ARGUMENTS}, ScalarType dtype, Tensor(a!) out) -> ()": _forward_into,
+    f"_compiled({_ARGUMENTS}, int dtype) -> Tensor": _forward,
+    f"_backward(Tensor gradient, Tensor result, int wanted, {_ARGUMENTS}) "
+    "-> (Tensor, Tensor, Tensor, Tensor)": _backward,
+}.items():
+    _name = LIBRARY.define(_NAME + _schema)
+    for _key in ("CPU", "CUDA", "XPU"):
+        if ops._matmul.default.has_kernel_for_dispatch_key(getattr(torch.DispatchKey, _key)):
+            LIBRARY.impl(_name, _kernel, _key)
+
+BACKWARD = getattr(ops, f"{_NAME}_backward").default
+
+
+def _result_like(
+    op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], device: torch.device
+) -> Tensor:
+    return torch.empty(_checked_shape(*tensors, settings[2]), dtype=settings[-1], device=device)  # type: ignore[call-arg]
+
+
+def _batched(
+    op: Op, info: Any, dimensions: tuple[int | None, ...], *given: Any
+) -> tuple[Tensor, int]:
+    """Under vmap, a batch is one more dimension to broadcast over."""
+    q, k, v, *mask = (
+        batches.with_batch_first(x, d) for x, d in zip(given[:4], dimensions) if x is not None
+    )
+    rank, q = max(q.dim(), k.dim(), v.dim()), q.expand(info.batch_size, *q.shape[1:])
+    tensors = [*(batches.with_rank(x, rank) for x in (q, k, v, *mask)), None][:4]
+    return op.differentiable(*tensors, *given[4:]), 0
+
+
+def _shardings(operands: Sequence[Any], wants_mask: bool) -> list[tuple[Any, list[Any]]]:
+    """The placements of the result and the operands: whole, or cut along the batch or the heads."""
+    from torch.distributed.tensor import Replicate, Shard
+
+    q, k, v, mask = (None if x is None else list(x.shape) for x in operands)
+    whole = Replicate()
+    found: list[tuple[Any, list[Any]]] = [(whole, [whole] * 3 + [None if mask is None else whole])]
+    assert q and k and v
+    for d in range(len(q) - 2) if len(q) == len(k) == len(v) else ():
+        ranks = operands[0].mesh.size()
+        splits_groups = d == len(q) - 3 and q[d] % ranks == k[d] % ranks == v[d] % ranks == 0
+        of_mask = -1 if mask is None else d + len(mask) - len(q)
+        is_shared = of_mask < 0 or mask is None or mask[of_mask] == 1
+        if (q[d] == k[d] == v[d] or splits_groups) and not (is_shared and wants_mask):
+            own = None if mask is None else whole if is_shared else Shard(of_mask)
+            found.append((Shard(d), [*[Shard(d)] * 3, own]))
+    return found
+
+
+def _placements(op: Op, *given: Any) -> list[Any]:
+    return [([own], [*inputs, *[None] * 4]) for own, inputs in _shardings(given[:4], False)]
+
+
+def backward_placements(g: Any, result: Any, wanted: int, *given: Any) -> list[Any]:
+    choices = _shardings(given[:4], bool(wanted >> 3))
+    whole = choices[0][0]
+    return [
+        (
+            [x if wanted >> k & 1 else whole for k, x in enumerate(inputs)],
+            [own, own, None, *inputs, *[None] * 3],
+        )
+        for own, inputs in choices
+    ]
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """matmul(e, value) / sum(e), with e = exp(s - max(s)) for the scaled and masked scores s."""
+    return call_any(
+        ATTENTION,
+        (query, key, value, attn_mask),
+        out,
+        dropout_p=dropout_p,
+        is_causal=is_causal,
+        scale=scale,
+        enable_gqa=enable_gqa,
+    )
+
+
+def _resolve(
+    q: Any, k: Any, v: Any, mask: Any, dropout_p: Any, is_causal: Any, scale: Any, enable_gqa: Any
+) -> tuple[Any, ...]:
+    dtype = batches.check_operands(ATTENTION, (q, k, v))
+    arguments.check_flag(ATTENTION, "is_causal", is_causal)
+    arguments.check_flag(ATTENTION, "enable_gqa", enable_gqa)
+    if arguments.checked_real(ATTENTION, "dropout_p", dropout_p) != 0:
+        raise ATTENTION.error(f"dropout_p must be 0, not {dropout_p}")
+    if scale is not None:
+        scale = float(arguments.checked_real(ATTENTION, "scale", scale))
+    if mask is not None:
+        arguments.check_tensor(ATTENTION, "attn_mask", mask)
+        if mask.dtype not in (torch.bool, torch.float32, dtype):
+            raise ATTENTION.error(
+                f"attn_mask must be bool, float32 or, like query, {dtype}, not {mask.dtype}"
+            )
+    _checked_shape(q, k, v, mask, enable_gqa)
+    return [q, k, v, mask], is_causal, scale, enable_gqa, dtype
+
+
+def _gradients(
+    x: Any,
+    g: Tensor,
+    wanted: Sequence[bool],
+    result: Tensor,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor,
+    d: Any,
+    causal: bool,
+    scale: Any,
+    grouped: bool,
+) -> Sequence[Tensor | None]:
+    given = a, b, c, d, causal, scale, grouped
+    if x.is_watched():
+        return _steps(x, *given).gradients(g, result, wanted)
+    return BACKWARD(g, result, sum(used << k for k, used in enumerate(wanted)), *given)
+
+
+_FAMILY = Family("attention", _result_like, _batched, _placements)
+
+ATTENTION: Op = Op(
+    _FAMILY,
+    scaled_dot_product_attention,
+    result_dtype=None,
+    partials=(),
+    torch_names=(),
+    floats=batches.SHORT_FLOATS,
+    resolve=_resolve,
+    derivatives=Derivatives(
+        _gradients,
+        lambda x, t, result, a, b, c, d, causal, scale, grouped: _steps(
+            x, a, b, c, d, causal, scale, grouped
+        ).tangent(t, result),
+        (BACKWARD, _fake_backward),
+    ),
+    reference=attention.scaled_dot_product_attention,
+    hard_cases=product_cases.hard_attention,
+    sweeps=_FAMILY.sweeps(*product_cases.attentions()),
+    domain=line_cases.tamed,
+    examples=(
+        Example(
+            "attention",
+            options={"is_causal": True},
+            arranged=product_cases.as_attention,
+            in_torch=torch.nn.functional.scaled_dot_product_attention,
+        ),
+    ),
+)

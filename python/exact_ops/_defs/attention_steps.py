@@ -1,0 +1,233 @@
+"""Attention and its derivatives in exact steps, on a block of scores at a time.
+
+A block has all the keys of some queries, or all the queries of some keys. So each sum is rounded
+once, and the size of the blocks changes no bit. A key that takes no part has the weight -0, which
+the products pass over.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._core.lines import dimension_bits
+from .._core.numbers import holds
+from .._ops import ops
+from .functions import EXP
+from .products import MATMUL
+from .steps import Arithmetic, Like
+from .sums import SUM, cast
+
+# A block has a multiple of this many lines, and about so many scores if that allows. On the CPU a
+# larger one would need fresh pages each time.
+_LINES = 128
+_SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 21, 1 << 25
+# A causal block also computes the hidden half of its corner, which is a smaller share if so.
+_LEAST_CAUSAL_BLOCKS = 4
+
+
+class _Rows(NamedTuple):
+    """Of each query's softmax."""
+
+    top: Tensor
+    total: Tensor
+    is_empty: Tensor
+
+
+def _lines(x: Tensor, lines: range, dim: int = -2) -> Tensor:
+    """Some lines, unless `x` is broadcast along them."""
+    return x if len(lines) == x.shape[dim] or x.shape[dim] == 1 else _part(x, lines, dim)
+
+
+def _part(x: Tensor, lines: range, dim: int = -2) -> Tensor:
+    return x if len(lines) == x.shape[dim] else x.narrow(dim, lines.start, len(lines))
+
+
+def _joined(parts: Sequence[Tensor], dim: int = -2) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
+
+
+class Attention:
+    def __init__(
+        self,
+        x: Arithmetic,
+        operands: Sequence[Any],
+        batch: Sequence[int],
+        causal: bool,
+        scale: float | None,
+    ) -> None:
+        self.x, self.wide, self.causal, self.operands = x, x.wide, causal, operands
+        q, self.k, self.v, mask = operands
+        shape = torch.Size([*batch, *q.shape[-2:]])
+        self.q = q if q.shape == shape else x.expand(q, shape)
+        self.mask = mask if mask is None or mask.dim() >= 2 else mask[(None,) * (2 - mask.dim())]
+        self.scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale
+        self.queries, self.keys = q.shape[-2], self.k.shape[-2]
+
+    def result(self) -> Tensor:
+        result = self.q.new_empty(*self.q.shape[:-1], self.v.shape[-1])
+        if not (result.numel() and self.keys):
+            return result.zero_()
+        for queries, keys in self._query_blocks():
+            scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
+            mask = self._mask(queries, keys).expand(scores.shape)
+            e, statistics = ops._attention_weights.default(scores, mask, self.scale)
+            del scores
+            weighted = self._product(e, _part(self.v, keys), hides=True)
+            total = statistics.view(torch.float32)[..., 1:]
+            ops._div_into.default(weighted, total, torch.float32, _part(result, queries))
+            del e
+        return result
+
+    def gradients(self, g: Tensor, result: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+        if not (result.numel() and self.keys):
+            return [torch.zeros_like(x) if used else None for x, used in zip(self.operands, wanted)]
+        x, wide = self.x, self.wide
+        along_result = self._product(g.unsqueeze(-2), result.unsqueeze(-1)).squeeze(-1)
+        of_q, of_k, of_v, of_mask = found = [[] for _ in wanted]  # type: ignore[var-annotated]
+        mask_goes_by_queries = wanted[3] and self.mask.shape[-2] > 1
+        rows: list[_Rows] = []
+
+        @lru_cache(1)  # a lone block serves both passes
+        def weights(queries: range, keys: range) -> tuple[Tensor, Tensor]:
+            scores, hidden = self._scores(queries, keys)
+            if whole is None:
+                e, own = self._softmax(scores)
+                rows.append(own)
+            else:
+                own = _Rows(*(_part(y, queries) for y in whole))
+                e = wide.run(EXP, wide.sub(scores, own.top))
+            absent = hidden | own.is_empty
+            p = wide.div(e, own.total).masked_fill(absent, -0.0)
+            del scores, e
+            slopes = self._product(_part(g, queries), _part(self.v, keys).mT)
+            slopes = wide.mul(wide.sub(slopes, _part(along_result, queries)), p)
+            return p, slopes.masked_fill(absent, -0.0)
+
+        whole = None
+        for queries, keys in self._query_blocks():
+            _, slopes = weights(queries, keys)
+            if wanted[0]:
+                of_q.append(x.mul(self._product(slopes, _part(self.k, keys), True), self.scale))
+            if mask_goes_by_queries:
+                of_mask.append(self._gradient_of_mask(slopes, len(queries), self.mask.shape[-1]))
+        whole = _Rows(*map(_joined, zip(*rows)))
+        mask_goes_by_keys = wanted[3] and not mask_goes_by_queries
+        for queries, keys in self._key_blocks() if any(wanted[1:3]) or mask_goes_by_keys else ():
+            p, slopes = weights(queries, keys)
+            if wanted[1]:
+                of_k.append(x.mul(self._product(slopes.mT, _part(self.q, queries), True), self.scale))
+            if wanted[2]:
+                of_v.append(x.along(MATMUL, [p.mT, _part(g, queries)], True))
+            if mask_goes_by_keys:
+                of_mask.append(self._gradient_of_mask(slopes, 1, len(keys)))
+        dims = (-2, -2, -2, -1 if mask_goes_by_keys else -2)
+        return [
+            self._summed_to(_joined(parts, dim), operand) if parts else None
+            for parts, dim, operand in zip(found, dims, self.operands)
+        ]
+
+    def tangent(self, t: Sequence[Any], result: Tensor) -> Tensor:
+        if not (result.numel() and self.keys):
+            return torch.zeros_like(result)
+        wide, parts = self.wide, []
+        for queries, keys in self._query_blocks():
+            scores, hidden = self._scores(queries, keys)
+            e, rows = self._softmax(scores)
+            absent = hidden | rows.is_empty
+            p = wide.div(e, rows.total).masked_fill(absent, -0.0)
+            slopes = torch.zeros_like(p)
+            for q, k in ((t[0], self.k), (self.q, t[1])):
+                if q is not None and k is not None:
+                    own = self._product(_part(q.expand_as(self.q), queries), _part(k, keys).mT)
+                    slopes = wide.fma(own, self.scale, slopes)
+            if t[3] is not None:
+                slopes = wide.add(slopes, self._block_of(t[3].view_as(self.mask), queries, keys))
+            slopes = wide.mul(slopes, p).masked_fill(absent, -0.0)
+            total = self._product(slopes, _part(self.v, keys), True)
+            if t[2] is not None:
+                total = wide.add(total, self._product(p, _part(t[2], keys), True))
+            shift = wide.mul(self._row_sums(slopes), -1)
+            parts.append(wide.fma(shift, _part(result, queries), total))
+        return cast(_joined(parts), self.x.dtype, self.x.dual)
+
+    def _blocks(self, lines: int, length: int) -> Iterator[range]:
+        scores = _SCORES_ON_CPU if self.q.is_cpu else _SCORES_ON_GPU
+        most = scores // (math.prod(self.q.shape[:-2]) * length)
+        if self.causal:
+            most = min(most, lines // _LEAST_CAUSAL_BLOCKS)
+        step = max(most // _LINES, 1) * _LINES
+        return (range(start, min(start + step, lines)) for start in range(0, lines, step))
+
+    def _query_blocks(self) -> Iterator[tuple[range, range]]:
+        for queries in self._blocks(self.queries, self.keys):
+            yield queries, range(min(queries.stop, self.keys) if self.causal else self.keys)
+
+    def _key_blocks(self) -> Iterator[tuple[range, range]]:
+        for keys in self._blocks(self.keys, self.queries):
+            yield range(min(keys.start, self.queries) if self.causal else 0, self.queries), keys
+
+    def _product(self, a: Tensor, b: Tensor, hides: bool = False) -> Tensor:
+        """In float32. Each of b's heads may serve a group of a's."""
+        if b.dim() < 3 or b.shape[-3] in (1, a.shape[-3]):
+            return self.wide.along(MATMUL, [a, b], hides)
+        grouped = [a.unflatten(-3, (b.shape[-3], -1)), b.unsqueeze(-3)]
+        return self.wide.along(MATMUL, grouped, hides).flatten(-4, -3)
+
+    @staticmethod
+    def _block_of(mask: Tensor, queries: range, keys: range) -> Tensor:
+        return _lines(_lines(mask, queries), keys, -1)
+
+    def _mask(self, queries: range, keys: range) -> Tensor:
+        """What is added to the scores: float32, and -inf where a key is hidden."""
+        like = {"dtype": torch.float32, "device": self.q.device}
+        shape, corner = (len(queries), len(keys)), queries.start - keys.start + 1
+        if self.mask is None:
+            if self.causal:
+                return torch.full(shape, -math.inf, **like).triu_(corner)  # type: ignore[call-overload]
+            return torch.zeros(len(keys), **like)  # type: ignore[call-overload]
+        mask = self._block_of(self.mask, queries, keys)
+        if mask.dtype is torch.bool:
+            mask = torch.full((), -math.inf, **like).masked_fill(mask, 0)  # type: ignore[call-overload]
+        mask = cast(mask, torch.float32, self.x.dual)
+        if self.causal:
+            is_later = torch.ones(shape, dtype=torch.bool, device=self.q.device).triu_(corner)
+            return mask.masked_fill(is_later, -math.inf)
+        return mask
+
+    def _scores(self, queries: range, keys: range) -> tuple[Tensor, Tensor]:
+        """And which are hidden."""
+        mask = self._mask(queries, keys)
+        hidden = mask == -math.inf
+        scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
+        scores = self.wide.add(self.wide.mul(scores, self.scale), mask)
+        return scores.masked_fill(hidden, -math.inf), hidden
+
+    def _row_sums(self, terms: Tensor) -> Tensor:
+        return self.wide.along(SUM, [terms], dimension_bits([terms.dim() - 1]), True)
+
+    def _softmax(self, scores: Tensor) -> tuple[Tensor, _Rows]:
+        """The exponentials, before the division."""
+        top = scores.detach().amax(-1, keepdim=True)
+        is_empty = top == -math.inf
+        top = top.masked_fill(is_empty, 0)
+        e = self.wide.run(EXP, self.wide.sub(scores, top))
+        return e, _Rows(top, self._row_sums(e).masked_fill(is_empty, 1), is_empty)
+
+    def _gradient_of_mask(self, slopes: Tensor, queries: int, keys: int) -> Tensor:
+        if slopes.shape[-1] < keys:
+            slopes = torch.nn.functional.pad(slopes, (0, keys - slopes.shape[-1]))
+        like = Like(torch.Size([*self.mask.shape[:-2], queries, keys]), self.mask.dtype)
+        return self.x.to(like.dtype).add(self.x.sum_to(slopes, like), 0)  # no -0 is left
+
+    def _summed_to(self, g: Tensor, operand: Tensor) -> Tensor:
+        """Over the heads and batches that share an operand, as if it had been repeated."""
+        shape = operand.shape
+        if len(shape) > 2 and not (holds(shape[-3] == 1) or holds(shape[-3] == g.shape[-3])):
+            g, shape = g.unflatten(-3, (shape[-3], -1)), operand.unsqueeze(-3).shape
+        return self.x.sum_to(g, Like(shape, operand.dtype)).reshape(operand.shape)

@@ -1,0 +1,164 @@
+"""matmul and linear of DTensors. A product that is split along its terms has one process's bits.
+
+Each rank estimates its share of every result, unrounded and with an error bound. The ranks then
+share out the results, add up the estimates exactly, and round. The few that stay open are redone
+from each rank's exact sum, which travels as a handful of float64 values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.distributed_c10d import _resolve_process_group
+from torch.distributed.tensor import DTensor, Replicate, Shard
+
+from .._core.op import LIBRARY, Op
+from .._defs.products import LINEAR, MATMUL, result_shape
+from .._defs.sums import SUM
+from .._ops import add_op_namespace_prefix, ops
+from .._oracle.samples import FORMATS
+
+# An exact sum has bits from 2^-298 up to 2^256 times its count, and each part takes 53 of them.
+_MOST_PARTS = 12
+_TERMS_AT_ONCE = 1 << 22
+
+
+def _total(terms: Tensor, dtype: torch.dtype) -> Tensor:
+    """Over the first dimension."""
+    return SUM.bare(terms, 1, False, dtype)
+
+
+def _gathered(own: Tensor, group: Any) -> Tensor:
+    parts = own.new_empty(group.size(), *own.shape)
+    dist.all_gather(list(parts), own.contiguous(), group)
+    return parts
+
+
+def _exact_parts(terms: Tensor) -> Tensor:
+    """Rows of float64 whose exact sum is that of the rows of `terms`."""
+    work = torch.cat([terms.new_zeros(_MOST_PARTS, terms.shape[1]), terms])
+    for i in range(_MOST_PARTS):
+        work[i] = -_total(work, torch.float64)
+        if not work[i].any():
+            break
+    return -work[:_MOST_PARTS]
+
+
+def _repaired(
+    rows: Tensor, columns: Tensor, bias: Tensor, where: Tensor, group: Any, dtype: torch.dtype
+) -> Tensor:
+    """`rows` and `columns` have the results' shape and then the terms. `where` indexes both."""
+    parts = []
+    for chunk in where.split(max(_TERMS_AT_ONCE // max(rows.shape[-1], 1), 1)):
+        a, b = (_widened(x[tuple(chunk.T)]) for x in (rows, columns))
+        parts.append(_exact_parts((a * b).T))
+    terms = _gathered(torch.cat(parts, 1), group).flatten(0, 1)
+    return _total(torch.cat([terms, bias[tuple(where.T)][None]]), dtype)
+
+
+def _widened(x: Tensor) -> Tensor:
+    return _total(x[None], torch.float64)  # torch's cast may flush subnormals
+
+
+def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torch.dtype) -> Tensor:
+    """a and b are batches of matrices, with this rank's terms last in both."""
+    group = _resolve_process_group(group_name)  # type: ignore[arg-type]
+    estimates = LINEAR.bare(a, b, None, torch.float64)
+    shape, ranks = estimates.shape[:-1], group.size()
+    bias = (estimates.new_zeros(()) if bias is None else _widened(bias)).expand(shape)
+    count, padding = shape.numel(), -shape.numel() % ranks
+
+    sent = torch.nn.functional.pad(estimates.view(-1, 2), (0, 0, 0, padding))
+    received = torch.empty_like(sent)
+    dist.all_to_all_single(received, sent, group=group)
+    values, errors = received.view(ranks, len(sent) // ranks, 2).unbind(2)
+    own_bias = torch.nn.functional.pad(bias.flatten(), (0, padding)).view_as(values)[group.rank()]
+    ends = [_total(torch.cat([values, x, own_bias[None]]), dtype) for x in (-errors, errors)]
+    bits = [x.view(FORMATS[dtype][2]) for x in ends]
+    result, is_open = (
+        _gathered(x, group).flatten()[:count].view(shape) for x in (ends[0], bits[0] != bits[1])
+    )
+
+    if len(where := is_open.nonzero()):
+        rows, columns = (x.expand(*shape, -1) for x in (a.unsqueeze(-2), b.unsqueeze(-3)))
+        result[tuple(where.T)] = _repaired(rows, columns, bias, where, group, dtype)
+    return result
+
+
+def _fake_split_product(a: Tensor, b: Tensor, bias: Any, _: str, dtype: torch.dtype) -> Tensor:
+    return a.new_empty(result_shape(LINEAR, a, b), dtype=dtype)
+
+
+def _local_split_product(op: Op, operands: Sequence[Any], group: Any, dtype: Any) -> Tensor:
+    a, b, bias = operands
+    dropped = [d for d, x in ((-2, a), (-1, b)) if x.dim() == 1]
+    if bias is not None:
+        bias = bias.expand(result_shape(op, a, b))
+        for d in reversed(dropped):
+            bias = bias.unsqueeze(d)
+    a, b = torch.atleast_2d(a), torch.atleast_2d(b.mT if op is MATMUL and b.dim() > 1 else b)
+    return ops._split_product(a, b, bias, group.group_name, dtype).squeeze(dropped)
+
+
+def _roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list[list[Any]]:
+    """For each dimension of each operand: the result's that it becomes, "terms", or None."""
+    shape, batch = result_shape(op, a, b), max(a.dim(), b.dim(), 2) - 2
+
+    def broadcast(sizes: Sequence[int], end: int) -> list[Any]:
+        return [d if size == shape[d] else None for d, size in enumerate(sizes, end - len(sizes))]
+
+    of_b = ["terms", rank - 1] if op is MATMUL else [rank - 1, "terms"]
+    return [
+        [*broadcast(a.shape[:-2], batch), *[batch] * (a.dim() > 1), "terms"],
+        [*broadcast(b.shape[:-2], batch), *(of_b if b.dim() > 1 else ["terms"])],
+        [] if bias is None else broadcast(bias.shape, rank),
+    ]
+
+
+def _product(op: Op, given: Sequence[Any]) -> DTensor:
+    """Along each dimension of the mesh, the larger factor stays as it is, if it is sharded."""
+    a, b, bias = operands = [*given[:2], given[2] if op is LINEAR else None]
+    if not all(x is None or isinstance(x, DTensor) for x in operands):
+        raise op.error("if one operand is a DTensor, all must be")
+    shape, mesh = result_shape(op, a, b), a.device_mesh
+    roles = _roles(op, a, b, bias, len(shape))
+    chosen: list[Any] = []
+    for placements in zip(a.placements, b.placements):
+        sharded = [
+            (x.numel(), own[placement.dim])
+            for x, own, placement in zip(operands, roles, placements)
+            if type(placement) is Shard and own[placement.dim] is not None
+        ]
+        role = max(sharded, key=lambda pair: pair[0], default=(0, None))[1]
+        may_split_terms = "terms" not in chosen and given[2] is not True
+        chosen.append(role if role != "terms" or may_split_terms else None)
+
+    def local(x: Any, own: list[Any]) -> Any:
+        wanted = [Shard(own.index(r)) if r is not None and r in own else Replicate() for r in chosen]
+        return None if x is None else x.redistribute(mesh, wanted).to_local()
+
+    with torch.no_grad():
+        parts = [*map(local, operands, roles)]
+        if "terms" in chosen:
+            group = mesh.get_group(chosen.index("terms"))
+            result = _local_split_product(op, parts, group, given[-1])
+        else:
+            result = op.differentiable(*parts[: op.arity], *given[op.arity :])
+        whole = torch.empty(shape, device="meta")
+        placements = [Shard(role) if isinstance(role, int) else Replicate() for role in chosen]
+        return DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())
+
+
+def register() -> None:
+    name = LIBRARY.define(
+        "_split_product(Tensor a, Tensor b, Tensor? c, str group, ScalarType dtype) -> Tensor"
+    )
+    LIBRARY.impl(name, _split_product, "CompositeExplicitAutograd")
+    torch.library.register_fake(add_op_namespace_prefix(name), _fake_split_product, lib=LIBRARY)
+    for op in (MATMUL, LINEAR):
+        handlers = DTensor._op_dispatcher._custom_op_handlers
+        handlers[op.differentiable] = lambda _, given, keywords, op=op: _product(op, given)
