@@ -19,7 +19,7 @@ from timing import default_device, print_header, print_row, race
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 WEIGHT = (14_336, 4096)
-PATHS = ("few_rows", "small_tiles", "large_tiles", "portable_int8", "int8")
+PATHS = ("few_rows", "tiles", "portable_int8", "int8")
 
 
 def beside_torch(name: str, operands: list[Tensor], backward: bool = False, **options: Any) -> list[float]:

@@ -48,7 +48,6 @@ Card describe(int device) {
   return {attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
               attribute(cudaDevAttrComputeCapabilityMinor),
           kernel.ptxVersion, attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
           attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) / 2};
 }
 

@@ -9,14 +9,12 @@
 namespace exact::cuda {
 namespace {
 
-enum Path { kAutomatic, kSmallTiles, kLargeTiles, kFewRows, kPortableInt8, kInt8, kPaths };
-constexpr const char* kPathNames[] = {"automatic", "small_tiles",   "large_tiles",
-                                      "few_rows",  "portable_int8", "int8"};
+enum Path { kAutomatic, kTiles, kFewRows, kPortableInt8, kInt8, kPaths };
+constexpr const char* kPathNames[] = {"automatic", "tiles", "few_rows", "portable_int8", "int8"};
 std::atomic<Path> forced_path = kAutomatic;
 
 bool has_path(const Card& card, int path) {
-  return path == kLargeTiles ? largest_tile_side(card) == 128
-                             : path < kFewRows || card.compiled_for >= 80;
+  return path < kFewRows || card.compiled_for >= 80;
 }
 
 bool suits_int8(const Product& product) {
@@ -30,7 +28,7 @@ double time_of_few_rows(const ProductJob& job) {
   const Product& product = job.first;
   const double elements = double(job.batch) * gpu::ceil_div(product.rows, 8) *
                           gpu::ceil_div(product.columns, 32) * 32 * (product.terms + 512);
-  return 3000 + elements * (product.b.element_bytes == 4 ? 6.5e-4 : 5.5e-4);
+  return 3000 + elements * (product.b.element_bytes == 4 ? 9.5e-4 : 5.5e-4);
 }
 
 double time_of_int8(const ProductJob& job, const Card& card) {
@@ -39,37 +37,24 @@ double time_of_int8(const ProductJob& job, const Card& card) {
   const int64_t tiles = moduli * gpu::ceil_div(product.rows, 256) * gpu::ceil_div(product.columns, 256);
   const double rounds = gpu::ceil_div(2 * tiles, card.processors);
   const double lines = std::max<int64_t>(product.rows + product.columns, 32 * card.processors);
-  return job.batch * (20000 + rounds * (5.2 * product.terms + 2000) + lines * product.terms * 5e-3 +
-                      product.rows * product.columns * 4e-3);
-}
-
-gpu::TileChoice choose_tiles(const ProductJob& job, const Card& card, Path path) {
-  const gpu::TileChoice small = gpu::choose_parts(job, 64, card.processors);
-  if (path == kSmallTiles || !has_path(card, kLargeTiles)) return small;
-  const gpu::TileChoice large = gpu::choose_parts(job, 128, card.processors);
-  return path == kLargeTiles || large.nanoseconds < small.nanoseconds ? large : small;
+  return job.batch * (20000 + rounds * (4.6 * product.terms + 2000) + lines * product.terms * 4e-3 +
+                      product.rows * product.columns * 6e-3);
 }
 
 Path choose_path(const ProductJob& job, const Card& card) {
-  if (!has_path(card, kFewRows)) return kAutomatic;
-  const double tiles = choose_tiles(job, card, kAutomatic).nanoseconds;
+  if (!has_path(card, kFewRows)) return kTiles;
+  const double tiles = gpu::choose_parts(job, card.processors).nanoseconds;
   const double few_rows = time_of_few_rows(job);
   if (suits_int8(job.first) &&
       time_of_int8(job, card) < std::min(tiles, few_rows) * card.float64_slowness)
     return kInt8;
-  return few_rows < tiles ? kFewRows : kAutomatic;
+  return few_rows < tiles ? kFewRows : kTiles;
 }
 
 }  // namespace
 
-int largest_tile_side(const Card& card) {
-  return card.most_shared_bytes >= int(gpu::Tiles<128>::kSharedBytes) ? 128 : 64;
-}
-
-void run_tiles(const ProductJob& job, int side, int64_t parts, const ProductPlan& plan,
-               DeviceStream stream) {
-  side == 128 ? gpu::schedule_tiles<128>(job, parts, plan, LaunchBlocks{stream})
-              : gpu::schedule_tiles<64>(job, parts, plan, LaunchBlocks{stream});
+void run_tiles(const ProductJob& job, int64_t parts, const ProductPlan& plan, DeviceStream stream) {
+  gpu::schedule_tiles(job, parts, plan, LaunchBlocks{stream});
 }
 
 void run_products(const ProductPlan& plan, DeviceStream stream) {
@@ -81,8 +66,7 @@ void run_products(const ProductPlan& plan, DeviceStream stream) {
   if (path >= kPortableInt8) return run_int8(plan, path == kInt8 && card.architecture == 90, stream);
   gpu::for_each_job(plan, ProductJob::kMostLoops, [&](const ProductJob& job) {
     if (path == kFewRows) return run_few_rows(job, plan, stream);
-    const gpu::TileChoice tiles = choose_tiles(job, card, path);
-    run_tiles(job, tiles.side, tiles.parts, plan, stream);
+    run_tiles(job, gpu::choose_parts(job, card.processors).parts, plan, stream);
   });
 }
 

@@ -65,8 +65,8 @@ class Int8Products {
     job.set_constants();
     launch(Finish{}, job, product.blocks(), Finish::kMostThreads, Finish::kSharedBytes);
 
-    product.flags = flags_;
-    run_tiles(product, largest_tile_side(card_of(stream_.device)), 1, plan_, stream_);
+    product.is_wanted = flags_;
+    run_tiles(product, 1, plan_, stream_);
   }
 
   // A factor that the last block had too is there already.

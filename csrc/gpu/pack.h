@@ -50,7 +50,9 @@ struct alignas(sizeof(T) * Length < kPackBytes ? sizeof(T) * Length : kPackBytes
 template <class Word>
 EXACT_INLINE Word opaque(Word word) {
 #ifdef __CUDA_ARCH__
-  if constexpr (sizeof(Word) == 4) {
+  if constexpr (std::is_same_v<Word, float>) {
+    asm volatile("" : "+f"(word));
+  } else if constexpr (sizeof(Word) == 4) {
     asm volatile("" : "+r"(word));
   } else {
     asm volatile("" : "+l"(word));

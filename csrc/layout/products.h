@@ -25,11 +25,15 @@ struct Matrix {
     return data + (line * line_stride + step * step_stride) * element_bytes;
   }
 
+  EXACT_INLINE float widened(uint32_t bits) const {
+    if (dtype == DType::float16) return widen(Half{uint16_t(bits)});
+    return bit_cast<float>(dtype == DType::float32 ? bits : bits << 16);
+  }
+
   EXACT_INLINE float read(int64_t line, int64_t step) const {
     const char* from = at(line, step);
-    if (dtype == DType::float32) return *reinterpret_cast<const float*>(from);
-    const uint16_t bits = reinterpret_cast<const Half*>(from)->bits;
-    return dtype == DType::float16 ? widen(Half{bits}) : widen(BFloat16{bits});
+    return dtype == DType::float32 ? *reinterpret_cast<const float*>(from)
+                                   : widened(reinterpret_cast<const Half*>(from)->bits);
   }
 
   // Whether neighbours in memory belong to one line, or at least not to different ones.

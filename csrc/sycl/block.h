@@ -31,6 +31,7 @@ struct Block {
   bool any(bool flag, uint32_t) const { return sycl::any_of_group(item.get_group(), flag); }
 
   uint32_t* shared() const { return memory; }
+  uint32_t* shared_in_register() const { return memory; }
 
   uint64_t atomic_add(uint64_t* counter, uint64_t value) const {
     using Atomic =

@@ -36,6 +36,7 @@ struct Factor {
 Shape result_shape(const Factor& a, const Factor& b) {
   std::optional<Shape> shape = broadcast_shape({2, {a.batch, b.batch}});
   require(shape && a.terms == b.terms, "the operands' shapes do not match");
+  require(a.terms < int64_t(1) << 34, "a result must have fewer than 2**34 terms");
   for (const Factor* own : {&a, &b}) {
     if (own->has_lines) shape->sizes[shape->rank++] = own->lines;
   }
@@ -86,6 +87,8 @@ void call(const ProductOperator& op, bool into, StableIValue* stack, RunProducts
     const View& view = inputs.views[inputs.count++] = tensor.read();
     require(is_short_float(view.dtype), "the operands must be float16, bfloat16 or float32");
   }
+  const DType first = inputs.views[0].dtype, second = inputs.views[1].dtype;
+  require(first == second || size_of(first) != size_of(second), "float16 and bfloat16 do not mix");
   const bool is_unrounded = dtype == DType::float64;
   require(is_float(dtype) && !(into && (is_unrounded || !is_float(given.dtype))),
           "these dtypes do not go together");

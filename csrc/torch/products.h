@@ -14,7 +14,8 @@ struct ProductOperator {
   bool is_linear;
 };
 
-// Operands of any three float types up to float32 may be mixed. With `hides`, each -0 of a stands
+// A float32 factor may stand beside a 16-bit one, and the bias and the result may have any of
+// those dtypes. With `hides`, each -0 of a stands
 // for a term that is absent. A float64 result is unrounded: a last dimension of 2 holds each
 // estimate and its error bound.
 inline constexpr ProductOperator kProductOperators[] = {

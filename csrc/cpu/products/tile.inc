@@ -9,7 +9,7 @@ class Tile {
     for (int row = 0; row < product.rows; ++row) row_scales_[row] = a_.scale(row);
     for (int column = 0; column < product.columns; ++column) {
       const LineScale scale = b_.scale(column);
-      norms_[column] = scale.norm, quanta_[column] = scale.quantum;
+      norms_[column] = scale.norm, last_bits_[column] = scale.last_bit;
     }
     if (product.is_unrounded()) return store_unrounded();
     visit_short_float(product.out.dtype, [&](auto stored) {
@@ -48,7 +48,7 @@ class Tile {
     const int count = product_.columns;
     for (int c = 0; c < count; ++c) {
       errors_[c] =
-          Bounded::of(totals[c], scale.norm * sizes[c], scale.quantum * quanta_[c], depth).error;
+          Bounded::of(totals[c], scale.norm * sizes[c], scale.last_bit + last_bits_[c], depth).error;
     }
     const Matrix& bias = product_.bias;
     if (!bias.data) return totals;
@@ -102,7 +102,8 @@ class Tile {
   alignas(kCacheLine) double magnitudes_[kMostResults];
   uint32_t is_open_[kMostResults], open_in_row_[kTileRows];
   LineScale row_scales_[kTileRows];
-  double norms_[kColumnsAcross], quanta_[kColumnsAcross];  // of the columns
+  double norms_[kColumnsAcross];  // of the columns
+  int last_bits_[kColumnsAcross];
   double values_[kColumnsAcross], errors_[kColumnsAcross];
   float floats_[kColumnsAcross];
 };

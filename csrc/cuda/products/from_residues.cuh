@@ -40,8 +40,7 @@ struct FromResidues {
 
   static __device__ __forceinline__ void run(const Job& job, Block block) {
     const gpu::Work work = job.product.work(block.index());
-    const uint32_t top = block.index() % job.product.down * kSide;
-    const uint32_t left = block.index() / job.product.down * kSide;
+    const uint32_t top = work.down * kSide, left = work.across * kSide;
     const int first_row = block.thread() / 8, column = block.thread() % 8 * 8;
     RoundedLine columns[8];
 #pragma unroll

@@ -8,15 +8,12 @@ namespace exact::cuda {
 
 using gpu::ProductJob;
 
-void run_tiles(const ProductJob& job, int side, int64_t parts, const ProductPlan& plan,
+void run_tiles(const ProductJob& job, int64_t parts, const ProductPlan& plan,
                DeviceStream stream);
 void run_few_rows(ProductJob job, const ProductPlan& plan, DeviceStream stream);
 
 // For 16-bit factors of one dtype, a 16-bit result, no hiding, and 1 to this many terms.
 inline constexpr int64_t kMostInt8Terms = 65536;
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream);
-
-// 128 if the card has the shared memory for it, and else 64.
-int largest_tile_side(const Card& card);
 
 }  // namespace exact::cuda

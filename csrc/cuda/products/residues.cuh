@@ -10,7 +10,7 @@
 // which is the error bound, and is zero if neither line has lost a bit.
 #pragma once
 
-#include "../../gpu/products/job.h"
+#include "../../gpu/products/stages.h"
 #include "../driver.h"
 
 namespace exact::cuda {
@@ -67,7 +67,7 @@ struct Planes {
 };
 
 struct ResidueJob {
-  static constexpr int kTileSide = gpu::ProductJob::kFlaggedSide;
+  static constexpr int kTileSide = gpu::kTileSide;
 
   Planes factors[2];
   uint8_t* results;  // by tile, modulus, row and column

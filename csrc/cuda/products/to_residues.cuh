@@ -40,9 +40,10 @@ struct ToResidues {
   static __device__ __forceinline__ void run(const Job& job, Block block) {
     const int side = block.index() >= job.blocks_of_a;
     const Matrix& matrix = side ? job.product.first.b : job.product.first.a;
-    gpu::visit_layout(matrix, [&](auto stored, auto is_along) EXACT_LAMBDA {
-      if constexpr (sizeof(stored) == 2)
-        run<gpu::Piece<decltype(stored), decltype(is_along)::value, 4, 8, 2>>(job, block, side, matrix);
+    gpu::visit_layout(matrix, [&](auto layout) EXACT_LAMBDA {
+      using T = typename decltype(layout)::Stored;
+      if constexpr (sizeof(T) == 2)
+        run<gpu::Piece<T, layout.kIsAlongMemory, 4, 8, 2>>(job, block, side, matrix);
     });
   }
 
@@ -66,11 +67,7 @@ struct ToResidues {
     // Gives lane c of each quad the merge for its line c.
     const auto merged = [&](Size(&sizes)[4], int pass) EXACT_LAMBDA {
       Sizes& shared = reinterpret_cast<Sizes*>(block.shared())[pass];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        gpu::Team<Block>(block, {kMostThreads, 0, 2}).merge(sizes[i]);
-        if (c == i) shared[warp][4 * quad + i] = sizes[i];
-      }
+      shared[warp][4 * quad + c] = gpu::merge_in_quad(block, sizes);
       block.sync();
       Size all;
       for (int w = 0; w < kWarps; ++w) all.merge(shared[w][4 * quad + c]);

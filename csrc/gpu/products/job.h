@@ -13,10 +13,13 @@ struct Work {
   Product product;
   Bounded* partials;  // where a part's estimates go, or null
   int64_t pitch;      // of those
+  uint32_t down, across;  // the tile's place among the others
+  int64_t first_result;   // counted through the whole batch
 };
 
 struct ProductJob {
   static constexpr int kMostLoops = 3;
+  static constexpr uint32_t kBand = 16;
 
   Product first;
   BatchLoop loops[kMostLoops];
@@ -28,9 +31,7 @@ struct ProductJob {
   uint32_t parts = 1;
   int64_t terms_of_part;
   Bounded* partials = nullptr;  // by part, product, row and column
-  // If there is one, only the tiles with a flag set are computed. Each flag is for kFlaggedSide².
-  const uint8_t* flags = nullptr;
-  static constexpr int kFlaggedSide = 64;
+  const uint8_t* is_wanted = nullptr;  // for each block, if not all are
 
   ProductJob(const Product& product, const BatchLoop* given, int count)
       : first(product), batch(1), terms_of_part(product.terms) {
@@ -65,14 +66,24 @@ struct ProductJob {
       if (size != 1) index /= size;
       return int64_t(own);
     };
-    const int64_t row = take(down) * tile_rows, column = take(across) * tile_columns;
+    // Bands of rows, so that the blocks that run at one time share their factors in the cache.
+    const uint32_t tile = take(down * across), band = tile / across / kBand * kBand;
+    const uint32_t height = lesser(kBand, down - band), rest = tile - band * across;
+    const uint32_t own_down = band + rest % height, own_across = rest / height;
+    const int64_t row = int64_t(own_down) * tile_rows, column = int64_t(own_across) * tile_columns;
     const int64_t part = take(parts), skipped = part * terms_of_part;
-    const int64_t offset = ((part * batch + index) * first.rows + row) * first.columns + column;
+    const int64_t first_result = (index * first.rows + row) * first.columns + column;
     Work work{first.part(row, tile_rows, column, tile_columns),
-              partials ? partials + offset : nullptr, first.columns};
+              partials ? partials + part * results() + first_result : nullptr,
+              first.columns,
+              own_down,
+              own_across,
+              first_result};
     Product& own = work.product;
     EXACT_UNROLL
-    for (const BatchLoop& loop : loops) own.advance(loop, take(loop.size));
+    for (const BatchLoop& loop : loops) {
+      if (index != 0) own.advance(loop, take(loop.size));
+    }
     own.a.data = own.a.at(0, skipped), own.b.data = own.b.at(0, skipped);
     own.terms = lesser(first.terms - skipped, terms_of_part);
     return work;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../../layout/products.h"
-#include "../pack.h"
+#include "../team.h"
 
 namespace exact::gpu {
 
@@ -65,20 +65,43 @@ class Piece {
   Vector vectors_[Groups][kOuter];
 };
 
-// Calls visit(T{}, std::bool_constant<whether the lines lie along memory>{}).
+// Of the values that four neighbouring threads have for four lines, thread i gets the merge for line i.
+template <class Block, class Value>
+EXACT_INLINE Value merge_in_quad(Block block, Value (&lines)[4]) {
+  const uint32_t c = block.thread() % 4;
+  const auto trade = [&](int bit, Value low, Value high) EXACT_LAMBDA {
+    Value kept = c >> bit & 1 ? high : low, other = c >> bit & 1 ? low : high;
+    uint32_t words[sizeof(Value) / 4];
+    memcpy(words, &other, sizeof(Value));
+    block.exchange(words, bit);
+    memcpy(static_cast<void*>(&other), words, sizeof(Value));
+    kept.merge(other);
+    return kept;
+  };
+  const Value low = trade(0, lines[0], lines[1]), high = trade(0, lines[2], lines[3]);
+  return trade(1, low, high);
+}
+
+template <class T, bool IsAlongMemory>
+struct Layout {
+  using Stored = T;
+  static constexpr bool kIsAlongMemory = IsAlongMemory;
+};
+
+// Calls visit(Layout{}).
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
 #endif
 template <class Visitor>
 EXACT_INLINE void visit_layout(const Matrix& matrix, Visitor visit) {
   if (matrix.is_along_memory()) {
-    if (matrix.dtype == DType::float32) return visit(float{}, std::true_type{});
-    if (matrix.dtype == DType::float16) return visit(Half{}, std::true_type{});
-    return visit(BFloat16{}, std::true_type{});
+    if (matrix.dtype == DType::float32) return visit(Layout<float, true>{});
+    if (matrix.dtype == DType::float16) return visit(Layout<Half, true>{});
+    return visit(Layout<BFloat16, true>{});
   }
-  if (matrix.dtype == DType::float32) return visit(float{}, std::false_type{});
-  if (matrix.dtype == DType::float16) return visit(Half{}, std::false_type{});
-  visit(BFloat16{}, std::false_type{});
+  if (matrix.dtype == DType::float32) return visit(Layout<float, false>{});
+  if (matrix.dtype == DType::float16) return visit(Layout<Half, false>{});
+  visit(Layout<BFloat16, false>{});
 }
 
 }  // namespace exact::gpu

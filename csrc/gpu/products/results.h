@@ -104,22 +104,26 @@ class OpenResults {
   template <int Loads, class Sum>
   static EXACT_INLINE void add_terms(const Product& product, Position at, const Team<Block>& team,
                                      Sum& sum) {
-    const int64_t terms = product.terms, step = team.size();
+    const int64_t terms = product.terms;
+    const int step = team.size();
     EXACT_KEEP_LOOP
     for (int64_t first = team.member(); first < terms; first += Loads * step) {
-      const auto read = [&](const Matrix& matrix, int line, float* to) EXACT_LAMBDA {
-        visit_short_float(matrix.dtype, [&](auto stored) EXACT_LAMBDA {
-          const auto* from = reinterpret_cast<decltype(stored)*>(matrix.at(line, first));
+      const int left = int(lesser(terms - first, Loads * step));
+      const auto read = [&](const Matrix& matrix, int line, uint32_t* to) EXACT_LAMBDA {
+        const auto read_as = [&](const auto* from) EXACT_LAMBDA {
+          const int64_t stride = step * matrix.step_stride;
           EXACT_UNROLL
-          for (int i = 0; i < Loads; ++i)
-            to[i] = widen(from[(first + i * step < terms ? i * step : 0) * matrix.step_stride]);
-        });
+          for (int i = 0; i < Loads; ++i, from += stride) to[i] = i * step < left ? *from : 0;
+        };
+        const void* from = matrix.at(line, first);
+        matrix.element_bytes == 4 ? read_as(static_cast<const uint32_t*>(from))
+                                  : read_as(static_cast<const uint16_t*>(from));
       };
-      float a[Loads], b[Loads];
+      uint32_t a[Loads], b[Loads];
       read(product.a, at.row, a), read(product.b, at.column, b);
       EXACT_UNROLL
       for (int i = 0; i < Loads; ++i)
-        sum.add(first + i * step < terms ? product.hiding.term(a[i], b[i]) : 0);
+        sum.add(product.hiding.term(product.a.widened(a[i]), product.b.widened(b[i])));
     }
     if (team.member() == 0 && product.bias.data) sum.add(product.bias.read(at.row, at.column));
   }
@@ -129,14 +133,14 @@ class OpenResults {
                                        uint32_t count) {
     Product product = job.work(index).product;
     uint32_t bits = block_bits(block);
-    while (bits > 3 && (count << bits > block.threads() || 8 << bits > product.terms)) --bits;
+    while (bits > 3 && (count << bits > block.threads() || 16 << bits > product.terms)) --bits;
     const Team<Block> team(block, {block.threads(), 0, bits});
     EXACT_KEEP_LOOP
     for (uint32_t first = 0; first < count; first += block.threads() >> bits) {
       const uint32_t own = first + team.number(0);
       const Position at = list(block)[own < count ? own : first];
       Estimate estimate;
-      if (own < count) add_terms<8>(product, at, team, estimate);
+      if (own < count) add_terms<16>(product, at, team, estimate);
       team.merge(estimate);
       bool is_open = own < count && team.member() == 0;
       char* to = product.out.at(at.row, at.column);
@@ -166,7 +170,7 @@ EXACT_INLINE Bounded merge_parts(const Bounded* first, int count, int64_t stride
 
 // Finishes a product whose terms were cut into parts. A tile is a run of one row.
 struct MergeParts {
-  static constexpr int kMostThreads = 128, kLeastBlocks = 4;
+  static constexpr int kMostThreads = 256, kLeastBlocks = 2;
 
   struct Job {
     ProductJob whole;
@@ -178,13 +182,10 @@ struct MergeParts {
   static EXACT_INLINE void run(const Job& job, Block block) {
     const ProductJob& whole = job.whole;
     const Work work = whole.work(block.index());
-    const uint32_t row = block.index() % whole.down, tile = block.index() / whole.down;
-    const int64_t first = (int64_t(tile / whole.across) * whole.down + row) * work.pitch +
-                          int64_t(tile % whole.across) * kMostThreads;
     const uint8_t column = block.thread();
     Bounded sum[1] = {};
     if (column < work.product.columns)
-      sum[0] = merge_parts(job.partials + first + column, job.parts, whole.results());
+      sum[0] = merge_parts(job.partials + work.first_result + column, job.parts, whole.results());
     OpenResults<Block>(block, store_results(work, 0, 0, column, sum))
         .repair(whole, block.index(), [=](int) EXACT_LAMBDA { return Position{0, column}; });
   }

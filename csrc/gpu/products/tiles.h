@@ -1,99 +1,34 @@
 // The general kernel of a product: a block estimates a square tile of results in float64.
 //
-// Half of its threads load a, and half b. For each stage of 16 terms, thread 4 g + c of a half
-// widens terms 4 c to 4 c + 3 of lines 4 g to 4 g + 3 into shared memory. Step s then multiplies
-// the terms 4 c + s. A warp has one or two patches of 32 by 32 results, of which lane 4 g + c holds
-// rows 4 g to 4 g + 3 and columns 8 c to 8 c + 7.
+// Each of its four warps has a patch of 32 by 32, of which lane 4 g + c holds rows 4 g to 4 g + 3
+// and columns 8 c to 8 c + 7. Three blocks share a multiprocessor, so that one's loads, rounding and
+// repairs overlap the others' arithmetic.
 #pragma once
 
-#include "piece.h"
 #include "results.h"
+#include "stages.h"
 #include "tensor_cores.h"
 
 namespace exact::gpu {
 
-inline constexpr int kTermsOfStage = 16;
-// Between two updates of the totals, which keeps the error bound small.
-inline constexpr int kStagesOfSum = 16;
-
-template <int Side>
 struct TileMemory {
-  static constexpr int kThreads = 2 * Side, kPatches = Side / 64, kBuffers = Side / 64;
-  using Step = DoublePair[2][kThreads];  // two pairs of lines for each thread
+  static constexpr int kStages = 3;
 
   union {
-    Step stages[kBuffers][4];
-    uint32_t magnitudes[4 * kPatches][8][kThreads];  // their upper halves
+    Stage stages[kStages];
+    uint32_t magnitudes[4][8][kTileThreads];  // their upper halves
   };
-  DoublePair totals[4 * kPatches][4][kThreads];  // by row; columns j and j + 4
-  LineScale scales[2][Side];
+  DoublePair totals[4][4][kTileThreads];  // by row; columns j and j + 4
+  LineScale scales[2][kTileSide];
 };
 
-// One thread's way through its lines of a factor, a stage ahead of the others' need.
-class StageLoader {
- public:
-  EXACT_INLINE StageLoader(const ProductJob& job, uint32_t index, int side, int thread,
-                           bool magnitudes)
-      : matrix_(side ? job.first.b : job.first.a),
-        alignment_(job.factor_alignment[side]),
-        kept_bits_(magnitudes ? Format<float>::kNan : ~0u) {
-    const Product product = job.work(index).product;
-    const int line = thread / 4 * 4, term = thread % 4 * 4;
-    next_ = side ? product.b.at(line, term) : product.a.at(line, term);
-    lines_ = int(side ? product.columns : product.rows) - line;
-    terms_ = product.terms - term;
-  }
-
-  EXACT_INLINE void load() {
-    visit_layout(matrix_, [&](auto stored, auto is_along) EXACT_LAMBDA {
-      Piece<decltype(stored), decltype(is_along)::value, 4, 4> piece;
-      piece.load(matrix_, alignment_, next_, lines_, terms_);
-      memcpy(words_, &piece, sizeof(piece));
-    });
-    next_ += kTermsOfStage * matrix_.step_stride * matrix_.element_bytes;
-    terms_ -= kTermsOfStage;
-  }
-
-  template <class Step>
-  EXACT_INLINE void widen(Step* steps, int thread) {
-    visit_layout(matrix_, [&](auto stored, auto is_along) EXACT_LAMBDA {
-      Piece<decltype(stored), decltype(is_along)::value, 4, 4> piece;
-      memcpy(static_cast<void*>(&piece), words_, sizeof(piece));
-      EXACT_UNROLL
-      for (int step = 0; step < 4; ++step) {
-        double wide[4];
-        EXACT_UNROLL
-        for (int line = 0; line < 4; ++line) {
-          const float element = bit_cast<float>(bits_of(piece.at(line, step)) & kept_bits_);
-          summaries[line].add(element, wide[line] = element);
-        }
-        steps[step][0][thread] = {wide[0], wide[1]}, steps[step][1][thread] = {wide[2], wide[3]};
-      }
-    });
-  }
-
-  LineSummary summaries[4];
-
- private:
-  const Matrix& matrix_;
-  const int alignment_;
-  const uint32_t kept_bits_;
-  const char* next_;
-  int lines_;
-  int64_t terms_;
-  uint32_t words_[16];
-};
-
-template <int Side, class Block>
+template <class Block>
 class Tile {
-  using Memory = TileMemory<Side>;
-  static constexpr int kPatches = Memory::kPatches;
-
  public:
   EXACT_INLINE Tile(const ProductJob& job, Block block)
       : job_(job),
         block_(block),
-        memory_(*reinterpret_cast<Memory*>(block.shared())),
+        memory_(*reinterpret_cast<TileMemory*>(block.shared_in_register())),
         thread_(block.thread()) {}
 
   EXACT_INLINE void run() {
@@ -106,77 +41,119 @@ class Tile {
           open.count() * kResultsForEachRepair <= work.product.rows * work.product.columns) {
         if (work.partials) return;
         return open.repair(job_, block_.index(), [&](int bit) EXACT_LAMBDA {
-          return Position{uint8_t(row_of(bit / 8)), uint8_t(first_column() + bit % 8)};
+          return Position{uint8_t(first_row() + bit / 8), uint8_t(first_column() + bit % 8)};
         });
       }
     }
   }
 
  private:
-  EXACT_INLINE int first_patch_row() const { return thread_ / Side * 32 * kPatches; }
-  EXACT_INLINE int patch_column() const { return thread_ % Side / 32 * 32; }
-  EXACT_INLINE int row_of(int i) const {
-    return first_patch_row() + i / 4 * 32 + thread_ % 32 / 4 * 4 + i % 4;
-  }
-  EXACT_INLINE int first_column() const { return patch_column() + thread_ % 4 * 8; }
+  // Between two updates of the totals, which keeps the error bound small. Half as many stages take
+  // 4% longer, and save about as much in repairs.
+  static constexpr int kStagesOfSum = 16, kTermsOfSum = kStagesOfSum * kTermsOfStage;
+
+  EXACT_INLINE int lane() const { return thread_ % 32; }
+  EXACT_INLINE int patch_row() const { return thread_ / 64 * 32; }
+  EXACT_INLINE int patch_column() const { return thread_ % 64 / 32 * 32; }
+  EXACT_INLINE int first_row() const { return patch_row() + lane() / 4 * 4; }
+  EXACT_INLINE int first_column() const { return patch_column() + lane() % 4 * 8; }
+  // The warps on the diagonal summarise their rows, and the others their columns.
+  EXACT_INLINE bool summarises_rows() const { return patch_row() == patch_column(); }
 
   // The terms, into `totals`, or with `is_tight` their magnitudes.
   EXACT_INLINE void add_up(bool is_tight) {
-    const int side = thread_ / Side;
-    const uint32_t index = opaque(block_.index());
-    StageLoader loader(job_, index, side, thread_ % Side, is_tight);
-    const int64_t terms = job_.work(index).product.terms;
-    const int64_t stages = terms == 0 ? 1 : (terms + kTermsOfStage - 1) / kTermsOfStage;
-    const auto prepare = [&](int64_t stage) EXACT_LAMBDA {
-      if (stage < stages) loader.widen(memory_.stages[stage & (Memory::kBuffers - 1)], thread_);
-      if (stage + 1 < stages) loader.load();
-    };
-    loader.load();
+    constexpr int kStages = TileMemory::kStages;
+    const Product tile = job_.work(opaque(block_.index())).product;
+    StageFiller filler(job_, tile, thread_);
     clear_sums();
-    for (int i = 0; !is_tight && i < 16 * kPatches; ++i) memory_.totals[i / 4][i % 4][thread_] = {};
+    for (int i = 0; !is_tight && i < 16; ++i) memory_.totals[i / 4][i % 4][thread_] = {};
+    LineSummary summaries[4];
+    const int stages = (tile.terms + kTermsOfStage - 1) / kTermsOfStage;
+    const auto is_float32 = [&](auto a, auto b) EXACT_LAMBDA {
+      return thread_ < kTileSide ? is_wide(a) : is_wide(b);
+    };
     EXACT_KEEP_LOOP
-    for (int64_t stage = Memory::kBuffers == 2 ? -1 : 0; stage < stages; ++stage) {
-      if constexpr (Memory::kBuffers == 2) {
-        // The two warps that share a tensor core prepare at different times, so it stays busy.
+    for (int stage = 0; stage < kStages - 1; ++stage)
+      filler.start(stage, stages, is_float32(job_.first.a, job_.first.b), memory_.stages[stage]);
+
+    int stage = 0, turn = kStages - 1;
+    EXACT_KEEP_LOOP
+    while (stage < stages) {
+      const int end = is_tight ? stages : int(lesser(stages, stage + kStagesOfSum));
+      visit_layouts([&](const auto& a, const auto& b) EXACT_LAMBDA {
         EXACT_KEEP_LOOP
-        for (int half = 0; half < 2; ++half) {
-          if (half == side) prepare(stage + 1);
-          if (stage < 0) continue;
-          const auto* steps = memory_.stages[stage & 1] + 2 * half;
-          multiply(steps[0]), multiply(steps[1]);
+        for (; stage < end; ++stage) {
+          filler.wait_for_all_but<kStages - 2>(), block_.sync();
+          filler.start(stage + kStages - 1, stages, is_float32(a, b), memory_.stages[turn]);
+          turn = turn + 1 == kStages ? 0 : turn + 1;
+          multiply(memory_.stages[turn], a, b, is_tight, summaries);
         }
-      } else {
-        prepare(stage);
-        block_.sync();
-        EXACT_UNROLL
-        for (const auto& step : memory_.stages[0]) multiply(step);
-      }
-      block_.sync();
-      if (!is_tight && stage >= 0 && ((stage + 1) % kStagesOfSum == 0 || stage + 1 == stages))
-        move_to_totals();
+      });
+      if (!is_tight) move_to_totals();
     }
-    is_tight ? move_to_magnitudes() : publish_scales(loader.summaries);
+    block_.sync();
+    is_tight ? move_to_magnitudes() : publish_scales(summaries);
     block_.sync();
   }
 
-  EXACT_INLINE void multiply(const typename Memory::Step& step) {
-    const int lane = thread_ % 32, rows = first_patch_row(), columns = Side + patch_column();
+  static EXACT_INLINE bool is_wide(const Matrix& matrix) { return matrix.element_bytes == 4; }
+  template <class T, bool IsAlongMemory>
+  static EXACT_INLINE bool is_wide(Layout<T, IsAlongMemory>) {
+    return sizeof(T) == 4;
+  }
+
+  // Tensor cores would wait for the branches, so they get a loop for each pair of layouts.
+  template <class Visitor>
+  EXACT_INLINE void visit_layouts(Visitor visit) const {
 #if __CUDA_ARCH__ >= 800
-    const DoublePair low = step[0][columns + lane], high = step[1][columns + lane];
-    const double b[] = {low.low, low.high, high.low, high.high};
+    visit_layout(job_.first.a, [&](auto a) EXACT_LAMBDA {
+      using A = typename decltype(a)::Stored;
+      visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
+        using B = typename decltype(b)::Stored;
+        if constexpr (std::is_same_v<A, B> || sizeof(A) != sizeof(B)) visit(a, b);
+      });
+    });
+#else
+    visit(job_.first.a, job_.first.b);
+#endif
+  }
+
+  template <class A, class B>
+  EXACT_INLINE void multiply(const Stage& stage, const A& layout_a, const B& layout_b, bool is_tight,
+                             LineSummary (&summaries)[4]) {
+    const auto read = [&](int side, int lane, Stage::Elements& to) EXACT_LAMBDA {
+      side ? stage.read(layout_b, 1, (patch_column() + lane) / 4, lane % 4, to)
+           : stage.read(layout_a, 0, (patch_row() + lane) / 4, lane % 4, to);
+    };
+    Stage::Elements a, b;
+    read(0, lane(), a), read(1, lane(), b);
+    if (__builtin_expect(is_tight, 0)) {
+      EXACT_UNROLL
+      for (int i = 0; i < 16; ++i) {
+        a[i / 4][i % 4] = libm::fabs(opaque(a[i / 4][i % 4]));
+        b[i / 4][i % 4] = libm::fabs(opaque(b[i / 4][i % 4]));
+      }
+    }
+    // Without a branch, this fills the gaps between the tensor cores' instructions.
+    EXACT_UNROLL
+    for (int i = 0; i < 16; ++i)
+      summaries[i % 4].add(summarises_rows() ? a[i / 4][i % 4] : b[i / 4][i % 4]);
+#if __CUDA_ARCH__ >= 800
 #pragma unroll
-    for (int i = 0; i < 2 * kPatches; ++i) {
-      const DoublePair a = step[i % 2][rows + i / 2 * 32 + lane];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) multiply_on_tensor_cores(sums_[i][j], a, b[j]);
+    for (int i = 0; i < 32; ++i) {
+      const int term = i / 8, pair = i / 4 % 2, j = i % 4;
+      multiply_on_tensor_cores(sums_[pair][j], {a[term][2 * pair], a[term][2 * pair + 1]}, b[term][j]);
     }
 #else
     EXACT_KEEP_LOOP
     for (int c = 0; c < 4; ++c) {
+      Stage::Elements right;
+      read(0, lane() / 4 * 4 + c, a), read(1, lane() % 4 * 8 + c, b), read(1, lane() % 4 * 8 + 4 + c, right);
       each_sum([&](int row, int column, double& sum) EXACT_LAMBDA {
-        const DoublePair a = step[row / 2 % 2][rows + row / 4 * 32 + lane / 4 * 4 + c];
-        const DoublePair b = step[column / 2 % 2][columns + lane % 4 * 8 + column / 4 * 4 + c];
-        sum = libm::fma(row % 2 ? a.high : a.low, column % 2 ? b.high : b.low, sum);
+        for (int term = 0; term < 4; ++term) {
+          const double product = double(a[term][row]) * (column < 4 ? b : right)[term][column % 4];
+          sum += is_tight ? libm::fabs(product) : product;
+        }
       });
     }
 #endif
@@ -189,10 +166,7 @@ class Tile {
   template <class Visitor>
   EXACT_INLINE void each_sum(Visitor visit) {
     EXACT_UNROLL
-    for (int row = 0; row < 4 * kPatches; ++row) {
-      EXACT_UNROLL
-      for (int column = 0; column < 8; ++column) visit(row, column, sum_at(row, column));
-    }
+    for (int i = 0; i < 32; ++i) visit(i / 8, i % 8, sum_at(i / 8, i % 8));
   }
 
   EXACT_INLINE void clear_sums() {
@@ -216,28 +190,21 @@ class Tile {
   }
 
   EXACT_INLINE void publish_scales(LineSummary (&summaries)[4]) {
-    const Team<Block> quad(block_, {Memory::kThreads, 0, 2});
-    LineSummary own;
-    EXACT_UNROLL
-    for (int line = 0; line < 4; ++line) {
-      quad.merge(summaries[line]);
-      if (line == thread_ % 4) own = summaries[line];
-    }
-    memory_.scales[thread_ / Side][thread_ % Side] = own.scale();
+    const LineScale own = merge_in_quad(block_, summaries).scale();
+    memory_.scales[!summarises_rows()][patch_column() + lane()] = own;
   }
 
   // Returns a bit for each open result, 8 to a row.
-  EXACT_INLINE uint64_t store(const Work& work, bool is_tight) const {
-    constexpr int kTermsOfSum = kStagesOfSum * kTermsOfStage;
+  EXACT_INLINE uint32_t store(const Work& work, bool is_tight) const {
     const int64_t terms = work.product.terms;
     const double depth = lesser(terms, kTermsOfSum) + terms / kTermsOfSum;
     LineScale columns[8];
     EXACT_UNROLL
     for (int j = 0; j < 8; ++j) columns[j] = memory_.scales[1][first_column() + j];
-    uint64_t open = 0;
+    uint32_t open = 0;
     EXACT_KEEP_LOOP
-    for (int i = 0; i < 4 * kPatches; ++i) {
-      const LineScale row = memory_.scales[0][row_of(i)];
+    for (int i = 0; i < 4; ++i) {
+      const LineScale row = memory_.scales[0][first_row() + i];
       Bounded sums[8];
       EXACT_UNROLL
       for (int j = 0; j < 8; ++j) {
@@ -247,45 +214,29 @@ class Tile {
                      : columns[j].norm;
         sums[j] = Bounded::of(j < 4 ? total.low : total.high,
                               size * (is_tight ? kBoundSlack : row.norm),
-                              row.quantum * columns[j].quantum, depth);
+                              row.last_bit + columns[j].last_bit, depth);
       }
-      open |= uint64_t(store_results(work, job_.out_alignment, row_of(i), first_column(), sums))
-              << 8 * i;
+      open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums) << 8 * i;
     }
     return open;
   }
 
   const ProductJob& job_;
   Block block_;
-  Memory& memory_;
-  const int thread_;
-  double sums_[2 * kPatches][4][4];  // as the tensor cores hold them
+  TileMemory& memory_;
+  const uint32_t thread_;
+  double sums_[2][4][4];  // as the tensor cores hold them
 };
 
-template <int Side>
 struct Tiles {
   using Job = ProductJob;
-  static constexpr int kMostThreads = 2 * Side, kLeastBlocks = 128 / Side;
-  static constexpr uint32_t kSharedBytes = sizeof(TileMemory<Side>);
-  static_assert(repair_bytes(kMostThreads, Side* Side) <= kSharedBytes);
+  static constexpr int kMostThreads = kTileThreads, kLeastBlocks = 3;
+  static constexpr uint32_t kSharedBytes = sizeof(TileMemory);
+  static_assert(repair_bytes(kMostThreads, kTileSide* kTileSide) <= kSharedBytes);
 
   template <class Block>
   static EXACT_INLINE void run(const Job& job, Block block) {
-    if (!job.flags || is_flagged(job, block.index())) Tile<Side, Block>(job, block).run();
-  }
-
- private:
-  static EXACT_INLINE bool is_flagged(const Job& job, uint32_t index) {
-    constexpr int kEach = Side / Job::kFlaggedSide;
-    const int64_t down = (job.first.rows + Job::kFlaggedSide - 1) / Job::kFlaggedSide;
-    const int64_t across = (job.first.columns + Job::kFlaggedSide - 1) / Job::kFlaggedSide;
-    bool any = false;
-    for (int i = 0; i < kEach * kEach; ++i) {
-      const int64_t row = index % job.down * kEach + i % kEach;
-      const int64_t column = index / job.down * kEach + i / kEach;
-      any |= row < down && column < across && job.flags[column * down + row];
-    }
-    return any;
+    if (!job.is_wanted || job.is_wanted[block.index()]) Tile<Block>(job, block).run();
   }
 };
 

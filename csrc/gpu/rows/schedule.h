@@ -62,10 +62,11 @@ void schedule_rows(const LinePlan& plan, const Launch& launch) {
 template <class Launch>
 void schedule_rows(const LinePlan& plan, const Launch& launch) {
   visit_short_float(plan.dtype, [&](auto stored) {
+    using T = decltype(stored);
     rows::visit_formula(plan.op, [&](auto formula) {
       using Formula = decltype(formula);
-      if constexpr (sizeof(stored) == 4 || !std::is_same_v<Formula, rows::AttentionWeights>)
-        schedule_rows<decltype(stored), Formula>(plan, launch);
+      if constexpr (sizeof(T) == 4 || !std::is_same_v<Formula, rows::AttentionWeights>)
+        schedule_rows<T, Formula>(plan, launch);
     });
   });
 }

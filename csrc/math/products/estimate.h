@@ -22,34 +22,54 @@ namespace exact {
 // itself added up in float64.
 inline constexpr double kBoundSlack = 1 + 0x1p-10;
 
-// Of a row or a column: its norm is at most `norm`, and its elements are multiples of `quantum`.
+// Of a row or a column: its norm is at most `norm`, and its elements are multiples of
+// 2^last_bit.
 struct alignas(16) LineScale {
-  double norm, quantum;
+  double norm;
+  int last_bit;
 };
 
 struct LineSummary {
+  // Float64 would compete with the tensor cores. Rounded up, float32 gives a bound too, though a
+  // useless one for elements beyond 2^±63.
+#ifdef __CUDA_ARCH__
+  float squares = 0;
+#else
   double squares = 0;
+#endif
   uint32_t least = ~0u;  // as in Magnitudes
   uint32_t bits = 0;     // of all elements together
 
-  EXACT_INLINE void add(float element, double widened) {
-    const uint32_t key = Magnitudes::key(bits_of(element));
-    squares = libm::fma(widened, widened, squares);
-    least = key < least ? key : least;
-    bits |= bits_of(element);
+  EXACT_INLINE void add(float element) {
+    add_product(element, element);
+    add_bits(Magnitudes::key(bits_of(element)), bits_of(element));
   }
 
   EXACT_INLINE void merge(LineSummary other) {
-    squares += other.squares;
-    least = other.least < least ? other.least : least;
-    bits |= other.bits;
+    add_product(other.squares, 1);
+    add_bits(other.least, other.bits);
   }
 
   EXACT_INLINE LineScale scale() const {
     const uint32_t significands = bits | 1 << 23, field = (least + 1) >> 24;
-    const double last_bit = significands & (0 - significands);
-    return {libm::sqrt(squares) * kBoundSlack,
-            power_of_two<double>(int(field ? field : 1) - 150) * last_bit};
+    const int zeros = 63 - leading_zeros(significands & (0 - significands));
+    const double norm = libm::sqrt(squares);
+    return {norm < 0x1p160 ? norm * kBoundSlack : 0x1p160,
+            int(field ? field : 1) - 150 + zeros};
+  }
+
+ private:
+  EXACT_INLINE void add_product(decltype(squares) a, decltype(squares) b) {
+#ifdef __CUDA_ARCH__
+    squares = __fmaf_ru(a, b, squares);
+#else
+    squares += a * b;
+#endif
+  }
+
+  EXACT_INLINE void add_bits(uint32_t key, uint32_t own) {
+    least = key < least ? key : least;
+    bits |= own;
   }
 };
 
@@ -58,10 +78,10 @@ struct LineSummary {
 struct alignas(16) Bounded {
   double value, error;
 
-  // `magnitude` is at least sum |a b|, and `quantum` divides every term. Rounding value ± error
+  // `magnitude` is at least sum |a b|, and 2^last_bit divides every term. Rounding value ± error
   // counts as one more addition.
-  static EXACT_INLINE Bounded of(double value, double magnitude, double quantum, double depth) {
-    const bool rounds = (magnitude > 0x1p53 * quantum) & is_finite(value);
+  static EXACT_INLINE Bounded of(double value, double magnitude, int last_bit, double depth) {
+    const bool rounds = (exponent_of(magnitude) >= last_bit + 53) & (exponent_of(value) < 1024);
     return {value, rounds ? (depth + 2) * 0x1p-53 * magnitude : 0};
   }
 
@@ -80,8 +100,12 @@ struct alignas(16) Bounded {
   template <class T>
   EXACT_INLINE Quick<float> rounded(bool hides) const {
     const Quick<float> quick = round_interval<T>(value, error);
-    return {quick.value, bool(quick.holds & (!hides | is_finite(value)))};
+    return {quick.value, bool(quick.holds & (!hides | (exponent_of(value) < 1024)))};
   }
+
+ private:
+  // Comparing integers leaves the float64 units to the tensor cores.
+  static EXACT_INLINE int exponent_of(double x) { return int(bits_of(x) >> 52 & 0x7ff) - 1023; }
 };
 
 // The float64 paths do without the norms, and add up sum |a b| itself, for a tile of results of

@@ -26,9 +26,11 @@ from .sums import SUM, cast
 # A block has a multiple of this many lines, and about so many scores if that allows. On the CPU a
 # larger one would need fresh pages each time.
 _LINES = 128
-_SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 21, 1 << 25
-# A causal block also computes the hidden half of its corner, which is a smaller share if so.
-_LEAST_CAUSAL_BLOCKS = 4
+_SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 21, 3 << 24
+# A derivative holds several blocks at a time, so its blocks are this much smaller.
+_BLOCKS_OF_DERIVATIVE = 3
+# A causal block also computes the hidden half of its corner, so there are at least this many.
+_LEAST_CAUSAL_BLOCKS = 5
 
 
 class _Rows(NamedTuple):
@@ -73,7 +75,7 @@ class Attention:
         result = self.q.new_empty(*self.q.shape[:-1], self.v.shape[-1])
         if not (result.numel() and self.keys):
             return result.zero_()
-        for queries, keys in self._query_blocks():
+        for queries, keys in self._query_blocks(held=1):
             scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
             mask = self._mask(queries, keys).expand(scores.shape)
             e, statistics = ops._attention_weights.default(scores, mask, self.scale)
@@ -156,20 +158,20 @@ class Attention:
             parts.append(wide.fma(shift, _part(result, queries), total))
         return cast(_joined(parts), self.x.dtype, self.x.dual)
 
-    def _blocks(self, lines: int, length: int) -> Iterator[range]:
+    def _blocks(self, lines: int, length: int, held: int) -> Iterator[range]:
         scores = _SCORES_ON_CPU if self.q.is_cpu else _SCORES_ON_GPU
-        most = scores // (math.prod(self.q.shape[:-2]) * length)
+        most = scores // (math.prod(self.q.shape[:-2]) * length * held)
         if self.causal:
             most = min(most, lines // _LEAST_CAUSAL_BLOCKS)
         step = max(most // _LINES, 1) * _LINES
         return (range(start, min(start + step, lines)) for start in range(0, lines, step))
 
-    def _query_blocks(self) -> Iterator[tuple[range, range]]:
-        for queries in self._blocks(self.queries, self.keys):
+    def _query_blocks(self, held: int = _BLOCKS_OF_DERIVATIVE) -> Iterator[tuple[range, range]]:
+        for queries in self._blocks(self.queries, self.keys, held):
             yield queries, range(min(queries.stop, self.keys) if self.causal else self.keys)
 
     def _key_blocks(self) -> Iterator[tuple[range, range]]:
-        for keys in self._blocks(self.keys, self.queries):
+        for keys in self._blocks(self.keys, self.queries, _BLOCKS_OF_DERIVATIVE):
             yield range(min(keys.start, self.queries) if self.causal else 0, self.queries), keys
 
     def _product(self, a: Tensor, b: Tensor, hides: bool = False) -> Tensor:
