@@ -22,7 +22,9 @@ WEIGHT = (14_336, 4096)
 PATHS = ("few_rows", "tiles", "portable_int8", "int8")
 
 
-def beside_torch(name: str, operands: list[Tensor], backward: bool = False, **options: Any) -> list[float]:
+def beside_torch(
+    name: str, operands: list[Tensor], backward: bool = False, **options: Any
+) -> list[float]:
     def contestant(module: Any, own: list[Tensor]) -> Callable[[], object]:
         function = partial(getattr(module, name), **options)
         if not backward:
@@ -63,7 +65,11 @@ def core(device: torch.device) -> None:
         row(f"linear, {rows} by {WEIGHT[::-1]}", "linear", (rows, WEIGHT[0]), WEIGHT[::-1])
         row(f"matmul, {rows} by {WEIGHT}", "matmul", (rows, WEIGHT[0]), WEIGHT)
     attention = "scaled_dot_product_attention"
-    for heads in ((1, 8, 2048, 64), (1, 8, 2048, 128)) if device.type == "cpu" else ((1, 32, 2048, 128), (4, 16, 2048, 64)):
+    for heads in (
+        ((1, 8, 2048, 64), (1, 8, 2048, 128))
+        if device.type == "cpu"
+        else ((1, 32, 2048, 128), (4, 16, 2048, 64))
+    ):
         row(f"causal attention, {heads}", attention, heads, heads, heads, is_causal=True)
     row("its backward", attention, heads, heads, heads, backward=True, is_causal=True)
     cache = (1, 8, 32_768, 128)
@@ -145,8 +151,25 @@ def rows(device: torch.device) -> None:
             print_row(count, dtype, *cells)
 
 
+def long(device: torch.device) -> None:
+    """Causal attention in bfloat16, forward and backward, with the memory that it takes on a GPU."""
+    print_header("tokens, 8 heads of 128", "forward ms", "backward ms", "MiB beside the operands")
+    name, module = "scaled_dot_product_attention", torch.get_device_module(device)
+    for tokens in (8192, 32_768):
+        operands = list(torch.randn(3, 1, 8, tokens, 128, dtype=torch.bfloat16, device=device))
+        leaves = [x.requires_grad_() for x in operands]
+        peak: Any = ""
+        if device.type != "cpu":
+            module.reset_peak_memory_stats()
+            before = module.memory_allocated()
+            getattr(exact_ops, name)(*leaves, is_causal=True).sum().backward()
+            peak = (module.max_memory_allocated() - before) >> 20
+        times = (beside_torch(name, operands, own, is_causal=True)[1] for own in (False, True))
+        print_row(tokens, *times, peak)
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (core, data, rows)}
+    suites = {suite.__name__: suite for suite in (core, data, rows, long)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--suites", nargs="+", choices=suites, default=["core"])

@@ -19,8 +19,9 @@ def on_each_path(device, function):
         try:
             torch.ops.exact._cuda_product_path(path)
         except RuntimeError as error:
-            assert "this GPU lacks" in str(error)
-            continue
+            if "this GPU lacks" in str(error):
+                continue
+            raise
         try:
             results.append((path, function()))
         finally:

@@ -126,6 +126,11 @@ def assert_same_bits(actual, wanted, any_nan=False):
     )
 
 
+def assert_all_same(results, wanted):
+    for result, same in zip(results, wanted, strict=True):
+        assert_same_bits(result, same)
+
+
 def ordinary(shape, dtype=torch.float32, device="cpu", seed=0):
     """Random values without a zero, so that any of them can divide."""
     draw = Sampler(math.prod(shape), seed)

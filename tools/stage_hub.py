@@ -77,7 +77,9 @@ def toolchain_for(backend: str) -> Toolchain:
     if backend == "cuda":
         listed = re.findall(r"[^ ;,]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "")) or ["8.0+PTX"]
         nvcc = [*compiler, *map(generate_code, listed)]
-        return Toolchain(f"cu{release_of(compiler)}", CXX, [*nvcc, "-cudart=shared"], nvcc, listed)
+        return Toolchain(
+            f"cu{release_of(compiler)}", CXX, [*nvcc, "-cudart=shared"], compiler, listed
+        )
     if backend == "xpu":
         return Toolchain(f"xpu{release_of(compiler)}", compiler, [*compiler, *BUILDER_SYCL_FLAGS])
     return Toolchain("cpu", compiler, compiler)
@@ -120,7 +122,13 @@ def compile_commands(backend: str, toolchain: Toolchain) -> dict[str, list[str]]
             if source.endswith(".cpp"):  # one that is in two sections gets the flags of both
                 commands.setdefault(source, [*toolchain.cxx, *BUILDER_CXX_FLAGS]).extend(flags)
             elif source.endswith(".cu"):
-                commands[source] = [*toolchain.nvcc, *BUILDER_CUDA_FLAGS, *part["cuda-flags"]]
+                codes = map(generate_code, part.get("cuda-capabilities", toolchain.architectures))
+                commands[source] = [
+                    *toolchain.nvcc,
+                    *codes,
+                    *BUILDER_CUDA_FLAGS,
+                    *part["cuda-flags"],
+                ]
     return commands
 
 

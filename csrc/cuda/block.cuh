@@ -42,7 +42,8 @@ struct Block {
 
   // The assembler would read a slow special register for each use of shared().
   __device__ uint32_t* shared_in_register() const {
-    const uint32_t address = __shfl_sync(kAllLanes, uint32_t(__cvta_generic_to_shared(shared())), 0);
+    const uint32_t address =
+        __shfl_sync(kAllLanes, uint32_t(__cvta_generic_to_shared(shared())), 0);
     return static_cast<uint32_t*>(__cvta_shared_to_generic(address));
   }
 };

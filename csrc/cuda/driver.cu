@@ -53,10 +53,12 @@ Card describe(int device) {
 
 // A kernel gets more than 48 KB only if it has asked, on each device.
 void allow_shared_memory(void* kernel, uint32_t bytes, int device) {
-  static const auto set_attribute = from_driver<decltype(cuKernelSetAttribute)>("cuKernelSetAttribute");
+  static const auto set_attribute =
+      from_driver<decltype(cuKernelSetAttribute)>("cuKernelSetAttribute");
   thread_local std::set<std::pair<void*, int>> allowed;
   if (bytes <= 48 << 10 || !allowed.emplace(kernel, device).second) return;
-  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes, CUkernel(kernel), device));
+  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes, CUkernel(kernel),
+                      device));
 }
 
 }  // namespace

@@ -13,9 +13,7 @@ enum Path { kAutomatic, kTiles, kFewRows, kPortableInt8, kInt8, kPaths };
 constexpr const char* kPathNames[] = {"automatic", "tiles", "few_rows", "portable_int8", "int8"};
 std::atomic<Path> forced_path = kAutomatic;
 
-bool has_path(const Card& card, int path) {
-  return path < kFewRows || card.compiled_for >= 80;
-}
+bool has_path(const Card& card, int path) { return path < kFewRows || card.compiled_for >= 80; }
 
 bool suits_int8(const Product& product) {
   return product.a.element_bytes == 2 && product.a.dtype == product.b.dtype &&
@@ -34,7 +32,8 @@ double time_of_few_rows(const ProductJob& job) {
 double time_of_int8(const ProductJob& job, const Card& card) {
   const Product& product = job.first;
   const int moduli = product.a.dtype == DType::float16 ? 8 : 7;
-  const int64_t tiles = moduli * gpu::ceil_div(product.rows, 256) * gpu::ceil_div(product.columns, 256);
+  const int64_t tiles =
+      moduli * gpu::ceil_div(product.rows, 256) * gpu::ceil_div(product.columns, 256);
   const double rounds = gpu::ceil_div(2 * tiles, card.processors);
   const double lines = std::max<int64_t>(product.rows + product.columns, 32 * card.processors);
   return job.batch * (20000 + rounds * (4.6 * product.terms + 2000) + lines * product.terms * 4e-3 +
@@ -63,7 +62,8 @@ void run_products(const ProductPlan& plan, DeviceStream stream) {
   Path path = forced_path;
   if (path == kAutomatic || (path >= kPortableInt8 && !suits_int8(plan.first)))
     path = choose_path(first, card);
-  if (path >= kPortableInt8) return run_int8(plan, path == kInt8 && card.architecture == 90, stream);
+  if (path >= kPortableInt8)
+    return run_int8(plan, path == kInt8 && card.architecture == 90, stream);
   gpu::for_each_job(plan, ProductJob::kMostLoops, [&](const ProductJob& job) {
     if (path == kFewRows) return run_few_rows(job, plan, stream);
     run_tiles(job, gpu::choose_parts(job, card.processors).parts, plan, stream);

@@ -22,7 +22,9 @@ struct Ring {
   uint32_t base, turn = 0;
 
   __device__ uint32_t stage() const { return base + turn % kStages * kStageBytes; }
-  __device__ uint32_t filled(uint32_t at) const { return base + kStages * kStageBytes + at % kStages * 16; }
+  __device__ uint32_t filled(uint32_t at) const {
+    return base + kStages * kStageBytes + at % kStages * 16;
+  }
   __device__ uint32_t emptied(uint32_t at) const { return filled(at) + 8; }
   __device__ uint32_t lap() const { return turn / kStages % 2; }
 };
@@ -30,31 +32,40 @@ struct Ring {
 __device__ __forceinline__ void wait(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
-      "@!done bra again; }" ::"r"(barrier), "r"(parity) : "memory");
+      "@!done bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
 }
 
 __device__ __forceinline__ void arrive_in_block(uint32_t barrier, uint32_t rank) {
   asm volatile(
       "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
-      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier), "r"(rank) : "memory");
+      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
 }
 
 __device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ __forceinline__ void fill_stage(const Ring& ring, const uint8_t* a, const uint8_t* b, uint32_t rank) {
+__device__ __forceinline__ void fill_stage(const Ring& ring, const uint8_t* a, const uint8_t* b,
+                                           uint32_t rank) {
   const uint32_t barrier = ring.filled(ring.turn);
   wait(ring.emptied(ring.turn), ring.lap() ^ 1);
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "n"(kStageBytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+               "n"(kStageBytes)
+               : "memory");
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      ::"r"(ring.stage()), "l"(a), "n"(Planes::kSquareBytes), "r"(barrier) : "memory");
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(ring.stage()),
+      "l"(a), "n"(Planes::kSquareBytes), "r"(barrier)
+      : "memory");
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1], %2, [%3], %4;"
-      ::"r"(ring.stage() + (1 + rank) * Planes::kSquareBytes), "l"(b), "n"(Planes::kSquareBytes),
-      "r"(barrier), "h"(uint16_t((1 << kCluster) - 1)) : "memory");
+      "[%0], [%1], %2, [%3], %4;" ::"r"(ring.stage() + (1 + rank) * Planes::kSquareBytes),
+      "l"(b), "n"(Planes::kSquareBytes), "r"(barrier), "h"(uint16_t((1 << kCluster) - 1))
+      : "memory");
 }
 
 // Of lines of 128 bytes, swizzled in groups of 8.
@@ -110,15 +121,16 @@ __device__ __forceinline__ void each_tile(const ResidueJob& job, Visitor visit) 
     visit(tile / down / across, tile % down * 2 + blockIdx.x % kCluster, tile / down % across * 2);
 }
 
-__global__ __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kThreads, 1) void multiply_tiles(
-    const __grid_constant__ ResidueJob job) {
+__global__ __cluster_dims__(kCluster, 1, 1)
+    __launch_bounds__(kThreads, 1) void multiply_tiles(const __grid_constant__ ResidueJob job) {
   extern __shared__ uint4 memory[];
   Ring ring{(uint32_t(__cvta_generic_to_shared(memory)) + kAlignment - 1) & -kAlignment};
   if (threadIdx.x < kStages) {
     asm volatile(
         "mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2; "
         "fence.mbarrier_init.release.cluster;" ::"r"(ring.filled(threadIdx.x)),
-        "r"(ring.emptied(threadIdx.x)), "n"(kCluster * kMultiplyingWarps) : "memory");
+        "r"(ring.emptied(threadIdx.x)), "n"(kCluster * kMultiplyingWarps)
+        : "memory");
   }
   sync_cluster();
   wait_for_earlier_kernels();
@@ -140,17 +152,20 @@ __global__ __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kThreads, 1) void 
       const uint8_t* a = job.factors[0].first_square(modulus, down);
       const uint8_t* b = job.factors[1].first_square(modulus, across + rank);
       for (uint32_t square = 0; square < squares; ++square, ++ring.turn)
-        fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes, rank);
+        fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes,
+                   rank);
     });
   }
   // The other block still arrives at this one's barriers.
   sync_cluster();
 }
 
+#elif defined(__CUDA_ARCH__)
+#error "compile this file for sm_90a alone"
 #else
 
-// The host sees only this declaration. A build for another architecture never runs it.
-__global__ void multiply_tiles(const __grid_constant__ ResidueJob) { __trap(); }
+// The host needs only its name.
+__global__ void multiply_tiles(const __grid_constant__ ResidueJob) {}
 
 #endif
 

@@ -9,7 +9,9 @@ using gpu::ceil_div;
 
 constexpr int64_t kMostScratchBytes = 512 << 20;
 
-int64_t padded(int64_t lines) { return ceil_div(lines, Planes::kPaddedLines) * Planes::kPaddedLines; }
+int64_t padded(int64_t lines) {
+  return ceil_div(lines, Planes::kPaddedLines) * Planes::kPaddedLines;
+}
 
 template <int Count>
 class Int8Products {
@@ -145,7 +147,8 @@ struct MultiplyResidues {
           return *reinterpret_cast<const uint4*>(stages[square % 2][side] +
                                                  Planes::offset(line + g, 2 * c + half));
         };
-        const uint4 a[] = {chunk(0, row), chunk(0, row + 8), chunk(0, row + 16), chunk(0, row + 24)};
+        const uint4 a[] = {chunk(0, row), chunk(0, row + 8), chunk(0, row + 16),
+                           chunk(0, row + 24)};
 #pragma unroll
         for (int j = 0; j < 8; ++j) {
           const uint4 b = chunk(1, column + 8 * j);
@@ -160,11 +163,13 @@ struct MultiplyResidues {
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      job.store(modulus, down * Planes::kSide + row + 16 * i, across * Planes::kSide + column, sums[i]);
+      job.store(modulus, down * Planes::kSide + row + 16 * i, across * Planes::kSide + column,
+                sums[i]);
 #endif
   }
 
-  static __device__ __forceinline__ void multiply(uint32_t* sums, uint4 a, uint32_t b0, uint32_t b1) {
+  static __device__ __forceinline__ void multiply(uint32_t* sums, uint4 a, uint32_t b0,
+                                                  uint32_t b1) {
     asm volatile(
         "mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"
@@ -183,8 +188,9 @@ void multiply_residues(const ResidueJob& job, DeviceStream stream) {
 
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream) {
   // Float16 has more bits to lose, and its results need more.
-  plan.first.a.dtype == DType::float16 ? Int8Products<8>(plan, uses_hopper_instructions, stream).run()
-                                       : Int8Products<7>(plan, uses_hopper_instructions, stream).run();
+  plan.first.a.dtype == DType::float16
+      ? Int8Products<8>(plan, uses_hopper_instructions, stream).run()
+      : Int8Products<7>(plan, uses_hopper_instructions, stream).run();
 }
 
 }  // namespace exact::cuda

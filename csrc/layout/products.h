@@ -65,7 +65,8 @@ struct Product {
     Product part = *this;
     part.a.data = a.at(row, 0), part.b.data = b.at(column, 0);
     part.bias.data = bias.at(row, column), part.out.data = out.at(row, column);
-    part.rows = lesser(most_rows, rows - row), part.columns = lesser(most_columns, columns - column);
+    part.rows = lesser(most_rows, rows - row),
+    part.columns = lesser(most_columns, columns - column);
     return part;
   }
 

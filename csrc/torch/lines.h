@@ -17,7 +17,8 @@ struct LineOperator {
   const char* name;
   const char* arguments;
   LineOp op;
-  // For a gradient or a step, which has only the plain form. The others have the forms of library.h.
+  // For a gradient or a step, which has only the plain form. The others have the forms of
+  // library.h.
   const char* results = nullptr;
 };
 

@@ -15,6 +15,8 @@ from support import ROOT, each, run_python
 sys.path.append(str(ROOT / "tools"))
 from sycl_images import link_got_precision_flags, read_images
 
+USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float"
+
 
 @pytest.fixture(scope="module")
 def library(sycl_build):
@@ -45,9 +47,7 @@ def test_device_link_got_both_precision_flags(library):
 def test_only_kernels_that_say_so_name_double(images):
     assert len(images) > 200
     assert {image.kernel for image in images if 64 in image.float_widths} == {
-        image.kernel
-        for image in images
-        if re.search(r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float", image.kernel)
+        image.kernel for image in images if re.search(USE_DOUBLE, image.kernel)
     }
 
 

@@ -12,7 +12,7 @@ from exact_ops._core.op import OPS
 from line_support import USES, layouts, operands_of_uses
 from support import assert_same_bits, each, ordinary
 
-NAMES = [op.name for op in OPS.values() if not op.family.is_pointwise]
+NAMES = [op.name for op in OPS.values() if op.along]
 X, INDEX = torch.ones(2, 3), torch.tensor([0, 1])
 
 

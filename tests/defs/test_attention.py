@@ -12,7 +12,7 @@ import exact_ops
 from exact_ops._defs import attention_steps
 from line_support import SHORT_FLOATS, gradients, layouts
 from product_support import ATTENTION, attend, checked
-from support import assert_same_bits, each, needs_cuda, ordinary
+from support import assert_all_same, assert_same_bits, each, needs_cuda, ordinary
 
 ours = partial(attend, exact_ops)
 
@@ -22,18 +22,18 @@ def heads(queries, keys, size=16, dtype=torch.float32, device="cpu", count=(4, 4
     return [ordinary([2, *shape], dtype, device, seed) for seed, shape in enumerate(shapes)]
 
 
-def assert_all_same(results, wanted):
-    for result, same in zip(results, wanted, strict=True):
-        assert_same_bits(result, same)
-
-
 @each("dtype", SHORT_FLOATS)
 @each("causal", [False, True])
 def test_masks_groups_and_sizes(target, dtype, causal):
     for queries, keys, size in ((9, 9, 64), (1, 1500, 8), (5, 12, 1), (140, 7, 3)):
         q, k, v = heads(queries, keys, size, dtype, target, (4, 2, 1))
         added = ordinary([2, 1, queries, keys], dtype, target, 5)
-        for mask in (None, added > -1, added.masked_fill(added > 1, -math.inf), added[0, 0, 0].float()):
+        for mask in (
+            None,
+            added > -1,
+            added.masked_fill(added > 1, -math.inf),
+            added[0, 0, 0].float(),
+        ):
             checked(ATTENTION, q, k, v, mask, is_causal=causal, enable_gqa=True)
 
 
@@ -103,7 +103,10 @@ def test_the_size_of_the_blocks_changes_no_bit(device, monkeypatch, causal, mask
         function = partial(ours, is_causal=causal, enable_gqa=True)
         return [*gradients(function, operands), jvp(function, operands, operands)[1]]
 
-    operands = (*heads(11, 14, 4, device=device, count=(4, 2, 2)), ordinary(mask_shape, device=device))
+    operands = (
+        *heads(11, 14, 4, device=device, count=(4, 2, 2)),
+        ordinary(mask_shape, device=device),
+    )
     wanted = everything()
     for name, value in (("_LINES", 3), ("_SCORES_ON_CPU", 1), ("_SCORES_ON_GPU", 1)):
         monkeypatch.setattr(attention_steps, name, value)

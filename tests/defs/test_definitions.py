@@ -48,7 +48,7 @@ def test_it_has_a_derivative_for_each_operand(op):
 
 @EACH_OP
 def test_the_mode_reroutes_torchs_op_of_the_same_name(op):
-    if not hasattr(torch, op.name) or op.family.name in ("functions", "sums", "rows"):
+    if not hasattr(torch, op.name) or op.family.name == "functions" or not op.family.is_pointwise:
         pytest.skip("torch has no such op, or the mode leaves it to torch")
     assert SPELLINGS[getattr(torch, op.name)].op == op.name
 

@@ -59,3 +59,17 @@ def test_samples(device, name):
             )
             checked += 1
     assert checked >= 4
+
+
+@each("name", ["matmul", "nn.functional.linear", "nn.functional.scaled_dot_product_attention"])
+def test_samples_of_products(device, name):
+    info, op, checked = opinfos()[name], OPS[name.removeprefix("nn.functional.")], 0
+    torch.manual_seed(0)
+    for sample in info.sample_inputs(str(device), torch.float32):
+        operands, options = (sample.input, *sample.args), sample.kwargs
+        if not options.get("dropout_p"):
+            ours = op.function(*operands, **options)
+            assert ours.shape == info.op(*operands, **options).shape
+            exact_ops.testing.assert_exact(ours, op.name, *operands, strict_nan=True, **options)
+            checked += 1
+    assert checked >= 4

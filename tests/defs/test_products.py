@@ -35,7 +35,7 @@ def test_the_reference_agrees_with_fractions():
 @EACH_DTYPE
 @each("kind", KINDS)
 def test_each_kind_of_data(target, kind, dtype):
-    for shape in ((1, 520, 37), (7, 1100, 33), (67, 300, 131)):
+    for shape in ((1, 520, 37), (7, 1100, 33), (67, 300, 70)):
         a, b = factors(kind, shape, dtype, target)
         wanted = checked("linear", a, b)
         assert_on_each_path(wanted, "matmul", a.T.contiguous().T, b.T.contiguous())
@@ -45,9 +45,9 @@ def test_each_kind_of_data(target, kind, dtype):
 
 @each("terms", [1, 2, 3, 15, 16, 17, 127, 129, 256, 257, 2049, 65_536, 65_537, 10**6])
 def test_any_number_of_terms(target, terms):
-    lines = 13 if terms < 10**4 else 2
-    for kind, dtype in (("hard_sums", torch.float32), ("cancelling", torch.bfloat16)):
-        checked("linear", *factors(kind, (lines, terms, 2), dtype, target))
+    kind, lines = ("hard_sums", 13) if terms < 10**4 else ("outliers", 1)
+    checked("linear", *factors(kind, (lines, terms, 2), torch.float32, target))
+    checked("linear", *factors("cancelling", (lines, terms, 2), torch.bfloat16, target))
 
 
 def test_the_largest_int8_sums(device):

@@ -12,6 +12,8 @@ from support import ROOT, each, included_by, run_python
 tomllib = pytest.importorskip("tomllib", reason="it comes with Python 3.11")
 BUILD = tomllib.loads((ROOT / "build.toml").read_text())
 SECTIONS = BUILD["kernel"] | {"cpu": BUILD["torch"]}
+HOPPER = SECTIONS["cuda_hopper"]
+SECTIONS["cuda"] = SECTIONS["cuda"] | {"src": SECTIONS["cuda"]["src"] + HOPPER["src"]}
 CMAKE_FILES = {"cpu": "CMakeLists.txt", "cuda": "cmake/cuda.cmake", "xpu": "cmake/sycl.cmake"}
 
 
@@ -50,6 +52,7 @@ def test_the_host_flags_are_cmakes(backend):
 
 def test_the_device_flags_are_cmakes():
     assert SECTIONS["cuda"]["cuda-flags"] == cmake_list("cuda", "EXACT_CUDA_FLOAT_FLAGS")
+    assert HOPPER["cuda-flags"] == SECTIONS["cuda"]["cuda-flags"]
     assert SECTIONS["xpu"]["sycl-flags"] == cmake_list("xpu", "EXACT_SYCL_FLAGS")
 
 

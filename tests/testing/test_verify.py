@@ -142,7 +142,12 @@ def require(*programs):
 
 
 def build_core(compiler, csrc, program, families, *flags):
-    shared = ("cpu/isa", "cpu/run", "cpu/staging", "layout/kernel_choice", "layout/plan")
+    runner, shared = (
+        "runner",
+        ("cpu/isa", "cpu/run", "cpu/staging", "layout/kernel_choice", "layout/plan"),
+    )
+    if families == ["products"]:
+        runner, shared = "product_runner", ("cpu/isa", "layout/products")
     sources = [path for family in families for path in csrc.glob(f"cpu/{family}*.cpp")]
     sources += [csrc / f"{name}.cpp" for name in shared]
     command = [
@@ -152,7 +157,7 @@ def build_core(compiler, csrc, program, families, *flags):
         *FLOAT_FLAGS,
         "-DEXACT_HAS_WIDER_SETS=0",  # it compiles three times as fast
         f"-I{csrc}",
-        ROOT / "tests/backends/runner.cpp",
+        ROOT / f"tests/backends/{runner}.cpp",
     ]
     subprocess.run([*command, *sources, "-o", program], check=True)
 
@@ -178,6 +183,23 @@ def as_candidate(*command):
     return run
 
 
+def wrong_products(*command):
+    """In the quick tier's float32 sweep of matmul."""
+
+    def run(names, operands, out_dtype):
+        a, b = operands
+        data = torch.cat([a, b.T]).contiguous().numpy().tobytes()
+        sizes = map(str, (*a.shape, b.shape[1]))
+        output = subprocess.run([*command, *sizes], input=data, stdout=subprocess.PIPE, check=True)
+        yield torch.frombuffer(bytearray(output.stdout), dtype=a.dtype).view(len(a), -1)
+
+    chosen = [
+        s for s in sweeps("products", full=False) if (s.ops, s.name) == (("matmul",), "float32")
+    ]
+    (row,) = rows_of(run, chosen)
+    return row.wrong
+
+
 def test_quick_digests_on_arm(tmp_path):
     compiler = "aarch64-linux-gnu-g++"
     require(compiler, "qemu-aarch64")
@@ -192,6 +214,8 @@ def test_quick_digests_on_arm(tmp_path):
     ]
     for row in rows_of(on_arm, chosen):
         assert row.digest == documented("functions")[row.op, row.dtype][0], row.first
+    build_core(compiler, ROOT / "csrc", tmp_path / "products", ["products"], "-O3", "-static")
+    assert wrong_products("qemu-aarch64", tmp_path / "products") == 0
     # The rest of the CPU library compiles for Arm too.
     rest = [path for folder in ("cpu", "layout") for path in (ROOT / "csrc" / folder).glob("*.cpp")]
     subprocess.run([compiler, "-std=c++17", "-fsyntax-only", *rest], check=True)
@@ -264,3 +288,24 @@ def test_functions_that_cast_from_float64_are_caught(tmp_path):
     chosen += [s for s in others if s.name == "float32"]
     caught = {row.op for row in rows_of(as_candidate(tmp_path / "runner"), chosen) if row.wrong}
     assert caught >= {"log", "log1p", "exp2", "sin", "cos", "sigmoid", "silu", "pow"}
+
+
+PRODUCT_BUGS = {
+    "none": ("math/products/estimate.h", "(depth + 2)", "(depth + 2)"),
+    "too small a bound": ("math/products/estimate.h", "(depth + 2)", "0x1p-4"),
+    "a bit too many is taken for exact": (
+        "math/products/estimate.h",
+        "last_bit + 53",
+        "last_bit + 54",
+    ),
+    "no repair": ("cpu/products/tile.inc", "repair(product, row, column);", ";"),
+    "no exact sum": ("cpu/products/repair.inc", "store_exact(sum, 1, product.out.dtype, to);", ""),
+}
+
+
+@pytest.mark.parametrize("bug", PRODUCT_BUGS)
+def test_planted_bug_in_the_products_is_caught(bug, tmp_path):
+    require("x86_64-linux-gnu-g++")
+    csrc = planted(tmp_path, *PRODUCT_BUGS[bug])
+    build_core("x86_64-linux-gnu-g++", csrc, tmp_path / "runner", ["products"], "-O0")
+    assert (wrong_products(tmp_path / "runner") == 0) == (bug == "none")

@@ -11,15 +11,10 @@ from torch.func import grad, jvp, vmap
 import exact_ops
 from exact_ops.testing import expected
 from line_support import USES, gradients, operands_of_uses, summands
-from support import FLOATS, assert_same_bits, each, ordinary
+from support import FLOATS, assert_all_same, assert_same_bits, each, ordinary
 
 EACH_USE = each("use", USES)
 SUMS = [use for use in USES if "norm" not in use and "softmax" not in use]
-
-
-def assert_all_same(results, wanted):
-    for result, same in zip(results, wanted, strict=True):
-        assert_same_bits(result, same)
 
 
 @each("use", SUMS)

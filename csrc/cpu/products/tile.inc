@@ -48,11 +48,13 @@ class Tile {
     const int count = product_.columns;
     for (int c = 0; c < count; ++c) {
       errors_[c] =
-          Bounded::of(totals[c], scale.norm * sizes[c], scale.last_bit + last_bits_[c], depth).error;
+          Bounded::of(totals[c], scale.norm * sizes[c], scale.last_bit + last_bits_[c], depth)
+              .error;
     }
     const Matrix& bias = product_.bias;
     if (!bias.data) return totals;
-    const float* addends = read_run({bias.at(row, 0), bias.dtype, bias.step_stride}, count, floats_);
+    const float* addends =
+        read_run({bias.at(row, 0), bias.dtype, bias.step_stride}, count, floats_);
     for (int c = 0; c < count; ++c) {
       const Bounded sum = Bounded{totals[c], errors_[c]}.plus(addends[c]);
       values_[c] = sum.value, errors_[c] = sum.error;

@@ -7,7 +7,8 @@
 namespace exact::cuda {
 
 // With u the number below M that is 1 modulo one modulus and 0 modulo the others, the integer is
-// the sum of residue times u, less the nearest multiple of M. 64 bits hold that, so the sum may wrap.
+// the sum of residue times u, less the nearest multiple of M. 64 bits hold that, so the sum may
+// wrap.
 template <int Count>
 struct FromResidues {
   static constexpr int kSide = ResidueJob::kTileSide, kMostThreads = 128, kLeastBlocks = 4;
@@ -78,13 +79,15 @@ struct FromResidues {
     uint32_t quotient = 1 << (kFractionBits - 1);
 #pragma unroll
     for (int m = 0; m < Count; ++m) {
-      const uint32_t residue = __byte_perm(j < 4 ? residues[m].x : residues[m].y, 0, 0x4440 + j % 4);
+      const uint32_t residue =
+          __byte_perm(j < 4 ? residues[m].x : residues[m].y, 0, 0x4440 + j % 4);
       sum += residue * job.units[m], quotient += residue * job.fractions[m];
     }
     return sum - (quotient >> kFractionBits) * job.all;
   }
 
-  static __device__ __forceinline__ Bounded estimate(int64_t integer, RoundedLine a, RoundedLine b) {
+  static __device__ __forceinline__ Bounded estimate(int64_t integer, RoundedLine a,
+                                                     RoundedLine b) {
     const double high = double(int(integer >> 32)) * 0x1p32, low = uint32_t(integer);
     const double nearest = high + low, value = nearest * (a.unit * b.unit);
     const double lost = fma(a.lost, b.largest, a.largest * b.lost);

@@ -8,8 +8,7 @@ namespace exact::cuda {
 
 using gpu::ProductJob;
 
-void run_tiles(const ProductJob& job, int64_t parts, const ProductPlan& plan,
-               DeviceStream stream);
+void run_tiles(const ProductJob& job, int64_t parts, const ProductPlan& plan, DeviceStream stream);
 void run_few_rows(ProductJob job, const ProductPlan& plan, DeviceStream stream);
 
 // For 16-bit factors of one dtype, a 16-bit result, no hiding, and 1 to this many terms.

@@ -92,8 +92,9 @@ struct ResidueJob {
         const uint32_t* own = sums + 8 * i + 2 * half;
         words[i] = moduli[modulus].residues(own[0], own[1], own[4], own[5]);
       }
-      *reinterpret_cast<uint4*>(result(modulus, row + lane / 4 + 8 * half, column + lane % 4 * 16)) =
-          {words[0], words[1], words[2], words[3]};
+      *reinterpret_cast<uint4*>(
+          result(modulus, row + lane / 4 + 8 * half, column + lane % 4 * 16)) = {
+          words[0], words[1], words[2], words[3]};
     }
   }
 };

@@ -116,7 +116,8 @@ struct ToResidues {
 #pragma unroll
           for (int w = 0; w < 4; ++w) {
             const uint32_t* own = biased + 4 * w;
-            words[w] = job.residues.moduli[m].residues(own[0], own[1], own[2], own[3], job.offsets[m]);
+            words[w] =
+                job.residues.moduli[m].residues(own[0], own[1], own[2], own[3], job.offsets[m]);
           }
           *reinterpret_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
         }

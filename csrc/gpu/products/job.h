@@ -11,8 +11,8 @@ namespace exact::gpu {
 // What one block works on: a tile of results, and all of their terms or a part.
 struct Work {
   Product product;
-  Bounded* partials;  // where a part's estimates go, or null
-  int64_t pitch;      // of those
+  Bounded* partials;      // where a part's estimates go, or null
+  int64_t pitch;          // of those
   uint32_t down, across;  // the tile's place among the others
   int64_t first_result;   // counted through the whole batch
 };
@@ -30,7 +30,7 @@ struct ProductJob {
   uint32_t tile_rows, tile_columns, down, across;
   uint32_t parts = 1;
   int64_t terms_of_part;
-  Bounded* partials = nullptr;  // by part, product, row and column
+  Bounded* partials = nullptr;         // by part, product, row and column
   const uint8_t* is_wanted = nullptr;  // for each block, if not all are
 
   ProductJob(const Product& product, const BatchLoop* given, int count)

@@ -28,7 +28,8 @@ class Piece {
       return;
     }
     // Opaque, or the caller's loop would keep all these addresses in registers.
-    const int64_t line_stride = opaque(matrix.line_stride), step_stride = opaque(matrix.step_stride);
+    const int64_t line_stride = opaque(matrix.line_stride),
+                  step_stride = opaque(matrix.step_stride);
     lines = opaque(lines);
     const int count = terms < kTermsOfQuad ? int(terms) : kTermsOfQuad;
     each_vector([&](int group, int outer) EXACT_LAMBDA {
@@ -65,7 +66,8 @@ class Piece {
   Vector vectors_[Groups][kOuter];
 };
 
-// Of the values that four neighbouring threads have for four lines, thread i gets the merge for line i.
+// Of the values that four neighbouring threads have for four lines, thread i gets the merge for
+// line i.
 template <class Block, class Value>
 EXACT_INLINE Value merge_in_quad(Block block, Value (&lines)[4]) {
   const uint32_t c = block.thread() % 4;

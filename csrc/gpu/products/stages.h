@@ -54,7 +54,8 @@ class Stage {
     }
   }
 
-  EXACT_RARE void copy(int place, const Matrix& matrix, const char* from, int lines, int64_t terms) {
+  EXACT_RARE void copy(int place, const Matrix& matrix, const char* from, int lines,
+                       int64_t terms) {
     visit_layout(matrix, [&](auto layout) EXACT_LAMBDA {
       using T = typename decltype(layout)::Stored;
       Piece<T, layout.kIsAlongMemory, 4, 4> piece;

@@ -12,7 +12,8 @@ struct alignas(16) DoublePair {
 #if __CUDA_ARCH__ >= 800
 // Adds the product of 16 by 4 and 4 by 8 matrices. Lane 4 g + c holds term c of a's rows g and
 // g + 8 and of b's column g, and the results of those rows in columns 2 c and 2 c + 1.
-__device__ __forceinline__ void multiply_on_tensor_cores(double (&sums)[4], DoublePair a, double b) {
+__device__ __forceinline__ void multiply_on_tensor_cores(double (&sums)[4], DoublePair a,
+                                                         double b) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
       "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "

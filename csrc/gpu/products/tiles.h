@@ -1,8 +1,8 @@
 // The general kernel of a product: a block estimates a square tile of results in float64.
 //
 // Each of its four warps has a patch of 32 by 32, of which lane 4 g + c holds rows 4 g to 4 g + 3
-// and columns 8 c to 8 c + 7. Three blocks share a multiprocessor, so that one's loads, rounding and
-// repairs overlap the others' arithmetic.
+// and columns 8 c to 8 c + 7. Three blocks share a multiprocessor, so that one's loads, rounding
+// and repairs overlap the others' arithmetic.
 #pragma once
 
 #include "results.h"
@@ -119,8 +119,8 @@ class Tile {
   }
 
   template <class A, class B>
-  EXACT_INLINE void multiply(const Stage& stage, const A& layout_a, const B& layout_b, bool is_tight,
-                             LineSummary (&summaries)[4]) {
+  EXACT_INLINE void multiply(const Stage& stage, const A& layout_a, const B& layout_b,
+                             bool is_tight, LineSummary (&summaries)[4]) {
     const auto read = [&](int side, int lane, Stage::Elements& to) EXACT_LAMBDA {
       side ? stage.read(layout_b, 1, (patch_column() + lane) / 4, lane % 4, to)
            : stage.read(layout_a, 0, (patch_row() + lane) / 4, lane % 4, to);
@@ -142,13 +142,15 @@ class Tile {
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
       const int term = i / 8, pair = i / 4 % 2, j = i % 4;
-      multiply_on_tensor_cores(sums_[pair][j], {a[term][2 * pair], a[term][2 * pair + 1]}, b[term][j]);
+      multiply_on_tensor_cores(sums_[pair][j], {a[term][2 * pair], a[term][2 * pair + 1]},
+                               b[term][j]);
     }
 #else
     EXACT_KEEP_LOOP
     for (int c = 0; c < 4; ++c) {
       Stage::Elements right;
-      read(0, lane() / 4 * 4 + c, a), read(1, lane() % 4 * 8 + c, b), read(1, lane() % 4 * 8 + 4 + c, right);
+      read(0, lane() / 4 * 4 + c, a), read(1, lane() % 4 * 8 + c, b),
+          read(1, lane() % 4 * 8 + 4 + c, right);
       each_sum([&](int row, int column, double& sum) EXACT_LAMBDA {
         for (int term = 0; term < 4; ++term) {
           const double product = double(a[term][row]) * (column < 4 ? b : right)[term][column % 4];
@@ -184,9 +186,8 @@ class Tile {
 
   // What that drops is within kBoundSlack.
   EXACT_INLINE void move_to_magnitudes() {
-    each_sum([&](int row, int column, double& sum) EXACT_LAMBDA {
-      memory_.magnitudes[row][column][thread_] = bits_of(sum) >> 32;
-    });
+    each_sum([&](int row, int column, double& sum)
+                 EXACT_LAMBDA { memory_.magnitudes[row][column][thread_] = bits_of(sum) >> 32; });
   }
 
   EXACT_INLINE void publish_scales(LineSummary (&summaries)[4]) {
@@ -212,11 +213,12 @@ class Tile {
         const double size =
             is_tight ? bit_cast<double>(uint64_t(memory_.magnitudes[i][j][thread_]) << 32)
                      : columns[j].norm;
-        sums[j] = Bounded::of(j < 4 ? total.low : total.high,
-                              size * (is_tight ? kBoundSlack : row.norm),
-                              row.last_bit + columns[j].last_bit, depth);
+        sums[j] =
+            Bounded::of(j < 4 ? total.low : total.high, size * (is_tight ? kBoundSlack : row.norm),
+                        row.last_bit + columns[j].last_bit, depth);
       }
-      open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums) << 8 * i;
+      open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums)
+              << 8 * i;
     }
     return open;
   }

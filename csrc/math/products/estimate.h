@@ -54,8 +54,7 @@ struct LineSummary {
     const uint32_t significands = bits | 1 << 23, field = (least + 1) >> 24;
     const int zeros = 63 - leading_zeros(significands & (0 - significands));
     const double norm = libm::sqrt(squares);
-    return {norm < 0x1p160 ? norm * kBoundSlack : 0x1p160,
-            int(field ? field : 1) - 150 + zeros};
+    return {norm < 0x1p160 ? norm * kBoundSlack : 0x1p160, int(field ? field : 1) - 150 + zeros};
   }
 
  private:

@@ -54,8 +54,8 @@ struct LogSoftmax : Reads<false, false, false, true> {
 };
 
 // The exponentials of attention's scores, which are x times a number. The second operand is the
-// mask. A key that it hides gets -0, which a product can be told to pass over, and so does every key
-// of a row without a finite score. The row's statistics are the top score, and the total or 1.
+// mask. A key that it hides gets -0, which a product can be told to pass over, and so does every
+// key of a row without a finite score. The row's statistics are the top score, and the total or 1.
 struct AttentionWeights : Reads<true, false, false, true> {
   template <class Row>
   static EXACT_INLINE void run(Row& row) {

@@ -56,7 +56,20 @@ def check_broadcasts_to(op: Op, name: str, x: Tensor, shape: Sequence[Any]) -> N
     fits = [x.dim() <= len(shape), *(own == size for own, size in pairs if not holds(own == 1))]
     for condition in fits:
         if condition is not True:
-            require(op, condition, f"{name}'s shape {list(x.shape)} must broadcast to {list(shape)}")
+            require(
+                op, condition, f"{name}'s shape {list(x.shape)} must broadcast to {list(shape)}"
+            )
+
+
+def flattened(x: Any, start: int, stop: int) -> Tensor:
+    """A DTensor can stay sharded only along the first of these dimensions, and only evenly."""
+    if hasattr(x, "device_mesh"):
+        from torch.distributed.tensor import Replicate
+
+        first = start + (x.shape[start] % x.device_mesh.size() == 0)
+        own = [Replicate() if p.is_shard() and first <= p.dim < stop else p for p in x.placements]
+        x = x.redistribute(placements=own)
+    return x.flatten(start, stop - 1)
 
 
 def with_batch_first(x: Tensor, batch: int | None) -> Tensor:

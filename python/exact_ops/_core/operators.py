@@ -88,7 +88,7 @@ def _kernel(op: Op, *operands: Any, out: Tensor | None = None, **keywords: Any) 
     global _has_met_forward_mode
     if in_forward_mode():
         _has_met_forward_mode = True
-    if keywords or op.positional != op.parameters:
+    if keywords or op.resolve or op.positional != op.parameters:
         op, operands, keywords = op.bind(operands, keywords)
     if _has_met_forward_mode or keywords:
         return call(op, operands, out, dual=_has_met_forward_mode, **keywords)

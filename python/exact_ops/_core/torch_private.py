@@ -146,3 +146,14 @@ def __getattr__(name: str) -> Any:
         return resolve_name(_ON_FIRST_USE[name])
     except (AttributeError, ImportError) as error:
         raise ImportError(f"torch {torch.__version__} has no {_ON_FIRST_USE[name]}") from error
+
+
+def handle_dtensor_op(operator: Any, handler: Any) -> None:
+    """handler(operator, arguments, keywords) then runs in place of DTensor's own rules."""
+    from torch.distributed.tensor import DTensor
+
+    DTensor._op_dispatcher._custom_op_handlers[operator] = handler
+
+
+def process_group_named(name: str) -> Any:
+    return torch._C._distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]

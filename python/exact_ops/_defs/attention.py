@@ -24,13 +24,15 @@ _NAME = "_scaled_dot_product_attention"
 _ARGUMENTS = "Tensor a, Tensor b, Tensor c, Tensor? d, bool causal, float? scale, bool grouped"
 
 
-def _batch_shape(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> list[Any]:
+def _batch_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
+    q, k, v, _ = operands
     shapes = [[*x.shape[:-3], 1] if grouped else x.shape[:-2] for x in (k, v)]
     return batches.broadcast(ATTENTION, [q.shape[:-2], *shapes], q, k, v)
 
 
-def _checked_shape(q: Tensor, k: Tensor, v: Tensor, mask: Any, grouped: bool) -> list[Any]:
+def _checked_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
     """That of the result."""
+    q, k, v, mask = operands
     if min(q.dim(), k.dim(), v.dim()) < 2 + grouped:
         raise ATTENTION.error(f"query, key and value need at least {2 + grouped} dimensions")
     batches.check_equal(ATTENTION, q.shape[-1], k.shape[-1], "the size of a head", q, k)
@@ -40,7 +42,7 @@ def _checked_shape(q: Tensor, k: Tensor, v: Tensor, mask: Any, grouped: bool) ->
         divides = heads == 0 if holds(shared == 0) else heads % shared == 0
         if divides is not True:
             require(ATTENTION, divides, f"{heads} query heads are no multiple of {shared}")
-    rows = [*_batch_shape(q, k, v, grouped), q.shape[-2]]
+    rows = [*_batch_shape(operands, grouped), q.shape[-2]]
     if mask is not None:
         batches.check_broadcasts_to(ATTENTION, "attn_mask", mask, [*rows, k.shape[-2]])
     return [*rows, v.shape[-1]]
@@ -48,12 +50,12 @@ def _checked_shape(q: Tensor, k: Tensor, v: Tensor, mask: Any, grouped: bool) ->
 
 def _steps(x: Arithmetic, *given: Any) -> Attention:
     *operands, causal, scale, grouped = given
-    return Attention(x, operands, _batch_shape(*operands[:3], grouped), causal, scale)  # type: ignore[call-arg]
+    return Attention(x, operands, _batch_shape(operands, grouped), causal, scale)
 
 
 def _forward(*given: Any) -> Tensor:
     common_device(ATTENTION, given[:4])
-    _checked_shape(*given[:4], given[6])  # type: ignore[call-arg]
+    _checked_shape(given[:4], given[6])
     return _steps(Arithmetic(given[0].dtype, dual=False), *given[:7]).result()
 
 
@@ -101,7 +103,7 @@ BACKWARD = getattr(ops, f"{_NAME}_backward").default
 def _result_like(
     op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], device: torch.device
 ) -> Tensor:
-    return torch.empty(_checked_shape(*tensors, settings[2]), dtype=settings[-1], device=device)  # type: ignore[call-arg]
+    return torch.empty(_checked_shape(tensors, settings[2]), dtype=settings[-1], device=device)
 
 
 def _batched(
@@ -114,41 +116,6 @@ def _batched(
     rank, q = max(q.dim(), k.dim(), v.dim()), q.expand(info.batch_size, *q.shape[1:])
     tensors = [*(batches.with_rank(x, rank) for x in (q, k, v, *mask)), None][:4]
     return op.differentiable(*tensors, *given[4:]), 0
-
-
-def _shardings(operands: Sequence[Any], wants_mask: bool) -> list[tuple[Any, list[Any]]]:
-    """The placements of the result and the operands: whole, or cut along the batch or the heads."""
-    from torch.distributed.tensor import Replicate, Shard
-
-    q, k, v, mask = (None if x is None else list(x.shape) for x in operands)
-    whole = Replicate()
-    found: list[tuple[Any, list[Any]]] = [(whole, [whole] * 3 + [None if mask is None else whole])]
-    assert q and k and v
-    for d in range(len(q) - 2) if len(q) == len(k) == len(v) else ():
-        ranks = operands[0].mesh.size()
-        splits_groups = d == len(q) - 3 and q[d] % ranks == k[d] % ranks == v[d] % ranks == 0
-        of_mask = -1 if mask is None else d + len(mask) - len(q)
-        is_shared = of_mask < 0 or mask is None or mask[of_mask] == 1
-        if (q[d] == k[d] == v[d] or splits_groups) and not (is_shared and wants_mask):
-            own = None if mask is None else whole if is_shared else Shard(of_mask)
-            found.append((Shard(d), [*[Shard(d)] * 3, own]))
-    return found
-
-
-def _placements(op: Op, *given: Any) -> list[Any]:
-    return [([own], [*inputs, *[None] * 4]) for own, inputs in _shardings(given[:4], False)]
-
-
-def backward_placements(g: Any, result: Any, wanted: int, *given: Any) -> list[Any]:
-    choices = _shardings(given[:4], bool(wanted >> 3))
-    whole = choices[0][0]
-    return [
-        (
-            [x if wanted >> k & 1 else whole for k, x in enumerate(inputs)],
-            [own, own, None, *inputs, *[None] * 3],
-        )
-        for own, inputs in choices
-    ]
 
 
 def scaled_dot_product_attention(
@@ -191,7 +158,7 @@ def _resolve(
             raise ATTENTION.error(
                 f"attn_mask must be bool, float32 or, like query, {dtype}, not {mask.dtype}"
             )
-    _checked_shape(q, k, v, mask, enable_gqa)
+    _checked_shape((q, k, v, mask), enable_gqa)
     return [q, k, v, mask], is_causal, scale, enable_gqa, dtype
 
 
@@ -214,7 +181,8 @@ def _gradients(
     return BACKWARD(g, result, sum(used << k for k, used in enumerate(wanted)), *given)
 
 
-_FAMILY = Family("attention", _result_like, _batched, _placements)
+# The rules for DTensor are in _transforms/sharded_attention.py.
+_FAMILY = Family("attention", _result_like, _batched, None)
 
 ATTENTION: Op = Op(
     _FAMILY,

@@ -123,7 +123,9 @@ class Attention:
         for queries, keys in self._key_blocks() if any(wanted[1:3]) or mask_goes_by_keys else ():
             p, slopes = weights(queries, keys)
             if wanted[1]:
-                of_k.append(x.mul(self._product(slopes.mT, _part(self.q, queries), True), self.scale))
+                of_k.append(
+                    x.mul(self._product(slopes.mT, _part(self.q, queries), True), self.scale)
+                )
             if wanted[2]:
                 of_v.append(x.along(MATMUL, [p.mT, _part(g, queries)], True))
             if mask_goes_by_keys:
@@ -187,15 +189,15 @@ class Attention:
 
     def _mask(self, queries: range, keys: range) -> Tensor:
         """What is added to the scores: float32, and -inf where a key is hidden."""
-        like = {"dtype": torch.float32, "device": self.q.device}
+        like: dict[str, Any] = {"dtype": torch.float32, "device": self.q.device}
         shape, corner = (len(queries), len(keys)), queries.start - keys.start + 1
         if self.mask is None:
             if self.causal:
-                return torch.full(shape, -math.inf, **like).triu_(corner)  # type: ignore[call-overload]
-            return torch.zeros(len(keys), **like)  # type: ignore[call-overload]
+                return torch.full(shape, -math.inf, **like).triu_(corner)
+            return torch.zeros(len(keys), **like)
         mask = self._block_of(self.mask, queries, keys)
         if mask.dtype is torch.bool:
-            mask = torch.full((), -math.inf, **like).masked_fill(mask, 0)  # type: ignore[call-overload]
+            mask = torch.full((), -math.inf, **like).masked_fill(mask, 0)
         mask = cast(mask, torch.float32, self.x.dual)
         if self.causal:
             is_later = torch.ones(shape, dtype=torch.bool, device=self.q.device).triu_(corner)

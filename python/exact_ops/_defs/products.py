@@ -33,7 +33,9 @@ def _result_like(
     op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], device: torch.device
 ) -> Tensor:
     unrounded = [2] * (settings[-1] is torch.float64)
-    return torch.empty(result_shape(op, *tensors[:2]) + unrounded, dtype=settings[-1], device=device)
+    return torch.empty(
+        result_shape(op, *tensors[:2]) + unrounded, dtype=settings[-1], device=device
+    )
 
 
 def _batched(
@@ -46,7 +48,9 @@ def _batched(
     b = b.unsqueeze(-2 if op is LINEAR else -1) if -1 in dropped else b
     rank, third = max(a.dim(), b.dim()), given[2]
     if isinstance(third, Tensor):
-        third = batches.with_rank(batches.with_batch_first(third, dimensions[2]), rank - len(dropped))
+        third = batches.with_rank(
+            batches.with_batch_first(third, dimensions[2]), rank - len(dropped)
+        )
         for d in reversed(dropped):
             third = third.unsqueeze(d)
         if dimensions[2] is not None:
@@ -79,15 +83,15 @@ def _result_dtype(op: Op, tensors: Sequence[Any], out_dtype: Any) -> torch.dtype
 
 
 def _summed_product(x: Arithmetic, a: Tensor, b: Tensor, like: Like, hides: bool) -> Tensor:
-    """a @ b, as the gradient of an operand. The batch that it was broadcast over joins the terms."""
+    """a @ b, as an operand's gradient. The batch that it was broadcast over joins the terms."""
     rank = max(a.dim(), b.dim())
     a, b = (y[(None,) * (rank - y.dim())] if y.dim() < rank else y for y in (a, b))
     added, own = rank - max(len(like.shape), 2), like.shape[:-2]
     widened = [d for d, size in enumerate(own, added) if holds(size == 1)]
     if summed := [*range(added), *widened]:
         kept = [d for d in range(rank - 2) if d not in summed]
-        a = a.permute(*kept, rank - 2, *summed, rank - 1).flatten(len(kept) + 1)
-        b = b.permute(*kept, *summed, rank - 2, rank - 1).flatten(len(kept), -2)
+        a = batches.flattened(a.permute(*kept, rank - 2, *summed, rank - 1), len(kept) + 1, rank)
+        b = batches.flattened(b.permute(*kept, *summed, rank - 2, rank - 1), len(kept), rank - 1)
     return x.to(like.dtype).along(MATMUL, [a, b], hides).view(like.shape)
 
 

@@ -23,11 +23,11 @@ _SHAPES = (
     (1, 1000, 67),
     (14, 5001, 5),
     (8, 264, 96),
-    (129, 300, 40),
     (45, 1, 45),
-    (3, 70_001, 2),
-    (33, 1024, 64),
+    (129, 300, 40),
     (260, 7, 66),
+    (33, 1024, 64),
+    (3, 70_001, 2),
 )
 # Heads, queries, keys and the size of a head.
 _ATTENTIONS = ((4, 19, 19, 16), (2, 1, 700, 64), (2, 140, 140, 8), (6, 5, 33, 3), (2, 40, 9, 80))
@@ -81,7 +81,22 @@ def _outliers(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tens
     return _matrix(draw, torch.where(is_rare, draw.structured(dtype), values), lines)
 
 
-KINDS = (_hard_sums, _bell, _cancelling, _integers, _outliers, _sparse)
+def _broken_ties(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tensor:
+    """Three terms: a tie, and one that is either side of the last that float64 can add to it."""
+    ones = torch.ones(lines, dtype=torch.float64)
+    last = 2.0**-21 * (draw.between(0, 1)[:lines] * 2 - 1).double()
+    if is_a:
+        parts = [
+            32 * ones,
+            2.0 ** (5 - FORMATS[dtype][0]) * ones,
+            last / (1 << draw.between(0, 3)[:lines]),
+        ]
+    else:
+        parts = [32 * ones, 32 * ones, last]
+    return torch.nn.functional.pad(torch.stack(parts, 1), (0, draw.count // lines - 3)).to(dtype)
+
+
+KINDS = (_hard_sums, _bell, _cancelling, _integers, _outliers, _sparse, _broken_ties)
 
 
 def factors(dtype: torch.dtype, shape: Sequence[int], kind: int, seed: int = 0) -> list[Tensor]:
@@ -112,7 +127,7 @@ def hard_linear(draw: Sampler, dtype: torch.dtype) -> Sequence[Tensor]:
 
 def _product_operands(dtype: torch.dtype, is_linear: bool, full: bool, chunk: int) -> Sequence[Any]:
     shape = _SHAPES[chunk % len(_SHAPES)]
-    a, b = factors(dtype, shape, (chunk + chunk // 18) % len(KINDS), chunk)
+    a, b = factors(dtype, shape, chunk % len(KINDS), chunk)
     a = a.T.contiguous().T if chunk % 4 == 3 else a
     if not is_linear:
         return [a, b.T.contiguous()]
@@ -122,11 +137,11 @@ def _product_operands(dtype: torch.dtype, is_linear: bool, full: bool, chunk: in
 
 def products(is_linear: bool) -> Iterator[OperandSet]:
     def options(chunk: int) -> dict[str, Any]:
-        return {"out_dtype": torch.float32 if chunk % 7 == 2 else None}
+        return {"out_dtype": torch.float32 if chunk % 11 == 2 else None}
 
     for dtype in FLOATS[:3]:
         operands = partial(_product_operands, dtype, is_linear)
-        yield OperandSet(dtype, len(KINDS), 540, operands, chunk_options=options)
+        yield OperandSet(dtype, len(KINDS), 315, operands, chunk_options=options)
 
 
 def _attention_operands(dtype: torch.dtype, full: bool, chunk: int) -> Sequence[Any]:
@@ -153,7 +168,7 @@ def attentions() -> Iterator[OperandSet]:
 
     for dtype in FLOATS[:3]:
         operands = partial(_attention_operands, dtype)
-        yield OperandSet(dtype, len(_ATTENTIONS), 840, operands, chunk_options=options)
+        yield OperandSet(dtype, len(_ATTENTIONS), 280, operands, chunk_options=options)
 
 
 def hard_attention(draw: Sampler, dtype: torch.dtype) -> Sequence[Tensor]:

@@ -43,7 +43,9 @@ def _unbounded(a: Tensor, b: Tensor, present: Tensor) -> Tensor:
         return torch.where(found[0] | found[1], sign * math.inf, 0)
 
     a, b = converted(a, torch.float64), converted(b, torch.float64)
-    is_nan = any_term(a.isnan(), torch.ones_like(b, dtype=torch.bool)) | any_term(present, b.isnan())
+    is_nan = any_term(a.isnan(), torch.ones_like(b, dtype=torch.bool)) | any_term(
+        present, b.isnan()
+    )
     is_nan |= any_term(a.isinf(), b == 0) | any_term(a == 0, b.isinf())
     return (infinite(1) + infinite(-1)).masked_fill(is_nan, math.nan)
 

@@ -15,7 +15,6 @@ import torch
 from .._core import torch_private
 from .._core.numbers import NEGATIVE_ZERO
 from .._core.op import LIBRARY, OPS
-from .._defs import attention
 from . import fusion
 
 
@@ -23,12 +22,12 @@ from . import fusion
 def _register_shardings() -> None:
     from torch.distributed.tensor.experimental import register_sharding
 
-    from . import sharded_products
+    from . import sharded_attention, sharded_products
 
     for op in OPS.values():
         if op.family.placements:
             register_sharding(op.forms[0])(partial(op.family.placements, op))
-    register_sharding(attention.BACKWARD)(attention.backward_placements)
+    sharded_attention.register()
     sharded_products.register()
 
 

@@ -8,15 +8,16 @@ from each rank's exact sum, which travels as a handful of float64 values.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.distributed.distributed_c10d import _resolve_process_group
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from .._core.op import LIBRARY, Op
+from .._core.torch_private import handle_dtensor_op, process_group_named
 from .._defs.products import LINEAR, MATMUL, result_shape
 from .._defs.sums import SUM
 from .._ops import add_op_namespace_prefix, ops
@@ -66,7 +67,7 @@ def _widened(x: Tensor) -> Tensor:
 
 def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torch.dtype) -> Tensor:
     """a and b are batches of matrices, with this rank's terms last in both."""
-    group = _resolve_process_group(group_name)  # type: ignore[arg-type]
+    group = process_group_named(group_name)
     estimates = LINEAR.bare(a, b, None, torch.float64)
     shape, ranks = estimates.shape[:-1], group.size()
     bias = (estimates.new_zeros(()) if bias is None else _widened(bias)).expand(shape)
@@ -119,26 +120,29 @@ def _roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list[list[Any]
     ]
 
 
-def _product(op: Op, given: Sequence[Any]) -> DTensor:
+def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTensor:
     """Along each dimension of the mesh, the larger factor stays as it is, if it is sharded."""
-    a, b, bias = operands = [*given[:2], given[2] if op is LINEAR else None]
+    operands: list[Any] = [*given[:2], given[2] if op is LINEAR else None]
+    a, b, bias = operands
     if not all(x is None or isinstance(x, DTensor) for x in operands):
         raise op.error("if one operand is a DTensor, all must be")
     shape, mesh = result_shape(op, a, b), a.device_mesh
     roles = _roles(op, a, b, bias, len(shape))
     chosen: list[Any] = []
-    for placements in zip(a.placements, b.placements):
+    for pair in zip(a.placements, b.placements):
         sharded = [
             (x.numel(), own[placement.dim])
-            for x, own, placement in zip(operands, roles, placements)
+            for x, own, placement in zip(operands, roles, pair)
             if type(placement) is Shard and own[placement.dim] is not None
         ]
-        role = max(sharded, key=lambda pair: pair[0], default=(0, None))[1]
+        role = max(sharded, key=lambda own: own[0], default=(0, None))[1]
         may_split_terms = "terms" not in chosen and given[2] is not True
         chosen.append(role if role != "terms" or may_split_terms else None)
 
     def local(x: Any, own: list[Any]) -> Any:
-        wanted = [Shard(own.index(r)) if r is not None and r in own else Replicate() for r in chosen]
+        wanted = [
+            Shard(own.index(r)) if r is not None and r in own else Replicate() for r in chosen
+        ]
         return None if x is None else x.redistribute(mesh, wanted).to_local()
 
     with torch.no_grad():
@@ -150,7 +154,9 @@ def _product(op: Op, given: Sequence[Any]) -> DTensor:
             result = op.differentiable(*parts[: op.arity], *given[op.arity :])
         whole = torch.empty(shape, device="meta")
         placements = [Shard(role) if isinstance(role, int) else Replicate() for role in chosen]
-        return DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())
+        return DTensor.from_local(
+            result, mesh, placements, shape=whole.shape, stride=whole.stride()
+        )
 
 
 def register() -> None:
@@ -160,5 +166,4 @@ def register() -> None:
     LIBRARY.impl(name, _split_product, "CompositeExplicitAutograd")
     torch.library.register_fake(add_op_namespace_prefix(name), _fake_split_product, lib=LIBRARY)
     for op in (MATMUL, LINEAR):
-        handlers = DTensor._op_dispatcher._custom_op_handlers
-        handlers[op.differentiable] = lambda _, given, keywords, op=op: _product(op, given)
+        handle_dtensor_op(op.differentiable, partial(_product, op))

@@ -35,6 +35,7 @@ def hard_cases(
 
     For quantize they are x and scale, and `result_dtype` is that of the codes. The sums, softmax
     and the norms get a matrix with rows of 256, and index_add its three tensors for dimension 0.
+    The products and attention get matrices, with no bias or mask.
     """
     found, draw = find(op), _sampler(dtype, count, seed)
     if not found.takes(dtype):

@@ -87,7 +87,8 @@ def render(report: dict[str, Any]) -> str:
         *(f"Fusion under torch.compile, {x}: {state}" for x, state in report["fusion"].items()),
         f"Share of wrong results, torch / exact-ops, in {report['samples']} cases each.",
         "Floats are normal random, with an edge case in every 16; integers are of all sizes.",
-        f"Sums, softmax and the norms take them in rows of {ROW}, without the huge ones.",
+        f"Sums, softmax, the norms and the products take them in rows of {ROW}, and attention in",
+        "heads of 32, without the huge ones.",
     ]
     cells = {
         (row["device"], row["op"], row["dtype"]): (

@@ -1,0 +1,105 @@
+"""Products and attention of DTensors have the bits of one process. Gloo talks over loopback."""
+
+import itertools
+import os
+from functools import partial
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import exact_ops
+from line_support import gradient_for, gradients
+from product_support import KINDS, USES, factors, operands_of_uses
+from support import assert_same_bits
+
+
+def spread(tensor, mesh, *placements):
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+
+
+def check_split_terms(mesh):
+    from torch.distributed.tensor import Replicate, Shard
+
+    terms = Shard(1)
+    for kind, dtype in itertools.product(KINDS, (torch.float32, torch.bfloat16)):
+        a, b = factors(kind, (13, 101, 7), dtype)
+        operands = spread(a, mesh, terms), spread(b, mesh, terms), spread(b[:, 0], mesh, Shard(0))
+        with torch.inference_mode():
+            result = exact_ops.linear(*operands)
+        assert result.placements == (Replicate(),)
+        assert_same_bits(result.to_local(), exact_ops.linear(a, b, b[:, 0]))
+
+    a, b = factors("bell", (1, 1, 2), torch.float32)  # some ranks have no terms, and no results
+    result = exact_ops.linear(spread(a, mesh, terms), spread(b, mesh, terms))
+    assert_same_bits(result.to_local(), exact_ops.linear(a, b))
+
+
+def check_traffic(mesh):
+    from torch.distributed.tensor import Replicate, Shard
+    from torch.distributed.tensor.debug import CommDebugMode
+
+    a, b = factors("bell", (3, 600, 50), torch.float32)
+    with CommDebugMode() as communication:
+        result = exact_ops.linear(spread(a, mesh, Replicate()), spread(b, mesh, Shard(0)))
+    assert (result.placements, communication.get_total_counts()) == ((Shard(1),), 0)
+
+    with torch.profiler.profile(record_shapes=True) as profile:
+        exact_ops.linear(spread(a, mesh, Replicate()), spread(b, mesh, Shard(1)))
+    sent = [event.input_shapes[0] for event in profile.events() if event.name.startswith("gloo:")]
+    assert 0 < sum(torch.Size(shape).numel() for shape in sent) < 4 * 3 * 50
+
+
+def check_uses(mesh, choices):
+    from torch.distributed.tensor import Replicate
+
+    whole = operands_of_uses()
+    for name, placements in itertools.product(USES, choices):
+        use = partial(USES[name], exact_ops)
+        result, *wanted = gradients(use, whole)
+        leaves = [spread(x, mesh, *own).requires_grad_() for x, own in zip(whole, placements)]
+        found = use(*leaves)
+        assert not any(own.is_partial() for own in found.placements)
+        assert_same_bits(found.full_tensor(), result)
+        g = spread(gradient_for(result), mesh, *[Replicate()] * mesh.ndim)
+        found = torch.autograd.grad(found, leaves, g, allow_unused=True)
+        for gradient, single in zip([x for x in found if x is not None], wanted, strict=True):
+            assert torch.equal(gradient.full_tensor(), single), (name, placements)
+
+
+def check_compiled(mesh):
+    from torch.distributed.tensor import Shard
+
+    a, b = factors("cancelling", (6, 60, 6), torch.float32)
+    compiled = torch.compile(
+        lambda x, w: exact_ops.linear(x, w), backend="aot_eager", fullgraph=True
+    )
+    found = compiled(spread(a, mesh, Shard(1)), spread(b, mesh, Shard(1)))
+    assert_same_bits(found.full_tensor(), exact_ops.linear(a, b))
+
+
+def worker(rank, ranks, store):
+    from torch.distributed.tensor import Replicate, Shard
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
+    mesh, whole = dist.init_device_mesh("cpu", (ranks,)), Replicate()
+    check_split_terms(mesh)
+    check_traffic(mesh)
+    if ranks == 2:
+        choices = [[[Shard(d)], [Shard(d)], [Shard(d % 2)], [whole]] for d in range(4)]
+        check_uses(mesh, [*choices, [[whole], [Shard(1)], [whole], [Shard(0)]]])
+        check_compiled(mesh)
+    else:
+        grid = [[Shard(1), Shard(3)], [Shard(3), Shard(3)], [whole, Shard(1)], [whole, whole]]
+        check_uses(dist.init_device_mesh("cpu", (2, 2)), [grid])
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_processes(tmp_path, ranks):
+    torch.multiprocessing.spawn(worker, (ranks, tmp_path / "store"), nprocs=ranks)
