@@ -13,6 +13,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import exact_ops
 from timing import default_device, print_header, print_row, race
@@ -71,6 +72,10 @@ def core(device: torch.device) -> None:
         else ((1, 32, 2048, 128), (4, 16, 2048, 64))
     ):
         row(f"causal attention, {heads}", attention, heads, heads, heads, is_causal=True)
+        if device.type == "cuda":
+            # torch's default is cuDNN's kernel. Flash attention has no float32.
+            with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+                row("beside flash attention", attention, heads, heads, heads, is_causal=True)
     row("its backward", attention, heads, heads, heads, backward=True, is_causal=True)
     cache = (1, 8, 32_768, 128)
     row(f"one query, {cache}", attention, (1, 32, 1, 128), cache, cache, enable_gqa=True)
@@ -152,7 +157,7 @@ def rows(device: torch.device) -> None:
 
 
 def long(device: torch.device) -> None:
-    """Causal attention in bfloat16, forward and backward, with the memory that it takes on a GPU."""
+    """Causal attention in bfloat16, with the memory that both passes take on a GPU."""
     print_header("tokens, 8 heads of 128", "forward ms", "backward ms", "MiB beside the operands")
     name, module = "scaled_dot_product_attention", torch.get_device_module(device)
     for tokens in (8192, 32_768):

@@ -36,7 +36,7 @@ double time_of_int8(const ProductJob& job, const Card& card) {
       moduli * gpu::ceil_div(product.rows, 256) * gpu::ceil_div(product.columns, 256);
   const double rounds = gpu::ceil_div(2 * tiles, card.processors);
   const double lines = std::max<int64_t>(product.rows + product.columns, 32 * card.processors);
-  return job.batch * (20000 + rounds * (4.6 * product.terms + 2000) + lines * product.terms * 4e-3 +
+  return job.batch * (20000 + rounds * (4.6 * product.terms + 2000) + lines * product.terms * 6e-3 +
                       product.rows * product.columns * 6e-3);
 }
 

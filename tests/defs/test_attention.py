@@ -48,6 +48,17 @@ def test_special_scores(target):
     assert result[:, :, 1:3].isnan().all()
 
 
+def test_a_sum_that_cancels_beside_one_that_is_infinite(target):
+    v = torch.tensor([[2.0**100, 1, 2**-100, -(2.0**100), -1], [math.inf] * 5], device=target).T
+    checked(ATTENTION, torch.zeros_like(v[:1]), v.nan_to_num(), v)
+
+
+@each("value", [1.0, -1.0])
+def test_a_key_of_weight_zero_takes_part_in_the_gradient(device, value):
+    rows = [[1.0]], [[0], [-math.inf]], [[0], [value]]
+    assert gradients(ours, [torch.tensor(x, device=device) for x in rows])[1].isnan()
+
+
 def test_empty_operands_and_any_layout(device):
     for shape in ((0, 4, 8), (4, 0, 8), (4, 4, 0)):
         operands = heads(*shape, device=device)

@@ -64,6 +64,7 @@ def test_special_values(target, dtype):
     pairs = torch.cartesian_prod(values, values)
     checked("linear", pairs[::5], pairs[::7], pairs[::7, 0].flip(0))
     checked("linear", values[:, None], values[:, None])
+    checked("linear", values[:, None], values[:, None], torch.full_like(values, -math.inf))
 
 
 def test_ties_far_terms_overflow_and_zeros(target):

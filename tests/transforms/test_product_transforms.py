@@ -98,6 +98,26 @@ def test_gradients_and_tangents_are_rounded_once(device, out_dtype):
     assert_same_bits(tangent, expected("linear", *joined, b, out_dtype=out_dtype))
 
 
+@EACH_USE
+def test_autocast_changes_no_derivative(device, use):
+    function, operands = partial(USES[use], exact_ops), tuple(operands_of_uses(torch.half, device))
+    wanted = [*gradients(function, operands), *jvp(function, operands, operands)]
+    with torch.autocast(device.type, torch.bfloat16):
+        found = [*gradients(function, operands), *jvp(function, operands, operands)]
+    assert_all_same(found, wanted)
+
+
+@EACH_USE
+def test_a_vectorised_hessian_equals_a_plain_one(use):
+    x, y, w, b = operands_of_uses(batch=1)
+
+    def loss(scales):
+        return USES[use](exact_ops, x * scales[0], y * scales[1], w * scales[1], b).square().sum()
+
+    both = [torch.autograd.functional.hessian(loss, b[:2], vectorize=own) for own in (True, False)]
+    assert (both[0] - both[1]).norm() <= 1e-5 * both[1].norm()  # torch's own sums differ
+
+
 def test_the_input_of_a_frozen_weight_is_not_saved():
     x, w, saved = ordinary([4, 5]).requires_grad_(), ordinary([3, 5]), []
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):

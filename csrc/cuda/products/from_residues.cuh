@@ -40,12 +40,16 @@ struct FromResidues {
   };
 
   static __device__ __forceinline__ void run(const Job& job, Block block) {
-    const gpu::Work work = job.product.work(block.index());
+    gpu::Work work = job.product.work(block.index());
     const uint32_t top = work.down * kSide, left = work.across * kSide;
     const int first_row = block.thread() / 8, column = block.thread() % 8 * 8;
     RoundedLine columns[8];
+    double lost_in_columns = 0;
 #pragma unroll
-    for (int j = 0; j < 8; ++j) columns[j] = job.lines[1][left + column + j];
+    for (int j = 0; j < 8; ++j) {
+      columns[j] = job.lines[1][left + column + j];
+      lost_in_columns += columns[j].lost;
+    }
 
     uint32_t open = 0;
 #pragma unroll 1
@@ -60,6 +64,8 @@ struct FromResidues {
       Bounded sums[8];
 #pragma unroll
       for (int j = 0; j < 8; ++j) sums[j] = estimate(integer(job, residues, j), line, columns[j]);
+      // Beside an element that is not finite, even an infinite bias settles nothing.
+      work.product.hiding.in_a = !is_finite(line.lost + lost_in_columns);
       open |= gpu::store_results(work, job.product.out_alignment, row, column, sums) << 8 * i;
     }
 

@@ -20,10 +20,11 @@ struct Hiding {
   }
 };
 
-// The last of a float64's 53 bits lies at 2^-350 for the least product.
+// The last of a float64's 53 bits lies at 2^-350 for the least product. A term that is not
+// finite has settled its result already, and would lie beyond the limbs.
 struct ExactProductSum : FixedSum<-352, 256> {
   EXACT_INLINE void add(double term) {
-    if (term != 0) FixedSum::add(term);
+    if (term != 0 && is_finite(term)) FixedSum::add(term);
   }
 };
 

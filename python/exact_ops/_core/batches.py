@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -69,7 +70,22 @@ def flattened(x: Any, start: int, stop: int) -> Tensor:
         first = start + (x.shape[start] % x.device_mesh.size() == 0)
         own = [Replicate() if p.is_shard() and first <= p.dim < stop else p for p in x.placements]
         x = x.redistribute(placements=own)
-    return x.flatten(start, stop - 1)
+    # The vmap of torch.autograd.functional has no rule for flatten or unflatten.
+    return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
+
+
+def in_groups(x: Tensor, groups: int) -> Tensor:
+    """Splits the heads."""
+    return x.reshape(*x.shape[:-3], groups, x.shape[-3] // groups, *x.shape[-2:])
+
+
+def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    if (dtype := parts[0].dtype).itemsize == 2 and torch.is_autocast_enabled("cpu"):
+        # It refuses to join the other 16-bit dtype, and torch.func does not let it be turned off.
+        return torch.cat([x.float() for x in parts], dim).to(dtype)
+    return torch.cat(list(parts), dim)
 
 
 def with_batch_first(x: Tensor, batch: int | None) -> Tensor:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.batches import flattened, in_groups, joined
 from .._core.lines import dimension_bits
 from .._core.numbers import holds
 from .._ops import ops
@@ -48,10 +49,6 @@ def _lines(x: Tensor, lines: range, dim: int = -2) -> Tensor:
 
 def _part(x: Tensor, lines: range, dim: int = -2) -> Tensor:
     return x if len(lines) == x.shape[dim] else x.narrow(dim, lines.start, len(lines))
-
-
-def _joined(parts: Sequence[Tensor], dim: int = -2) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
 
 
 class Attention:
@@ -108,8 +105,8 @@ class Attention:
             p = wide.div(e, own.total).masked_fill(absent, -0.0)
             del scores, e
             slopes = self._product(_part(g, queries), _part(self.v, keys).mT)
-            slopes = wide.mul(wide.sub(slopes, _part(along_result, queries)), p)
-            return p, slopes.masked_fill(absent, -0.0)
+            slopes = wide.sub(slopes, _part(along_result, queries))
+            return p, self._weighted(slopes, p, absent)
 
         whole = None
         for queries, keys in self._query_blocks():
@@ -118,7 +115,7 @@ class Attention:
                 of_q.append(x.mul(self._product(slopes, _part(self.k, keys), True), self.scale))
             if mask_goes_by_queries:
                 of_mask.append(self._gradient_of_mask(slopes, len(queries), self.mask.shape[-1]))
-        whole = _Rows(*map(_joined, zip(*rows)))
+        whole = _Rows(*(joined(own, -2) for own in zip(*rows)))
         mask_goes_by_keys = wanted[3] and not mask_goes_by_queries
         for queries, keys in self._key_blocks() if any(wanted[1:3]) or mask_goes_by_keys else ():
             p, slopes = weights(queries, keys)
@@ -132,7 +129,7 @@ class Attention:
                 of_mask.append(self._gradient_of_mask(slopes, 1, len(keys)))
         dims = (-2, -2, -2, -1 if mask_goes_by_keys else -2)
         return [
-            self._summed_to(_joined(parts, dim), operand) if parts else None
+            self._summed_to(joined(parts, dim), operand) if parts else None
             for parts, dim, operand in zip(found, dims, self.operands)
         ]
 
@@ -152,13 +149,13 @@ class Attention:
                     slopes = wide.fma(own, self.scale, slopes)
             if t[3] is not None:
                 slopes = wide.add(slopes, self._block_of(t[3].view_as(self.mask), queries, keys))
-            slopes = wide.mul(slopes, p).masked_fill(absent, -0.0)
+            slopes = self._weighted(slopes, p, absent)
             total = self._product(slopes, _part(self.v, keys), True)
             if t[2] is not None:
                 total = wide.add(total, self._product(p, _part(t[2], keys), True))
             shift = wide.mul(self._row_sums(slopes), -1)
             parts.append(wide.fma(shift, _part(result, queries), total))
-        return cast(_joined(parts), self.x.dtype, self.x.dual)
+        return cast(joined(parts, -2), self.x.dtype, self.x.dual)
 
     def _blocks(self, lines: int, length: int, held: int) -> Iterator[range]:
         scores = _SCORES_ON_CPU if self.q.is_cpu else _SCORES_ON_GPU
@@ -180,8 +177,8 @@ class Attention:
         """In float32. Each of b's heads may serve a group of a's."""
         if b.dim() < 3 or b.shape[-3] in (1, a.shape[-3]):
             return self.wide.along(MATMUL, [a, b], hides)
-        grouped = [a.unflatten(-3, (b.shape[-3], -1)), b.unsqueeze(-3)]
-        return self.wide.along(MATMUL, grouped, hides).flatten(-4, -3)
+        grouped = [in_groups(a, b.shape[-3]), b.unsqueeze(-3)]
+        return flattened(self.wide.along(MATMUL, grouped, hides), a.dim() - 3, a.dim() - 1)
 
     @staticmethod
     def _block_of(mask: Tensor, queries: range, keys: range) -> Tensor:
@@ -212,6 +209,10 @@ class Attention:
         scores = self.wide.add(self.wide.mul(scores, self.scale), mask)
         return scores.masked_fill(hidden, -math.inf), hidden
 
+    def _weighted(self, slopes: Tensor, p: Tensor, absent: Tensor) -> Tensor:
+        # A key of weight 0 still takes part, so it gets +0.
+        return self.wide.fma(slopes, p, 0).masked_fill(absent, -0.0)
+
     def _row_sums(self, terms: Tensor) -> Tensor:
         return self.wide.along(SUM, [terms], dimension_bits([terms.dim() - 1]), True)
 
@@ -233,5 +234,5 @@ class Attention:
         """Over the heads and batches that share an operand, as if it had been repeated."""
         shape = operand.shape
         if len(shape) > 2 and not (holds(shape[-3] == 1) or holds(shape[-3] == g.shape[-3])):
-            g, shape = g.unflatten(-3, (shape[-3], -1)), operand.unsqueeze(-3).shape
+            g, shape = in_groups(g, shape[-3]), operand.unsqueeze(-3).shape
         return self.x.sum_to(g, Like(shape, operand.dtype)).reshape(operand.shape)

@@ -107,7 +107,7 @@ def _as_rows(x: Tensor) -> Tensor:
 def _joined(pairs: Sequence[Any], b_dim: int) -> list[Tensor]:
     """Factors whose product is the sum of the pairs' products."""
     a, b = zip(*(pair for pair in pairs if pair[0] is not None and pair[1] is not None))
-    return [torch.cat(a, -1), torch.cat(b, b_dim if b[0].dim() > 1 else -1)]
+    return [batches.joined(a, -1), batches.joined(b, b_dim if b[0].dim() > 1 else -1)]
 
 
 def matmul(

@@ -28,7 +28,7 @@ def scaled_dot_product_attention(
         raise ValueError("neither round_once nor dropout_p applies to attention's formula")
     q, k, v = map(as_cpu_tensor, (query, key, value))
     if enable_gqa:
-        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+        k, v = (x.repeat_interleave(q.shape[-3] // (x.shape[-3] or 1), -3) for x in (k, v))
     q = q.expand(*torch.broadcast_shapes(*(x.shape[:-2] for x in (q, k, v))), *q.shape[-2:])
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
     scores = times(product(q, k.mT, torch.float32), scale)
