@@ -78,7 +78,8 @@ struct LineJob {
   KernelLoops across, along;
   int64_t lines, length;
   TeamShape team;
-  // A derived job would put members into padding here, and DPC++ then gets the arguments' sizes wrong.
+  // A derived job would put members into padding here, and DPC++ then gets the arguments' sizes
+  // wrong.
   uint32_t unused = 0;
 
   explicit LineJob(const LinePlan& plan)

@@ -47,6 +47,14 @@ EXACT_INLINE void exchange_through_memory(const Block& block, uint32_t (&words)[
   block.sync();
 }
 
+// A team of one. A barrier, even one that never runs, must not stand where threads part ways.
+struct Alone {
+  EXACT_INLINE uint32_t size() const { return 1; }
+  EXACT_INLINE uint32_t member() const { return 0; }
+  template <class Value>
+  EXACT_INLINE void merge(Value&) const {}
+};
+
 template <class Block>
 struct Team {
   Block block;

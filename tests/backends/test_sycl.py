@@ -15,7 +15,9 @@ from support import ROOT, each, run_python
 sys.path.append(str(ROOT / "tools"))
 from sycl_images import link_got_precision_flags, read_images
 
-USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float"
+USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float|RunBlock"
+# The exact passes of the sums, and the sorting of indices.
+INTEGER_ONLY = r"GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,9 @@ def test_device_link_got_both_precision_flags(library):
 def test_only_kernels_that_say_so_name_double(images):
     assert len(images) > 200
     assert {image.kernel for image in images if 64 in image.float_widths} == {
-        image.kernel for image in images if re.search(USE_DOUBLE, image.kernel)
+        image.kernel
+        for image in images
+        if re.search(USE_DOUBLE, image.kernel) and not re.search(INTEGER_ONLY, image.kernel)
     }
 
 

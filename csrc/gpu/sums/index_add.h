@@ -138,20 +138,18 @@ struct ShortRuns {
       *reinterpret_cast<Pack<T, Width>*>(piece.out()) = narrow_pack<T>(sums);
       return;
     }
-    add_run(job, block, row, pack);
+    add_run(job, row, pack);
   }
 
  private:
   // A call, which keeps its registers and their spills from the two cases above.
-  template <class Block>
-  static EXACT_RARE void add_run(const Job& job, Block block, int64_t row, int64_t pack) {
+  static EXACT_RARE void add_run(const Job& job, int64_t row, int64_t pack) {
     const RowPiece<T, Width> piece(job, row, pack, job.runs[row]);
     const Pack<T, Width> input = piece.input();
-    const Team alone(block, {0, 0, 0});
     std::conditional_t<sizeof(T) == 8, Estimate, PlainSum> sums[Width];
     constexpr int kLoads = 2;
     each_round<kLoads>(
-        alone, piece.run.length, [&](int64_t i) EXACT_LAMBDA { return piece.load(i); },
+        Alone{}, piece.run.length, [&](int64_t i) EXACT_LAMBDA { return piece.load(i); },
         [&](const StoredTerms<T, Width>(&loaded)[kLoads]) EXACT_LAMBDA {
           EXACT_UNROLL
           for (int i = 0; i < kLoads * Width; ++i)
@@ -161,7 +159,7 @@ struct ShortRuns {
       if (job.alpha == bits_of(1.0) && store_quickly(sums, input, piece.out())) return;
     }
     EXACT_UNROLL
-    for (int w = 0; w < Width; ++w) finish(piece, alone, w, sums[w], input.widened(w));
+    for (int w = 0; w < Width; ++w) finish(piece, w, sums[w], input.widened(w));
   }
 
   static EXACT_INLINE bool store_quickly(const PlainSum (&sums)[Width], Pack<T, Width> input,
@@ -185,11 +183,11 @@ struct ShortRuns {
     return sum.estimate(kShortRun + 1, kShortRun + 1, kPrecisionOf<T>);
   }
 
-  template <class Team, class Sum>
-  static EXACT_INLINE void finish(const RowPiece<T, Width>& piece, const Team& alone, int w,
-                                  Sum sum, Compute<T> input) {
+  template <class Sum>
+  static EXACT_INLINE void finish(const RowPiece<T, Width>& piece, int w, Sum sum,
+                                  Compute<T> input) {
     if (!piece.finish(estimate_of(sum), input, piece.out() + w))
-      piece.finish_exactly(piece, alone, w, input, true);
+      piece.finish_exactly(piece, Alone{}, w, input, true);
   }
 };
 
