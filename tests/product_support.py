@@ -66,7 +66,7 @@ USES = {
     "attention, grouped": lambda ops, x, y, w, b: attend(
         ops, x, y[..., :2, :, :], y[..., 2:, :, :], b[None], scale=0.3, enable_gqa=True
     ),
-    "attention, masked": lambda ops, x, y, w, b: attend(ops, x, y, y.flip(-1), w[:, :5]),
+    "attention, masked": lambda ops, x, y, w, b: attend(ops, x, y, -y, w[:, :5]),
 }
 
 

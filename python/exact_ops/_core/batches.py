@@ -69,7 +69,8 @@ def flattened(x: Any, start: int, stop: int) -> Tensor:
 
         first = start + (x.shape[start] % x.device_mesh.size() == 0)
         own = [Replicate() if p.is_shard() and first <= p.dim < stop else p for p in x.placements]
-        x = x.redistribute(placements=own)
+        # Its shard's strides need not be its own, and reshape goes by those.
+        x = x.redistribute(placements=own).clone(memory_format=torch.contiguous_format)
     # The vmap of torch.autograd.functional has no rule for flatten or unflatten.
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 

@@ -143,7 +143,7 @@ def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTen
         wanted = [
             Shard(own.index(r)) if r is not None and r in own else Replicate() for r in chosen
         ]
-        return None if x is None else x.redistribute(mesh, wanted).to_local()
+        return None if x is None else x.detach().redistribute(mesh, wanted).to_local()
 
     with torch.no_grad():
         parts = [*map(local, operands, roles)]
