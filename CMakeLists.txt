@@ -58,6 +58,7 @@ add_backend(exact_cpu
     csrc/cpu/isa.cpp
     csrc/cpu/products.cpp
     csrc/cpu/quantize.cpp
+    csrc/cpu/random.cpp
     csrc/cpu/rows.cpp
     csrc/cpu/run.cpp
     csrc/cpu/staging.cpp

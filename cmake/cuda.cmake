@@ -70,6 +70,7 @@ add_backend(exact_cuda
     csrc/cuda/products_few_rows.cu
     csrc/cuda/products_int8.cu
     csrc/cuda/quantize.cu
+    csrc/cuda/random.cu
     csrc/cuda/rows.cu
     csrc/cuda/sums.cu
     csrc/cuda/sums_index_add.cu

@@ -47,6 +47,7 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/functions.cpp
     csrc/sycl/products.cpp
     csrc/sycl/quantize.cpp
+    csrc/sycl/random.cpp
     csrc/sycl/rows.cpp
     csrc/sycl/sums.cpp
     csrc/sycl/sums_index_add.cpp)

@@ -5,7 +5,7 @@
 
 namespace exact {
 
-enum class FamilyId : uint8_t { arithmetic, formulas, quantize, functions, count };
+enum class FamilyId : uint8_t { arithmetic, formulas, quantize, functions, random, count };
 
 struct KernelId {
   FamilyId family;

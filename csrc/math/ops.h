@@ -4,6 +4,7 @@
 #include "arithmetic/family.h"
 #include "formulas.h"
 #include "functions/family.h"
+#include "random.h"
 
 namespace exact {
 
@@ -12,6 +13,7 @@ void for_each_pointwise_family(Visitor visit) {
   visit(Arithmetic{});
   visit(Formulas{});
   visit(Functions{});
+  visit(Random{});
 }
 
 }  // namespace exact

@@ -8,13 +8,17 @@ from . import _ops  # noqa: F401 (first, to check torch's version)
 from . import _defs, _transforms, layers, onnx, optim, testing  # noqa: F401
 from ._auditing import report as _report
 from ._auditing.audit import audit
+from ._auditing.digest import digest
 from ._core.backends import backends, libraries
 from ._defs import *  # noqa: F403
+from ._modes.block import NotReproducibleError
 from ._modes.mode import mode
+from ._modes.reproducible import reproducible
 
 __version__ = "0.1.0"
 
 __all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
+__all__ += ["NotReproducibleError", "digest", "reproducible"]
 __all__ += _defs.__all__
 # `from exact_ops import *` leaves Python's own alone.
 __all__.remove("pow")

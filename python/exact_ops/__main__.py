@@ -18,6 +18,7 @@ from ._auditing.report import printable
 from ._auditing.script import run_script
 from ._core.backends import backends, libraries
 from ._core.op import FAMILIES
+from ._modes.reproducible import reproducible
 from .testing import _selfcheck, _verify
 
 _JSON_HELP = "print JSON in place of the table"
@@ -35,11 +36,28 @@ def _check(parser: _Parser, options: argparse.Namespace) -> int:
     return 0 if report["ok"] else 1
 
 
-def _audit(parser: _Parser, options: argparse.Namespace) -> int:
+def _script(parser: _Parser, command: str, options: argparse.Namespace) -> tuple[bytes, list[str]]:
     argv = options.script[1:] if options.script[0] == "--" else options.script
+    try:
+        return Path(argv[0]).read_bytes(), argv
+    except OSError as error:
+        parser.error(f"{command}: cannot open {error.filename!r}: {error.strerror}")
+
+
+def _run(parser: _Parser, options: argparse.Namespace) -> int:
+    source, argv = _script(parser, "run", options)
+    try:
+        block = reproducible(strict=not options.warn, trusted=options.trust or ())
+    except TypeError as error:
+        parser.error(str(error))
+    with block:
+        return run_script(source, argv)
+
+
+def _audit(parser: _Parser, options: argparse.Namespace) -> int:
+    source, argv = _script(parser, "audit", options)
     with ExitStack() as files:
         try:
-            source = Path(argv[0]).read_bytes()
             output = sys.stdout
             if options.output:
                 for name in argv:
@@ -101,6 +119,19 @@ def _parser() -> _Parser:
     parser.set_defaults(run=_check)
     commands = parser.add_subparsers(title="commands")
 
+    run = commands.add_parser(
+        "run",
+        help="run a script so that it gives the same bits everywhere",
+        usage="python -m exact_ops run [-h] [--warn] [--trust OP] script.py [args ...]",
+        description="Run a script unchanged, in exact_ops.reproducible(). The exit status is the "
+        "script's.",
+    )
+    run.add_argument("--warn", action="store_true", help="run an op that is not covered, and warn")
+    run.add_argument(
+        "--trust", action="append", metavar="OP", help="run this library::op as it is; may be repeated"
+    )
+    run.set_defaults(run=_run)
+
     audit = commands.add_parser(
         "audit",
         help="find where a script's results are not exact",
@@ -110,11 +141,13 @@ def _parser() -> _Parser:
     )
     audit.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=_JSON_HELP)
     audit.add_argument("--output", metavar="FILE", help="write the report here, not to stdout")
-    # PARSER is one word and then all the rest untouched, where REMAINDER would drop a `--`.
-    audit.add_argument(
-        "script", nargs=argparse.PARSER, metavar="script.py", help="the script and its arguments"
-    )
     audit.set_defaults(run=_audit)
+
+    # PARSER is one word and then all the rest untouched, where REMAINDER would drop a `--`.
+    for command in (run, audit):
+        command.add_argument(
+            "script", nargs=argparse.PARSER, metavar="script.py", help="the script and its arguments"
+        )
 
     verify = commands.add_parser(
         "verify",

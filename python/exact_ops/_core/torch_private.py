@@ -17,18 +17,21 @@ from torch import _C, Tensor
 from torch._functorch.utils import enable_single_level_autograd_function as allow_single_level
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverloadPacket as OpOverloadPacket
+from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._contextlib import context_decorator as context_decorator
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # What is watching this thread.
 function_mode_is_on = _C._is_torch_function_mode_enabled
 function_modes = _get_current_function_mode_stack
+dispatch_modes = _get_current_dispatch_mode_stack
 dispatch_mode_count = _C._len_torch_dispatch_stack
 functorch_is_active = _C._are_functorch_transforms_active
 functorch_interpreter = _C._functorch.peek_interpreter_stack
@@ -38,6 +41,8 @@ is_key_excluded = _C._dispatch_tls_is_dispatch_key_excluded
 
 # Ways to stop it from watching.
 push_function_mode, pop_function_mode = _push_mode, _pop_mode
+push_dispatch_mode = _C._push_on_torch_dispatch_stack
+pop_dispatch_mode = partial(_C._pop_torch_dispatch_stack, None)
 without_dispatch_modes = _disable_current_modes
 without_functorch = _C._DisableFuncTorch
 without_keys = _C._ExcludeDispatchKeyGuard
@@ -56,6 +61,16 @@ KEYS_AFTER_AUTOGRAD = _C._after_autograd_keyset
 is_forward_grad_enabled = _C._is_fwd_grad_enabled
 set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 
+# `reproducible()` turns this key on. It comes before autocast and autograd, has no kernels of
+# torch's, and so costs nothing for an op that we register none for.
+BLOCK_KEY_NAME = "TESTING_ONLY_GenericMode"
+BLOCK_KEY = _C._dispatch_key_parse(BLOCK_KEY_NAME)
+in_reproducible_block = partial(_C._dispatch_tls_is_dispatch_key_included, BLOCK_KEY)
+with_key = _C._IncludeDispatchKeyGuard
+has_kernel = _C._dispatch_has_kernel_for_dispatch_key
+operator_names = _C._dispatch_get_all_op_names
+
+assert_on_device = torch._assert_async
 check = torch._check
 # As torch.compiler.disable, which would import Dynamo. torch's optimizers use it too.
 outside_graphs: Callable[[_Function], _Function] = getattr(
@@ -80,6 +95,31 @@ def direct(operator: Any) -> Callable[..., Any]:
 
 def argument_names(operator: Any) -> tuple[str, ...]:
     return tuple(argument.name for argument in operator._schema.arguments)
+
+
+def out_names(operator: Any) -> tuple[str, ...]:
+    return tuple(argument.name for argument in operator._schema.arguments if argument.is_out)
+
+
+def composite_kernel(operator: Any) -> Callable[..., Any]:
+    """torch's C++ one. `decompose` prefers Python's, which depend on what has been imported."""
+    return partial(operator._op_dk, torch.DispatchKey.CompositeImplicitAutograd)
+
+
+def view_base(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def wrap_in_torch(name: str, wrapper: Callable[[Any], Any]) -> None:
+    module, _, attribute = name.partition(":")
+    setattr(resolve_name(module), attribute, wrapper(resolve_name(name)))
+
+
+TRUNC_NORMAL = "torch.nn.init:_no_grad_trunc_normal_"
+FOREACH_DEVICES = [
+    f"torch.optim.{module}:_get_foreach_kernels_supported_devices"
+    for module in ("optimizer", "swa_utils")
+]
 
 
 def is_fx_symbolic_tracing() -> bool:

@@ -16,12 +16,14 @@ from .._core.out import check_out_shape, common_device
 from .._ops import ops
 from .._oracle import attention, line_cases, product_cases
 from .attention_steps import Attention
+from .random_bits import draw_key, why_no_key
 from .steps import Arithmetic
 
 __all__ = ["scaled_dot_product_attention"]
 
 _NAME = "_scaled_dot_product_attention"
 _ARGUMENTS = "Tensor a, Tensor b, Tensor c, Tensor? d, bool causal, float? scale, bool grouped"
+_ARGUMENTS += ", float dropout, Tensor? seed"
 
 
 def _batch_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
@@ -49,14 +51,14 @@ def _checked_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
 
 
 def _steps(x: Arithmetic, *given: Any) -> Attention:
-    *operands, causal, scale, grouped = given
-    return Attention(x, operands, _batch_shape(operands, grouped), causal, scale)
+    *operands, causal, scale, grouped, dropout, seed = given
+    return Attention(x, operands, _batch_shape(operands, grouped), causal, scale, dropout, seed)
 
 
 def _forward(*given: Any) -> Tensor:
     common_device(ATTENTION, given[:4])
     _checked_shape(given[:4], given[6])
-    return _steps(Arithmetic(given[0].dtype, dual=False), *given[:7]).result()
+    return _steps(Arithmetic(given[0].dtype, dual=False), *given[:-1]).result()
 
 
 def _forward_into(*given: Any) -> None:
@@ -110,6 +112,12 @@ def _batched(
     op: Op, info: Any, dimensions: tuple[int | None, ...], *given: Any
 ) -> tuple[Tensor, int]:
     """Under vmap, a batch is one more dimension to broadcast over."""
+    if given[8] is not None:  # but each has its own seed, or all have the same
+        calls = (
+            [x if d is None else x.select(d, i) for x, d in zip(given, dimensions)]
+            for i in range(info.batch_size)
+        )
+        return torch.stack([op.differentiable(*own) for own in calls]), 0
     q, k, v, *mask = (
         batches.with_batch_first(x, d) for x, d in zip(given[:4], dimensions) if x is not None
     )
@@ -148,8 +156,13 @@ def _resolve(
     dtype = batches.check_operands(ATTENTION, (q, k, v))
     arguments.check_flag(ATTENTION, "is_causal", is_causal)
     arguments.check_flag(ATTENTION, "enable_gqa", enable_gqa)
-    if arguments.checked_real(ATTENTION, "dropout_p", dropout_p) != 0:
-        raise ATTENTION.error(f"dropout_p must be 0, not {dropout_p}")
+    dropout = float(arguments.checked_real(ATTENTION, "dropout_p", dropout_p))
+    if not 0 <= dropout <= 1:
+        raise ATTENTION.error(f"dropout_p must lie in [0, 1], but is {dropout_p}")
+    if dropout and hasattr(q, "device_mesh"):
+        raise ATTENTION.error("dropout_p must be 0 for a DTensor")
+    if dropout and (cause := why_no_key(q.device)):
+        raise ATTENTION.error(cause)
     if scale is not None:
         scale = float(arguments.checked_real(ATTENTION, "scale", scale))
     if mask is not None:
@@ -159,7 +172,7 @@ def _resolve(
                 f"attn_mask must be bool, float32 or, like query, {dtype}, not {mask.dtype}"
             )
     _checked_shape((q, k, v, mask), enable_gqa)
-    return [q, k, v, mask], is_causal, scale, enable_gqa, dtype
+    return [q, k, v, mask], is_causal, scale, enable_gqa, dropout, draw_key() if dropout else None, dtype
 
 
 def _gradients(
@@ -174,8 +187,10 @@ def _gradients(
     causal: bool,
     scale: Any,
     grouped: bool,
+    dropout: float,
+    seed: Any,
 ) -> Sequence[Tensor | None]:
-    given = a, b, c, d, causal, scale, grouped
+    given = a, b, c, d, causal, scale, grouped, dropout, seed
     if x.is_watched():
         return _steps(x, *given).gradients(g, result, wanted)
     return BACKWARD(g, result, sum(used << k for k, used in enumerate(wanted)), *given)
@@ -194,8 +209,8 @@ ATTENTION: Op = Op(
     resolve=_resolve,
     derivatives=Derivatives(
         _gradients,
-        lambda x, t, result, a, b, c, d, causal, scale, grouped: _steps(
-            x, a, b, c, d, causal, scale, grouped
+        lambda x, t, result, a, b, c, d, causal, scale, grouped, dropout, seed: _steps(
+            x, a, b, c, d, causal, scale, grouped, dropout, seed
         ).tangent(t, result),
         (BACKWARD, _fake_backward),
     ),

@@ -21,6 +21,7 @@ from .._core.numbers import holds
 from .._ops import ops
 from .functions import EXP
 from .products import MATMUL
+from .random_bits import happens, words_at
 from .steps import Arithmetic, Like
 from .sums import SUM, cast
 
@@ -59,6 +60,8 @@ class Attention:
         batch: Sequence[int],
         causal: bool,
         scale: float | None,
+        dropout: float,
+        seed: Tensor | None,
     ) -> None:
         self.x, self.wide, self.causal, self.operands = x, x.wide, causal, operands
         q, self.k, self.v, mask = operands
@@ -67,6 +70,7 @@ class Attention:
         self.mask = mask if mask is None or mask.dim() >= 2 else mask[(None,) * (2 - mask.dim())]
         self.scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale
         self.queries, self.keys = q.shape[-2], self.k.shape[-2]
+        self.share_kept, self.seed = 1 - dropout, seed
 
     def result(self) -> Tensor:
         result = self.q.new_empty(*self.q.shape[:-1], self.v.shape[-1])
@@ -77,8 +81,11 @@ class Attention:
             mask = self._mask(queries, keys).expand(scores.shape)
             e, statistics = ops._attention_weights.default(scores, mask, self.scale)
             del scores
-            weighted = self._product(e, _part(self.v, keys), hides=True)
             total = statistics.view(torch.float32)[..., 1:]
+            if self.seed is not None:
+                e.masked_fill_(self._dropped(queries, keys), -0.0)
+                total = self.wide.mul(total, self.share_kept or 1)
+            weighted = self._product(e, _part(self.v, keys), hides=True)
             ops._div_into.default(weighted, total, torch.float32, _part(result, queries))
             del e
         return result
@@ -105,8 +112,9 @@ class Attention:
             p = wide.div(e, own.total).masked_fill(absent, -0.0)
             del scores, e
             slopes = self._product(_part(g, queries), _part(self.v, keys).mT)
+            slopes, kept = self._after_dropout(queries, keys, slopes, p)
             slopes = wide.sub(slopes, _part(along_result, queries))
-            return p, self._weighted(slopes, p, absent)
+            return kept, self._weighted(slopes, p, absent)
 
         whole = None
         for queries, keys in self._query_blocks():
@@ -150,7 +158,8 @@ class Attention:
             if t[3] is not None:
                 slopes = wide.add(slopes, self._block_of(t[3].view_as(self.mask), queries, keys))
             slopes = self._weighted(slopes, p, absent)
-            total = self._product(slopes, _part(self.v, keys), True)
+            kept_slopes, p = self._after_dropout(queries, keys, slopes, p)
+            total = self._product(kept_slopes, _part(self.v, keys), True)
             if t[2] is not None:
                 total = wide.add(total, self._product(p, _part(t[2], keys), True))
             shift = wide.mul(self._row_sums(slopes), -1)
@@ -208,6 +217,21 @@ class Attention:
         scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
         scores = self.wide.add(self.wide.mul(scores, self.scale), mask)
         return scores.masked_fill(hidden, -math.inf), hidden
+
+    def _dropped(self, queries: range, keys: range) -> Tensor:
+        """Each query has 2^31 words of the stream, so that keys added at the end move none."""
+        assert self.seed is not None
+        shape, device = self.q.shape[:-1], self.q.device
+        rows = _part(torch.arange(math.prod(shape), device=device).view(*shape, 1), queries)
+        pairs = torch.arange(keys.start // 2, (keys.stop + 1) // 2, device=device)
+        halves = words_at(rows * 2**31 + pairs, self.seed).view(torch.int32)
+        return ~happens(halves[..., : len(keys)], self.share_kept)
+
+    def _after_dropout(self, queries: range, keys: range, *blocks: Tensor) -> Sequence[Tensor]:
+        if self.seed is None:
+            return blocks
+        dropped = self._dropped(queries, keys)
+        return [self.wide.div(y, self.share_kept or 1).masked_fill(dropped, -0.0) for y in blocks]
 
     def _weighted(self, slopes: Tensor, p: Tensor, absent: Tensor) -> Tensor:
         # A key of weight 0 still takes part, so it gets +0.

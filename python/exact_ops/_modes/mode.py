@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from .._core.torch_private import (
     context_decorator,
     functorch_is_active,
+    in_reproducible_block,
     is_fx_symbolic_tracing,
     only_inlined,
     run_while_tracing,
@@ -133,6 +134,8 @@ class mode(TorchFunctionMode):
             if is_dynamo_compiling() and takes_bodies(func):
                 # torch has taken the mode off its stack for the length of this call.
                 args = [traced_in(self, x) if callable(x) else x for x in args]
+            return func(*args, **kwargs)
+        if not is_dynamo_compiling() and in_reproducible_block():
             return func(*args, **kwargs)
         calls = read(spelling, args, kwargs)
         if not spelling.foreach and calls and calls[0] is not None:

@@ -25,7 +25,7 @@ def scaled_dot_product_attention(
     straight_to: torch.dtype | None = None,
 ) -> Tensor:
     if straight_to or dropout_p:
-        raise ValueError("neither round_once nor dropout_p applies to attention's formula")
+        raise ValueError("attention's reference takes neither round_once nor dropout_p")
     q, k, v = map(as_cpu_tensor, (query, key, value))
     if enable_gqa:
         k, v = (x.repeat_interleave(q.shape[-3] // (x.shape[-3] or 1), -3) for x in (k, v))

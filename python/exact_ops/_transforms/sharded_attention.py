@@ -25,14 +25,14 @@ def _choices(operands: Sequence[Any], wants_mask: bool) -> Iterator[tuple[Any, l
 
 
 def _forward(*given: Any) -> list[Any]:
-    return [([own], [*inputs, *[None] * 4]) for own, inputs in _choices(given[:4], False)]
+    return [([own], [*inputs, *[None] * 6]) for own, inputs in _choices(given[:4], False)]
 
 
 def _backward(g: Any, result: Any, wanted: int, *given: Any) -> list[Any]:
     return [
         (
             [x if wanted >> k & 1 else Replicate() for k, x in enumerate(inputs)],
-            [own, own, None, *inputs, *[None] * 3],
+            [own, own, None, *inputs, *[None] * 5],
         )
         for own, inputs in _choices(given[:4], bool(wanted >> 3))
     ]

@@ -1,0 +1,43 @@
+"""Random bits that are the same on every device.
+
+A call draws one key from a CPU generator, so that seeding, saved states and checkpoints work as
+ever. Its bits are then Philox's stream for that key, by the elements' logical positions.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+
+from .._core.torch_private import in_reproducible_block, without_torch_dispatch
+from .._ops import ops
+
+_CAPTURE = "a CUDA graph would replay the same random numbers, as their key comes from the host"
+
+
+def why_no_key(device: torch.device, generator: torch.Generator | None = None) -> str | None:
+    if generator is not None and generator.device.type != "cpu":
+        return (
+            f"a {generator.device.type} generator has a stream of its own; pass torch.Generator(), "
+            "which serves every device here"
+        )
+    return _CAPTURE if device.type == "cuda" and torch.cuda.is_current_stream_capturing() else None
+
+
+def draw_key(generator: torch.Generator | None = None) -> Tensor:
+    options = {} if generator is None else {"generator": generator}
+    with without_torch_dispatch() if in_reproducible_block() else nullcontext():
+        return torch.randint(-(2**63), 2**63 - 1, (), device="cpu", **options)  # type: ignore[call-overload]
+
+
+def words_at(positions: Tensor, key: Tensor) -> Tensor:
+    """The stream's int64 words. Viewed as int32, the low half of each comes first."""
+    return ops._philox_bare.default(positions, key, torch.int64)
+
+
+def happens(halves: Tensor, probability: float) -> Tensor:
+    """For random int32s, to the nearest multiple of 2^-32."""
+    count = round(probability * 2**32)
+    return halves <= count - 1 - 2**31 if count else torch.zeros_like(halves, dtype=torch.bool)

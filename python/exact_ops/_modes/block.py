@@ -1,0 +1,183 @@
+"""The dispatch mode of `reproducible()`, which takes each op through the table or refuses it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from .._core.promotion import SUPPORTED, Refusal
+from .._core.torch_private import (
+    FakeTensor,
+    TorchDispatchMode,
+    dispatch_modes,
+    in_reproducible_block,
+    is_forward_grad_enabled,
+    pop_dispatch_mode,
+    push_dispatch_mode,
+    view_base,
+)
+from .rules.forms import rule_for
+from .rules.table import Rule, tensors_in
+
+_LIBRARIES = tuple(
+    folder + os.sep
+    for folder in (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
+)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor)
+_LEAST_FLOAT = 5e-324
+
+
+class NotReproducibleError(RuntimeError):
+    """An op in `reproducible()` could give other bits on another machine."""
+
+
+class Settings(NamedTuple):
+    strict: bool
+    trusted: frozenset[str]
+
+
+def check_subnormals() -> None:
+    if _LEAST_FLOAT * 1.0 == 0:
+        raise NotReproducibleError(
+            "exact_ops.reproducible: this thread flushes subnormals to zero, which a GPU does not; "
+            "call torch.set_flush_denormal(False)"
+        )
+
+
+def _user_line() -> tuple[str, int] | None:
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith((*_LIBRARIES, "<frozen")):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """False if torch's kernel will do. Raises Refusal for tensors that the rule cannot take."""
+    if (device := kwargs.get("device")) is not None and device.type == "meta":
+        return False
+    for x in tensors_in((*args, *kwargs.values()) if kwargs else args):
+        if x.is_meta or type(x) is FakeTensor:
+            return False
+        if rule.takes_any:
+            continue
+        if x.dtype not in SUPPORTED or x.layout is not torch.strided or x.is_nested:
+            kind = x.dtype if x.dtype not in SUPPORTED else "nested" if x.is_nested else x.layout
+            raise Refusal(f"{kind} tensors are not covered")
+        if not (x.is_cpu or x.is_cuda or x.is_xpu):
+            raise Refusal(f"{x.device.type} tensors are not covered")
+    if not rule.takes_any and (dtype := kwargs.get("dtype")) and dtype not in SUPPORTED:
+        raise Refusal(f"{dtype} tensors are not covered")
+    return rule.run is not None and not (rule.unless and rule.unless(*args, **kwargs))
+
+
+_UNKNOWN = Rule("rerouted", run=NotImplemented, takes_any=True)
+
+
+class _Steps(TorchDispatchMode):
+    """For the steps of a rule. Their Refusal becomes that of the op that the user called."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return _through_table(self, func, args, kwargs or {})
+
+
+_STEPS = _Steps()
+
+
+def _through_table(mode: Any, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    rule = rule_for(operator) or _UNKNOWN
+    if (rule.run is None and rule.takes_any) or not applies(rule, args, kwargs):
+        return operator(*args, **kwargs)
+    if rule is _UNKNOWN:
+        if operator.namespace == "aten":
+            raise Refusal("it is not among the covered ops")
+        raise Refusal(
+            "it is another library's. If it gives the same bits everywhere, say so with "
+            f"reproducible(trusted=[{_name_of(operator)!r}])"
+        )
+    if rule.kind == "rerouted":
+        return rule.run(*args, **kwargs)
+    push_dispatch_mode(_STEPS if rule.kind == "decomposed" else mode)
+    try:
+        return rule.run(*args, **kwargs)
+    finally:
+        pop_dispatch_mode()
+
+
+def _name_of(operator: Any) -> str:
+    return f"{operator.namespace}::{operator.name().split('::')[-1].partition('.')[0]}"
+
+
+class Block(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.warned: set[str] = set()
+        self.results: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if any(kind not in _PLAIN_TYPES for kind in types):
+            return NotImplemented  # the subclass calls ops on plain tensors, which come back here
+        check_subnormals()
+        kwargs = kwargs or {}
+        try:
+            if self.settings.trusted and _name_of(func) in self.settings.trusted:
+                result = func(*args, **kwargs)
+            else:
+                result = _through_table(self, func, args, kwargs)
+        except Refusal as cause:
+            self.refuse(func, cause)
+            result = func(*args, **kwargs)
+        if _may_get_gradient(args):
+            for x in tensors_in(result if isinstance(result, (tuple, list)) else (result,)):
+                self.results[id(x)] = x
+                if (base := view_base(x)) is not None:
+                    self.results[id(base)] = base
+        return result
+
+    def refuse(self, what: Any, cause: object) -> None:
+        """Raises, or else warns, and the caller goes on to torch's op."""
+        line = _user_line()
+        place = f"at {line[0]}:{line[1]}" if line else "in a backward pass"
+        message = f"exact_ops.reproducible: {what}, {place}, could differ by machine: {cause}."
+        if self.settings.strict:
+            raise NotReproducibleError(
+                f"{message} To run torch's op all the same, use reproducible(strict=False)."
+            ) from None
+        if str(what) not in self.warned:
+            self.warned.add(str(what))
+            warnings.warn_explicit(message, RuntimeWarning, *(line or ("<backward>", 0)))
+
+    def guard_graphs(self) -> None:
+        """Any later backward pass has to enter this block's graphs at a tensor that outlives it."""
+
+        def check(gradients: Any) -> None:
+            if not in_reproducible_block():
+                self.refuse("backward", "the block has ended; call it inside one")
+
+        for node in {x.grad_fn for x in list(self.results.values()) if x.requires_grad} - {None}:
+            node.register_prehook(check)  # type: ignore[union-attr]
+        self.results.clear()
+
+
+def _may_get_gradient(args: Sequence[Any]) -> bool:
+    if torch.is_grad_enabled():
+        return any(x.requires_grad for x in tensors_in(args))
+    # Both modes are off in the `forward` of an autograd.Function.
+    return not (is_forward_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def current_block() -> Block | None:
+    return next((mode for mode in dispatch_modes() if type(mode) is Block), None)

@@ -1,0 +1,151 @@
+"""Arithmetic, casts and ranges"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.op import OPS
+from ..._core.promotion import FLOATS, INTEGERS, Number, Operand, Refusal
+from ..._defs import quantize
+from ..._defs.steps import Arithmetic
+from .table import (
+    aten,
+    decomposed,
+    for_each,
+    has_no_floats,
+    pointwise,
+    require,
+    rerouted,
+    wide,
+)
+
+
+def _rounds_once_in_torch(a: Operand, b: Operand, alpha: Number = 1) -> bool:
+    if alpha == 1 and isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype:
+        return True
+    dtype = torch.result_type(a, b)
+    return dtype not in FLOATS or (alpha == 1 and dtype.itemsize > 2)
+
+
+@for_each(rerouted, "add sub rsub", unless=_rounds_once_in_torch)
+def _add(name: str, a: Operand, b: Operand, alpha: Number = 1) -> Tensor:
+    """a ± alpha · b, rounded once. A number becomes float32 first, as in `exact_ops.fma`."""
+    x = Arithmetic(torch.result_type(a, b), dual=False)
+    a, b = (b, a) if name == "rsub" else (a, b)
+    return x.fma(b, alpha if name == "add" else -alpha, a).to(x.dtype)
+
+
+@rerouted("mul", unless=_rounds_once_in_torch)
+def _mul(a: Operand, b: Operand) -> Tensor:
+    """a · b, rounded once in the same way."""
+    x = Arithmetic(torch.result_type(a, b), dual=False)
+    return x.fma(a, b, -0.0).to(x.dtype)
+
+
+@for_each(rerouted, "addcdiv div floor_divide fmod lerp reciprocal remainder rsqrt sqrt")
+@for_each(rerouted, "addcmul", unless=has_no_floats)
+def _exact(name: str, *args: Any, **options: Any) -> Tensor:
+    """The exact op. `3 / x` is one division."""
+    return OPS[name].function(*args, **options)
+
+
+@for_each(
+    rerouted,
+    "amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum relu",
+    unless=has_no_floats,
+)
+def _extreme(name: str, *args: Any, **options: Any) -> Any:
+    """torch's, but a zero result is +0."""
+    found = getattr(aten, name)(*args, **options)
+    for x in found if isinstance(found, tuple) else [found]:
+        x.add_(0)
+    return found
+
+
+@rerouted("signbit", unless=has_no_floats)
+def _signbit(x: Tensor) -> Tensor:
+    """A NaN counts as positive."""
+    return x.signbit() & ~x.isnan()
+
+
+@rerouted("copysign")
+def _copysign(x: Tensor, sign: Operand) -> Tensor:
+    """A NaN counts as positive."""
+    return x.copysign(sign.masked_fill(sign.isnan(), 0) if isinstance(sign, Tensor) else sign)  # type: ignore[arg-type]
+
+
+@pointwise("round", unless=lambda x, decimals=0: decimals == 0 or has_no_floats(x))
+def _round(x: Tensor, decimals: int = 0) -> Tensor:
+    """round(x · 10^d) / 10^d, or round(x / 10^-d) · 10^-d for a negative d."""
+    scale = float(f"1e{abs(decimals)}")
+    return (x * scale).round() / scale if decimals >= 0 else (x / scale).round() * scale
+
+
+@for_each(pointwise, "deg2rad rad2deg")
+def _angle(name: str, x: Tensor) -> Tensor:
+    """One product."""
+    return x * (math.pi / 180 if name == "deg2rad" else 180 / math.pi)
+
+
+def _casts_alike(x: Operand, dtype: torch.dtype | None) -> bool:
+    if dtype is None or not isinstance(x, Tensor) or x.dtype is dtype or dtype in FLOATS:
+        return True
+    if dtype.is_floating_point:
+        return dtype is torch.float8_e5m2
+    return not x.is_floating_point() or dtype is torch.bool or dtype.is_complex
+
+
+def saturated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """`x`, or if torch's cast to `dtype` would differ by device, ours."""
+    if dtype is None or _casts_alike(x, dtype):
+        return x
+    if dtype is torch.float8_e4m3fn:
+        return quantize(wide(x), 1.0, dtype)
+    if dtype not in INTEGERS:
+        raise Refusal(f"casts from {x.dtype} to {dtype} are not covered")
+    limits, x = torch.iinfo(dtype), wide(x).nan_to_num(0)
+    is_beyond = x >= float(limits.max + 1)
+    within = x.masked_fill(is_beyond, 0).clamp_(min=limits.min)
+    return within.to(dtype).masked_fill_(is_beyond, limits.max)
+
+
+@rerouted("_to_copy", unless=lambda x, dtype=None, **_: _casts_alike(x, dtype), takes_any=True)
+def _to_copy(x: Tensor, **options: Any) -> Tensor:
+    """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
+    return aten._to_copy(saturated(x, options["dtype"]), **options)
+
+
+@for_each(
+    rerouted, "copy_ fill_", unless=lambda x, y, *_: _casts_alike(y, x.dtype), takes_any=True
+)
+def _copy(name: str, x: Tensor, source: Tensor, *options: Any) -> Tensor:
+    """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
+    return getattr(x, name)(saturated(source, x.dtype), *options)
+
+
+def _counts_in_integers(*bounds: Number, dtype: torch.dtype | None = None, **_: Any) -> bool:
+    return dtype not in FLOATS and all(isinstance(x, int) for x in bounds)
+
+
+@decomposed("arange", unless=_counts_in_integers)
+def _arange(*bounds: Number, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+    """start + i · step, in float64."""
+    start, _end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    like = aten.arange(*bounds, dtype=dtype, device="meta")
+    if like.dtype not in FLOATS:
+        start, step = int(start), int(step)
+    return (torch.arange(len(like), device=device).double() * step + start).to(like.dtype)
+
+
+@decomposed("linspace")
+def _linspace(start: Any, end: Any, steps: int, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+    """From the nearer end, in float64 steps of (end − start) / (steps − 1)."""
+    require(steps >= 0, "linspace", "the number of steps must not be negative")
+    dtype = dtype or torch.get_default_dtype()
+    start, end = (float(x if dtype in FLOATS else int(x)) for x in (start, end))
+    i, step = torch.arange(steps, device=device).double(), (end - start) / max(steps - 1, 1)
+    return torch.where(i < max(steps // 2, 1), start + i * step, end - i.flip(0) * step).to(dtype)

@@ -1,0 +1,77 @@
+"""Recurrent layers"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .table import aten, for_each, replaced
+
+_State = list[Tensor]
+
+
+def _step(name: str, inputs: Tensor, state: _State, weight: Tensor, bias: Any) -> _State:
+    """`inputs` have been through their own `linear`."""
+    own = aten.linear(state[0], weight, bias)
+    if name == "lstm":
+        i, f, g, o = (inputs + own).chunk(4, -1)
+        c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
+        return [o.sigmoid() * c.tanh(), c]
+    if name == "gru":
+        (r, z, n), (own_r, own_z, own_n) = inputs.chunk(3, -1), own.chunk(3, -1)
+        n = (n + (r + own_r).sigmoid() * own_n).tanh()
+        return [n + (z + own_z).sigmoid() * (state[0] - n)]
+    return [(inputs + own).tanh() if name == "rnn_tanh" else (inputs + own).relu()]
+
+
+@for_each(replaced, "gru_cell lstm_cell rnn_relu_cell rnn_tanh_cell")
+def _cell(name: str, x: Tensor, state: Any, *parameters: Any) -> Any:
+    """The equations of torch's manual, with a `linear` for the input and one for the state."""
+    of_input, of_state, input_bias, state_bias = (*parameters, None, None)[:4]
+    inputs, name = aten.linear(x, of_input, input_bias), name.removesuffix("_cell")
+    state = _step(name, inputs, state if name == "lstm" else [state], of_state, state_bias)
+    return tuple(state) if name == "lstm" else state[0]
+
+
+def _direction(
+    name: str, x: Tensor, sizes: list[int], state: _State, parameters: Sequence[Tensor], back: bool
+) -> tuple[Tensor, _State]:
+    of_input, of_state, *rest = parameters
+    input_bias, state_bias = rest[:2] if len(rest) > 1 else (None, None)
+    steps, outputs = aten.linear(x, of_input, input_bias).split(sizes), []
+    for inputs in reversed(steps) if back else steps:
+        new = _step(name, inputs, [y[: len(inputs)] for y in state], of_state, state_bias)
+        if len(rest) % 2:
+            new[0] = aten.linear(new[0], rest[-1])
+        outputs.append(new[0])
+        state = [torch.cat([y, old[len(y) :]]) for y, old in zip(new, state)]
+    return torch.cat(outputs[::-1] if back else outputs), state
+
+
+@for_each(replaced, "gru lstm rnn_relu rnn_tanh")
+def _layers(name: str, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """The equations of torch's manual, with a `linear` for the input and one for the state."""
+    is_packed = not isinstance(args[2], bool)
+    first, parameters, _, layers, dropout, training, both_ways = args[is_packed:][:7]
+    if is_packed:
+        sizes = args[0].tolist()
+    else:
+        x = x.transpose(0, 1) if args[7] else x
+        sizes, x = [x.shape[1]] * len(x), x.flatten(0, 1)
+    first, directions = first if name == "lstm" else [first], 1 + both_ways
+    each, last = len(parameters) // (layers * directions), []
+    for layer in range(layers):
+        x, outputs = aten.dropout(x, dropout, training and layer > 0), []
+        for k in range(layer * directions, (layer + 1) * directions):
+            own, state = parameters[k * each : (k + 1) * each], [y[k] for y in first]
+            output, state = _direction(name, x, sizes, state, own, back=k % directions > 0)
+            outputs.append(output)
+            last.append(state)
+        x = torch.cat(outputs, -1)
+    if not is_packed:
+        x = x.unflatten(0, (len(sizes), sizes[0]))
+        x = x.transpose(0, 1) if args[7] else x
+    return x, *map(torch.stack, zip(*last))

@@ -1,0 +1,125 @@
+"""The table of rules, by the name of an aten op. forms.py derives those of an op's other forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, Callable, Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..._core import promotion
+from ..._core.promotion import DIMENSIONED, ZERO_DIM, Refusal
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+aten: Any = torch.ops.aten
+
+
+@dataclass(frozen=True)
+class Rule:
+    """
+    unchanged   torch's kernel gives the same bits everywhere.
+    rerouted    `run` calls the exact ops, or torch's kernels, which the table then does not see.
+    decomposed  `run` is a formula of other ops, each of which goes through the table.
+    replaced    the same, but above autograd, for an op that torch splits by device or layout.
+    """
+
+    kind: Literal["unchanged", "rerouted", "decomposed", "replaced"]
+    run: Any = None
+    # Whether torch's kernel will do for these arguments.
+    unless: Callable[..., bool] | None = None
+    # Whether tensors of any dtype, layout and device may be given.
+    takes_any: bool = False
+
+
+TABLE: dict[str, Rule] = {}
+
+
+def _register(kind: Any, names: str, **fields: Any) -> Callable[[_Function], _Function]:
+    def register(run: _Function) -> _Function:
+        assert TABLE.keys().isdisjoint(names.split()), names
+        TABLE.update(dict.fromkeys(names.split(), Rule(kind, run, **fields)))
+        return run
+
+    return register
+
+
+rerouted = partial(_register, "rerouted")
+decomposed = partial(_register, "decomposed")
+replaced = partial(_register, "replaced")
+
+
+def for_each(register: Any, names: str, **fields: Any) -> Callable[[_Function], _Function]:
+    """For a rule whose first parameter is the op's name."""
+
+    def register_each(run: _Function) -> _Function:
+        for name in names.split():
+            register(name, **fields)(wraps(run)(partial(run, name)))
+        return run
+
+    return register_each
+
+
+def pointwise(names: str, **fields: Any) -> Callable[[_Function], _Function]:
+    """For a formula whose steps are float32, or float64 for such a result."""
+
+    def register(formula: _Function) -> _Function:
+        @wraps(formula)
+        def run(*args: Any, **kwargs: Any) -> Tensor:
+            dtype = float_result(*args)
+            args = tuple(x.to(step_type(dtype)) if isinstance(x, Tensor) else x for x in args)
+            return formula(*args, **kwargs).to(dtype)
+
+        decomposed(names, **fields)(run)
+        return formula
+
+    return register
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for x in values:
+        if isinstance(x, Tensor):
+            yield x
+        elif type(x) is list:
+            yield from tensors_in(x)
+
+
+def has_no_floats(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> bool:
+    """Integers add and multiply exactly, in any order."""
+    dtypes = [x.dtype for x in tensors_in(args)]
+    return not any(x is not None and x.is_floating_point for x in (dtype, *dtypes))
+
+
+def float_result(*operands: Any) -> torch.dtype:
+    kinds = ((DIMENSIONED if x.dim() else ZERO_DIM, x.dtype) for x in tensors_in(operands))
+    return promotion.to_float(torch.get_default_dtype(), *kinds)
+
+
+def step_type(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype is torch.float64 else torch.float32
+
+
+def wide(x: Tensor) -> Tensor:
+    return x.to(step_type(x.dtype))
+
+
+def refuse_float64(*operands: Any) -> None:
+    if float_result(*operands) is torch.float64:
+        raise Refusal("it has no exact form in float64; convert to float32")
+
+
+def require(condition: Any, op: str, cause: str) -> None:
+    """For arguments that torch refuses too."""
+    if not condition:
+        raise RuntimeError(f"{op}: {cause}")
+
+
+def in_layout_of(like: Tensor, result: Tensor) -> Tensor:
+    """channels_last if `like` is, as torch's kernels for images give it."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(like.dim())
+    if layout and like.is_contiguous(memory_format=layout) and not like.is_contiguous():
+        return result.contiguous(memory_format=layout)
+    return result.contiguous()
