@@ -107,7 +107,9 @@ def run(name, precision, device):
         outputs.append(model.eval()(**inputs).logits)
         if name in GENERATING:
             options = {"do_sample": True, "top_k": 20, "top_p": 0.9, "temperature": 0.8}
-            outputs.append(model.generate(inputs["input_ids"], max_new_tokens=5, **options))
+            options |= {"output_logits": True, "return_dict_in_generate": True}
+            generated = model.generate(inputs["input_ids"], max_new_tokens=5, **options)
+            outputs += [generated.sequences, generated.logits]
     return exact_ops.digest([list(model.state_dict().values()), outputs])[:16]
 
 

@@ -128,7 +128,10 @@ def _parser() -> _Parser:
     )
     run.add_argument("--warn", action="store_true", help="run an op that is not covered, and warn")
     run.add_argument(
-        "--trust", action="append", metavar="OP", help="run this library::op as it is; may be repeated"
+        "--trust",
+        action="append",
+        metavar="OP",
+        help="run this library::op as it is; may be repeated",
     )
     run.set_defaults(run=_run)
 
@@ -146,7 +149,10 @@ def _parser() -> _Parser:
     # PARSER is one word and then all the rest untouched, where REMAINDER would drop a `--`.
     for command in (run, audit):
         command.add_argument(
-            "script", nargs=argparse.PARSER, metavar="script.py", help="the script and its arguments"
+            "script",
+            nargs=argparse.PARSER,
+            metavar="script.py",
+            help="the script and its arguments",
         )
 
     verify = commands.add_parser(

@@ -199,7 +199,7 @@ def test_bad_calls_are_refused(device):
         "at least 2 dimensions": ([q[0, 0, 0], k, v], {}),
         r"attn_mask's shape \[4\]": ([q, k, v, q.new_ones(4)], {}),
         "attn_mask must be bool": ([q, k, v, q.new_ones(5).long()], {}),
-        "dropout_p must be 0": ([q, k, v], {"dropout_p": 0.1}),
+        "dropout_p must lie in": ([q, k, v], {"dropout_p": 1.1}),
         "is_causal must be a bool": ([q, k, v], {"is_causal": 1}),
         "out has shape": ([q, k, k], {}),
     }.items():

@@ -20,7 +20,7 @@ EACH_OP = each("op", OPS.values())
 def test_every_native_operator_has_a_definition():
     names = (schema.name for schema in torch._C._jit_get_all_schemas())
     native = {match[1] for name in names if (match := re.fullmatch(r"exact::_(\w+)_bare", name))}
-    assert native == set(OPS)
+    assert native == {*OPS, "philox"}
 
 
 @EACH_OP

@@ -20,7 +20,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.S | re.M)
 
 
-@each("page", ["quantize", "kernels", "deploy"])
+@each("page", ["quantize", "kernels", "deploy", "reproducible"])
 def test_guide(page, tmp_path, monkeypatch, capsys):
     if page == "deploy":
         pytest.importorskip("onnxscript", reason="it comes with the test extra")
@@ -30,8 +30,8 @@ def test_guide(page, tmp_path, monkeypatch, capsys):
     names = runpy.run_path("guide.py")
     if page == "quantize":
         assert names["codes"].unique().tolist() == list(range(16))
-    elif page == "kernels":
-        assert capsys.readouterr().out in (ROOT / "docs/kernels.md").read_text()
+    elif page in ("kernels", "reproducible"):
+        assert capsys.readouterr().out in (ROOT / f"docs/{page}.md").read_text()
     else:
         assert {path.name for path in tmp_path.iterdir()} >= {"model.pt2", "model.onnx"}
         if HAS_TORCHSCRIPT:

@@ -101,6 +101,13 @@ def test_self_check_prints_json(tmp_path):
     assert all(row["torch"]["share"] > 0.1 for row in report["results"] if row["op"] == "fma")
 
 
+def test_self_check_fails_for_a_wrong_training_digest(monkeypatch, capsys):
+    monkeypatch.setattr(OPS["gelu"], "function", exact_ops.silu)
+    monkeypatch.setattr(exact_ops.testing._selfcheck, "_rows", lambda device: [])
+    assert __main__.main([]) == 1
+    assert "WRONG: the training digest, cpu" in capsys.readouterr().out
+
+
 def test_self_check_fails_for_a_wrong_op(monkeypatch, capsys):
     monkeypatch.setattr(OPS["rsqrt"], "function", lambda x: exact_ops.reciprocal(exact_ops.sqrt(x)))
     assert __main__.main([]) == 1

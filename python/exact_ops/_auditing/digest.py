@@ -46,7 +46,9 @@ def _add(hashed: Any, x: Any) -> None:
         if hasattr(x, "full_tensor"):
             x = x.full_tensor()
         if x.is_meta or x.is_quantized or x.is_nested or is_wrapper(x):
-            raise TypeError("exact_ops.digest: meta, quantised, nested and wrapper tensors have none")
+            raise TypeError(
+                "exact_ops.digest: meta, quantised, nested and wrapper tensors have none"
+            )
         write(x.dtype, *x.shape)
         for block in _blocks(x.detach().to_dense()):
             _add_values(hashed, block)

@@ -35,6 +35,7 @@ dispatch_modes = _get_current_dispatch_mode_stack
 dispatch_mode_count = _C._len_torch_dispatch_stack
 functorch_is_active = _C._are_functorch_transforms_active
 functorch_interpreter = _C._functorch.peek_interpreter_stack
+any_autocast_is_on = _C._is_any_autocast_enabled
 is_jit_tracing = _C._is_tracing
 included_keys = _C._dispatch_tls_local_include_set
 is_key_excluded = _C._dispatch_tls_is_dispatch_key_excluded
@@ -104,6 +105,11 @@ def out_names(operator: Any) -> tuple[str, ...]:
 def composite_kernel(operator: Any) -> Callable[..., Any]:
     """torch's C++ one. `decompose` prefers Python's, which depend on what has been imported."""
     return partial(operator._op_dk, torch.DispatchKey.CompositeImplicitAutograd)
+
+
+def operator_behind(function: Any) -> Any:
+    """That of a `torch.library.custom_op`. Anything else is returned as it is."""
+    return getattr(function, "_opoverload", function)
 
 
 def view_base(tensor: Tensor) -> Tensor | None:

@@ -172,7 +172,15 @@ def _resolve(
                 f"attn_mask must be bool, float32 or, like query, {dtype}, not {mask.dtype}"
             )
     _checked_shape((q, k, v, mask), enable_gqa)
-    return [q, k, v, mask], is_causal, scale, enable_gqa, dropout, draw_key() if dropout else None, dtype
+    return (
+        [q, k, v, mask],
+        is_causal,
+        scale,
+        enable_gqa,
+        dropout,
+        draw_key() if dropout else None,
+        dtype,
+    )
 
 
 def _gradients(

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
+from .._core.op import LIBRARY
 from .._core.torch_private import in_reproducible_block, without_torch_dispatch
 from .._ops import ops
 
@@ -35,6 +36,11 @@ def draw_key(generator: torch.Generator | None = None) -> Tensor:
 def words_at(positions: Tensor, key: Tensor) -> Tensor:
     """The stream's int64 words. Viewed as int32, the low half of each comes first."""
     return ops._philox_bare.default(positions, key, torch.int64)
+
+
+torch.library.register_fake(
+    ops._philox_bare.default, lambda positions, key, dtype: torch.empty_like(positions), lib=LIBRARY
+)
 
 
 def happens(halves: Tensor, probability: float) -> Tensor:

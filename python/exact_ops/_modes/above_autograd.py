@@ -12,6 +12,7 @@ from .._core.promotion import Refusal
 from .._core.torch_private import (
     BLOCK_KEY,
     BLOCK_KEY_NAME,
+    any_autocast_is_on,
     has_kernel,
     operator_names,
     out_names,
@@ -42,7 +43,7 @@ def _run(operator: Any, rule: Rule | None, keys: Any, args: Any, kwargs: dict[st
 def _kernel(
     operator: Any, rule: Rule | None, policy: str | None, keys: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if policy is None or not (keys & _AUTOCAST).raw_repr():
+    if policy is None or not any_autocast_is_on():
         return _run(operator, rule, keys, args, kwargs)
     cast = autocast.cast(operator, policy, args, kwargs)
     with without_keys(_AUTOCAST):

@@ -11,11 +11,12 @@ from torch import Tensor
 from .._core.torch_private import argument_names
 from .rules.table import tensors_in
 
+# `_grouped_mm` is our addition: transformers takes it on a CPU where it takes `bmm` on a GPU.
 _OPS = {
     "lower": """
-        _convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc
-        conv_transpose1d conv_transpose2d conv_transpose3d convolution einsum gru_cell
-        linalg_multi_dot linalg_vecdot linear lstm_cell matmul mm mv prelu rnn_relu_cell
+        _convolution _grouped_mm addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d
+        conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d convolution einsum
+        gru_cell linalg_multi_dot linalg_vecdot linear lstm_cell matmul mm mv prelu rnn_relu_cell
         rnn_tanh_cell scaled_dot_product_attention
     """,
     "float32": """

@@ -33,7 +33,11 @@ class _Spellings(TorchFunctionMode):
         if func is _REFLECTED_DIVISION and isinstance(args[1], (int, float)):
             # Autocast gives torch's reciprocal and product a float32 result.
             is_cast = args[0].is_floating_point() and torch.is_autocast_enabled(args[0].device.type)
-            x = args[0].to(torch.promote_types(args[0].dtype, torch.float32)) if is_cast else args[0]
+            x = (
+                args[0].to(torch.promote_types(args[0].dtype, torch.float32))
+                if is_cast
+                else args[0]
+            )
             # The copy may be saved for backward, and torch's op lets `x` change afterwards.
             return torch.div(args[1], x.clone() if x.requires_grad else x)
         if (func is functional.interpolate or func is functional.pad) and (
@@ -70,13 +74,13 @@ def _prepare_torch() -> None:
     carry_into_checkpoints(_Spellings)
     # Its method differs between versions of torch.
     torch_private.wrap_in_torch(torch_private.TRUNC_NORMAL, _in_block(truncated_normal))
-    # Optimizers would take their `_foreach_` steps on a GPU alone, and some of those round otherwise.
+    # Optimizers would take their `_foreach_` steps on a GPU alone, and some round otherwise.
     for name in torch_private.FOREACH_DEVICES:
         torch_private.wrap_in_torch(name, _in_block(list))
 
 
 def _trusted_name(operator: Any) -> str:
-    name = str(operator).replace("::", ".").split(".")
+    name = str(torch_private.operator_behind(operator)).replace("::", ".").split(".")
     if len(name) not in (2, 3) or not all(part.isidentifier() for part in name):
         raise TypeError(
             "exact_ops.reproducible: trusted takes operators of torch.ops, or names such as "
@@ -111,7 +115,9 @@ class reproducible:
             if block := current_block():
                 outer = block.settings
                 stack.callback(setattr, block, "settings", outer)
-                block.settings = Settings(self._settings.strict, outer.trusted | self._settings.trusted)
+                block.settings = Settings(
+                    self._settings.strict, outer.trusted | self._settings.trusted
+                )
             else:
                 block = Block(self._settings)
                 stack.callback(block.guard_graphs)

@@ -13,6 +13,8 @@ import platform
 import subprocess
 import sys
 import warnings
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -87,12 +89,16 @@ def _pass_record(device: torch.device) -> Path:
     return _records() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.passed"
 
 
-def _run_probe(device: torch.device) -> str | None:
+def _run_probe(device: torch.device, **variables: str) -> str | None:
     package = Path(__file__).parents[1] / "__init__.py"
     command = [sys.executable, "-c", _PROBE, _PACKAGE, str(package), str(device), *sys.path]
     try:
         probe = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=os.environ | variables,
+            timeout=_PROBE_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"the probe did not run ({type(error).__name__})"
@@ -107,7 +113,10 @@ def why_not_fused(device: torch.device) -> str | None:
     """None if the probe passes for the device. A pass is kept with Inductor's caches."""
     if is_probing or _pass_record(device).exists():
         return None
-    cause = _run_probe(device)
+    # Inductor's trials of the compiler take half of the time, and only a failure calls for them.
+    cause = _run_probe(device, TORCHINDUCTOR_VEC_ISA_OK="1")
+    if cause and "did not compile" in cause:
+        cause = _run_probe(device)
     with suppress(OSError):  # the next process then probes again
         _records().mkdir(exist_ok=True)
         with open(_records() / "failures.log" if cause else _pass_record(device), "a") as record:
@@ -117,15 +126,19 @@ def why_not_fused(device: torch.device) -> str | None:
     return cause
 
 
-def state(device_type: str) -> str:
-    """For the self-check: "on", or "off" and why."""
-    device = torch.empty(0, device=device_type).device
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cause = install_hooks()
-        if cause is None:
-            from .inductor.lowering import back_end_for
+def _state(device_type: str) -> str:
+    from .inductor.lowering import back_end_for
 
-            served = back_end_for(device, ()) is not None
-            cause = why_not_fused(device) if served else "there are no lowerings for it"
-    return f"off, because {cause}" if cause else "on"
+    device = torch.empty(0, device=device_type).device
+    if back_end_for(device, ()) is None:
+        return "off, because there are no lowerings for it"
+    return f"off, because {cause}" if (cause := why_not_fused(device)) else "on"
+
+
+def states(device_types: Collection[str]) -> dict[str, str]:
+    """For the self-check: "on", or "off" and why. The probes run side by side."""
+    with warnings.catch_warnings(), ThreadPoolExecutor() as pool:
+        warnings.simplefilter("ignore")
+        if cause := install_hooks():
+            return dict.fromkeys(device_types, f"off, because {cause}")
+        return dict(zip(device_types, pool.map(_state, device_types)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from .._oracle.line_cases import ROW
 from .._oracle.samples import Sampler
 from .._oracle.sweeps import FLOATS
 from .._transforms import fusion
+from . import _training
 from ._judge import judge
 
 _COUNT = 1 << 16
@@ -66,16 +68,21 @@ def _short(dtype: torch.dtype) -> str:
 
 def run() -> dict[str, Any]:
     found = backends()
-    results = [row for device in found for row in _rows(device)]
+    trained = {device: _training.training_digest(device) for device in found if has_float64(device)}
+    with ThreadPoolExecutor() as pool:  # a first run mostly waits for the probes of fusion
+        rows = pool.submit(lambda: [row for device in found for row in _rows(device)])
+        states, results = fusion.states(found), rows.result()
     return {
         "torch": str(torch.__version__),
         "version": __version__,
         "backends": found,
         "cuda_notice": cuda_notice(),
-        "fusion": {device: fusion.state(device) for device in found},
+        "fusion": states,
         "samples": _COUNT,
         "results": results,
-        "ok": not any(row["exact_ops"]["wrong"] for row in results),
+        "training": {"expected": _training.EXPECTED, "digests": trained},
+        "ok": not any(row["exact_ops"]["wrong"] for row in results)
+        and set(trained.values()) == {_training.EXPECTED},
     }
 
 
@@ -102,10 +109,16 @@ def render(report: dict[str, Any]) -> str:
         for label in dict.fromkeys(row["op"] for row in report["results"]):
             row = (cells.get((device, label, name), "-") for name in names)
             lines.append(f"{label:<15}" + "".join(f"{cell:>13}" for cell in row))
-    lines.append("")
+    expected, trained = report["training"]["expected"], report["training"]["digests"]
+    listed = ", ".join(f"{device} {own}" for device, own in trained.items())
     lines += [
+        "",
+        f"Digest of a transformer trained in reproducible(): {listed}; expected {expected}",
+    ]
+    wrong = [f"WRONG: the training digest, {x}" for x, own in trained.items() if own != expected]
+    wrong += [
         f"WRONG: {row['op']}, {row['dtype']}, {row['device']}, {row['exact_ops']['first']}"
         for row in report["results"]
         if row["exact_ops"]["wrong"]
-    ] or ["Every exact-ops result is right."]
-    return "\n".join(lines)
+    ]
+    return "\n".join(lines + (wrong or ["Every exact-ops result is right."]))

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..._core.op import OPS
-from ..._core.promotion import Number
 from ..._defs.steps import Arithmetic
 from .table import (
     decomposed,
@@ -34,38 +33,38 @@ def _exact_backward(name: str, g: Tensor, saved: Tensor, **options: Any) -> Tens
 
 
 @pointwise("threshold", unless=has_no_floats)
-def _threshold(x: Tensor, threshold: Number, value: Number) -> Tensor:
+def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
     """Compares in float32."""
     return x.masked_fill(x <= threshold, value)
 
 
 @decomposed("threshold_backward")
-def _threshold_backward(g: Tensor, x: Tensor, threshold: Number) -> Tensor:
+def _threshold_backward(g: Tensor, x: Tensor, threshold: float) -> Tensor:
     """Compares in float32."""
     return torch.where((wide(x) if threshold else x) <= threshold, 0, g)
 
 
 @pointwise("hardtanh_backward")
-def _hardtanh_backward(g: Tensor, x: Tensor, least: Number, most: Number) -> Tensor:
+def _hardtanh_backward(g: Tensor, x: Tensor, least: float, most: float) -> Tensor:
     """Compares in float32."""
     return torch.where((x <= least) | (x >= most), 0, g)
 
 
 @pointwise("hardshrink")
-def _hardshrink(x: Tensor, size: Number = 0.5) -> Tensor:
+def _hardshrink(x: Tensor, size: float = 0.5) -> Tensor:
     """Compares in float32."""
     return _shrink_backward(x, x, size)
 
 
 @pointwise("hardshrink_backward softshrink_backward")
-def _shrink_backward(g: Tensor, x: Tensor, size: Number) -> Tensor:
+def _shrink_backward(g: Tensor, x: Tensor, size: float) -> Tensor:
     """Compares in float32."""
     return torch.where(x.abs() <= size, 0, g)
 
 
 @pointwise("softshrink")
-def _softshrink(x: Tensor, size: Number = 0.5) -> Tensor:
-    """x − clamp(x, −λ, λ)."""
+def _softshrink(x: Tensor, size: float = 0.5) -> Tensor:
+    """x - clamp(x, -λ, λ)."""
     require(size >= 0, "softshrink", f"lambda must not be negative, but is {size}")
     return x - x.clamp(-size, size)
 
@@ -90,13 +89,13 @@ def _prelu_backward(g: Tensor, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor
 
 
 @pointwise("elu")
-def _elu(x: Tensor, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1) -> Tensor:
+def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
     """x · scale, or expm1(x · input_scale) · (alpha · scale) unless x > 0."""
     return torch.where(x > 0, x * scale, (x * input_scale).expm1() * (alpha * scale))
 
 
 @pointwise("celu")
-def _celu(x: Tensor, alpha: Number = 1) -> Tensor:
+def _celu(x: Tensor, alpha: float = 1) -> Tensor:
     """`elu`, with the input_scale 1 / alpha."""
     require(alpha != 0, "celu", "alpha must not be 0")
     return _elu(x, alpha, 1, 1 / alpha)
@@ -104,7 +103,7 @@ def _celu(x: Tensor, alpha: Number = 1) -> Tensor:
 
 @pointwise("elu_backward")
 def _elu_backward(
-    g: Tensor, alpha: Number, scale: Number, input_scale: Number, is_result: bool, x: Tensor
+    g: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
 ) -> Tensor:
     """g · scale, or unless x > 0, g · (e · input_scale), with e = exp(x · input_scale) · (alpha ·
     scale), or after an op in place its result + alpha · scale."""
@@ -114,15 +113,15 @@ def _elu_backward(
 
 
 @pointwise("softplus")
-def _softplus(x: Tensor, beta: Number = 1, threshold: Number = 20) -> Tensor:
-    """With z = x · beta: (x if z > 0) + log1p(exp(−abs(z))) / beta, or x beyond the threshold."""
+def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    """With z = x · beta: (x if z > 0) + log1p(exp(-abs(z))) / beta, or x beyond the threshold."""
     z = x * beta
     soft = x.masked_fill(z <= 0, 0) + (-z.abs()).exp().log1p() / beta
     return torch.where(z > threshold, x, soft)
 
 
 @pointwise("softplus_backward")
-def _softplus_backward(g: Tensor, x: Tensor, beta: Number, threshold: Number) -> Tensor:
+def _softplus_backward(g: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
     """g · sigmoid(z), or g beyond the threshold."""
     z = x * beta
     return torch.where(z > threshold, g, g * z.sigmoid())
@@ -136,21 +135,21 @@ def _mish(x: Tensor) -> Tensor:
 
 @pointwise("mish_backward")
 def _mish_backward(g: Tensor, x: Tensor) -> Tensor:
-    """g · (t + x · sigmoid(x) · (1 − t²))."""
+    """g · (t + x · sigmoid(x) · (1 - t²))."""
     t = _softplus(x).tanh()
     return g * (t + x * x.sigmoid() * (1 - t * t))
 
 
 @decomposed("log_sigmoid_forward")
 def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
-    """min(x, 0) − log1p(exp(−abs(x)))."""
+    """min(x, 0) - log1p(exp(-abs(x)))."""
     z = wide(x)
     return (z.clamp(max=0) - (-z.abs()).exp().log1p()).to(x.dtype), x.new_empty(0)
 
 
 @pointwise("log_sigmoid_backward")
 def _log_sigmoid_backward(g: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
-    """g · sigmoid(−x)."""
+    """g · sigmoid(-x)."""
     return g * (-x).sigmoid()
 
 
@@ -162,7 +161,7 @@ def _hardsigmoid(x: Tensor) -> Tensor:
 
 @pointwise("hardsigmoid_backward")
 def _hardsigmoid_backward(g: Tensor, x: Tensor) -> Tensor:
-    """g / 6 between −3 and 3."""
+    """g / 6 between -3 and 3."""
     return torch.where(x.abs() < 3, g / 6, 0)
 
 
@@ -174,7 +173,7 @@ def _hardswish(x: Tensor) -> Tensor:
 
 @pointwise("hardswish_backward")
 def _hardswish_backward(g: Tensor, x: Tensor) -> Tensor:
-    """g · (x / 3 + 0.5) between −3 and 3."""
+    """g · (x / 3 + 0.5) between -3 and 3."""
     return torch.where(x <= -3, 0, torch.where(x < 3, g * (x / 3 + 0.5), g))
 
 
@@ -188,7 +187,7 @@ def _glu(x: Tensor, dim: int = -1) -> Tensor:
 
 @pointwise("glu_backward")
 def _glu_backward(g: Tensor, x: Tensor, dim: int) -> Tensor:
-    """g · s, and g · s · sigmoid(−b) · a."""
+    """g · s, and g · s · sigmoid(-b) · a."""
     a, b = x.tensor_split(2, dim)
     of_a = g * b.sigmoid()
     return torch.cat([of_a, of_a * (-b).sigmoid() * a], dim)

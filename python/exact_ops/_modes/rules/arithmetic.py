@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._core.op import OPS
-from ..._core.promotion import FLOATS, INTEGERS, Number, Operand, Refusal
+from ..._core.promotion import FLOATS, INTEGERS, Operand, Refusal
 from ..._defs import quantize
 from ..._defs.steps import Arithmetic
 from .table import (
@@ -24,7 +24,7 @@ from .table import (
 )
 
 
-def _rounds_once_in_torch(a: Operand, b: Operand, alpha: Number = 1) -> bool:
+def _rounds_once_in_torch(a: Any, b: Any, alpha: float = 1) -> bool:
     if alpha == 1 and isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype:
         return True
     dtype = torch.result_type(a, b)
@@ -32,7 +32,7 @@ def _rounds_once_in_torch(a: Operand, b: Operand, alpha: Number = 1) -> bool:
 
 
 @for_each(rerouted, "add sub rsub", unless=_rounds_once_in_torch)
-def _add(name: str, a: Operand, b: Operand, alpha: Number = 1) -> Tensor:
+def _add(name: str, a: Any, b: Any, alpha: float = 1) -> Tensor:
     """a ± alpha · b, rounded once. A number becomes float32 first, as in `exact_ops.fma`."""
     x = Arithmetic(torch.result_type(a, b), dual=False)
     a, b = (b, a) if name == "rsub" else (a, b)
@@ -40,7 +40,7 @@ def _add(name: str, a: Operand, b: Operand, alpha: Number = 1) -> Tensor:
 
 
 @rerouted("mul", unless=_rounds_once_in_torch)
-def _mul(a: Operand, b: Operand) -> Tensor:
+def _mul(a: Any, b: Any) -> Tensor:
     """a · b, rounded once in the same way."""
     x = Arithmetic(torch.result_type(a, b), dual=False)
     return x.fma(a, b, -0.0).to(x.dtype)
@@ -119,20 +119,18 @@ def _to_copy(x: Tensor, **options: Any) -> Tensor:
     return aten._to_copy(saturated(x, options["dtype"]), **options)
 
 
-@for_each(
-    rerouted, "copy_ fill_", unless=lambda x, y, *_: _casts_alike(y, x.dtype), takes_any=True
-)
+@for_each(rerouted, "copy_ fill_", unless=lambda x, y, *_: _casts_alike(y, x.dtype), takes_any=True)
 def _copy(name: str, x: Tensor, source: Tensor, *options: Any) -> Tensor:
     """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
     return getattr(x, name)(saturated(source, x.dtype), *options)
 
 
-def _counts_in_integers(*bounds: Number, dtype: torch.dtype | None = None, **_: Any) -> bool:
+def _counts_in_integers(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> bool:
     return dtype not in FLOATS and all(isinstance(x, int) for x in bounds)
 
 
 @decomposed("arange", unless=_counts_in_integers)
-def _arange(*bounds: Number, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+def _arange(*bounds: float, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     """start + i · step, in float64."""
     start, _end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     like = aten.arange(*bounds, dtype=dtype, device="meta")
@@ -142,8 +140,10 @@ def _arange(*bounds: Number, dtype: Any = None, device: Any = None, **_: Any) ->
 
 
 @decomposed("linspace")
-def _linspace(start: Any, end: Any, steps: int, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
-    """From the nearer end, in float64 steps of (end − start) / (steps − 1)."""
+def _linspace(
+    start: Any, end: Any, steps: int, dtype: Any = None, device: Any = None, **_: Any
+) -> Tensor:
+    """From the nearer end, in float64 steps of (end - start) / (steps - 1)."""
     require(steps >= 0, "linspace", "the number of steps must not be negative")
     dtype = dtype or torch.get_default_dtype()
     start, end = (float(x if dtype in FLOATS else int(x)) for x in (start, end))

@@ -79,7 +79,9 @@ def _transposed(
     bias = None if bias is None else bias[:, None].expand(-1, math.prod(strides))
     y = _correlated(x, weight, bias, plain, groups, lengths).unflatten(1, (channels, *strides))
     order = [d for k in range(2, 2 + len(axes)) for d in (k + len(axes), k)]
-    y = y.permute(0, 1, *order).reshape(len(x), channels, *(n * s for n, s in zip(lengths, strides)))
+    y = y.permute(0, 1, *order).reshape(
+        len(x), channels, *(n * s for n, s in zip(lengths, strides))
+    )
     starts = (axis.padding % axis.stride for axis in axes)
     return y[(..., *(slice(start, start + n) for start, n in zip(starts, size)))]
 

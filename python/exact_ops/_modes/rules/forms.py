@@ -94,7 +94,8 @@ def rule_for(operator: Any) -> Rule | None:
         return None
     if operator.namespace in (NAMESPACE, "profiler", "prim"):
         return _MOVES
-    name, rule = operator.overloadpacket.__name__, None
+    name = operator.overloadpacket.__name__
+    rule = TABLE.get(f"{operator.namespace}::{name}")
     if operator.namespace == "aten":
         # `to` is the one view that may compute.
         if (operator.is_view and name != "to") or _TAGS_OF_MOVES.intersection(operator.tags):
@@ -102,7 +103,7 @@ def rule_for(operator: Any) -> Rule | None:
         rule = _by_name(name)
         if rule is None and name.startswith("_foreach_") and not out_names(operator):
             name = name.removeprefix("_foreach_")
-            if hasattr(aten, name):
+            if hasattr(aten, name.removesuffix("_")):
                 return Rule("replaced", partial(_for_each_element, operator, name), takes_any=True)
     # Autograd splits a composite op, but inference mode and the rules' own steps bring it whole.
     is_composite = has_kernel(operator.name(), "CompositeImplicitAutograd")

@@ -33,8 +33,8 @@ def _exact(name: str, x: Tensor, **options: Any) -> Tensor:
 
 
 @rerouted("pow")
-def _pow(x: Operand, exponent: Operand) -> Tensor:
-    """The exact op. float64 has the exponents 0, 1, 2, −1 and ±0.5, the last as roots."""
+def _pow(x: Any, exponent: Any) -> Tensor:
+    """The exact op. float64 has the exponents 0, 1, 2, -1 and ±0.5, the last as roots."""
     if isinstance(x, Tensor) and x.is_floating_point() and not isinstance(exponent, Tensor):
         if exponent in (1, 2):  # the same bits, sooner
             return x.clone() if exponent == 1 else x * x
@@ -47,7 +47,7 @@ def _pow(x: Operand, exponent: Operand) -> Tensor:
 
 @decomposed("ldexp")
 def _ldexp(x: Tensor, n: Tensor) -> Tensor:
-    """x · exp2(h) · exp2(h) · exp2(n − 2h) in float64, with h = trunc(n / 3)."""
+    """x · exp2(h) · exp2(h) · exp2(n - 2h) in float64, with h = trunc(n / 3)."""
     refuse_float64(x, n)
     dtype, n = float_result(x, n), n.float().clamp(-300, 300)
     part = (n / 3).trunc()
@@ -74,7 +74,8 @@ def _half_exp(size: Tensor) -> Tensor:
 
 @pointwise("sinh")
 def _sinh(x: Tensor) -> Tensor:
-    """±(t + t / (t + 1)) / 2, with t = expm1(abs(x)). From 20, ±h / 2 · h, with h = exp(abs(x) / 2)."""
+    """±(t + t / (t + 1)) / 2, with t = expm1(abs(x)). From 20, ±h / 2 · h, with
+    h = exp(abs(x) / 2)."""
     size = x.abs()
     t = size.expm1()
     return torch.where(size < _FAR, (t + t / (t + 1)) / 2, _half_exp(size)).copysign(x)
@@ -98,14 +99,14 @@ def _asinh(x: Tensor) -> Tensor:
 
 @pointwise("acosh")
 def _acosh(x: Tensor) -> Tensor:
-    """log1p(t + sqrt(t) · sqrt(x + 1)), with t = x − 1. From 2^12, log(x) + log 2."""
+    """log1p(t + sqrt(t) · sqrt(x + 1)), with t = x - 1. From 2^12, log(x) + log 2."""
     t = x - 1
     return torch.where(x < 2**12, (t + t.sqrt() * (x + 1).sqrt()).log1p(), x.log() + _LN_2)
 
 
 @pointwise("atanh")
 def _atanh(x: Tensor) -> Tensor:
-    """±log1p(2a / (1 − a)) / 2, with a = abs(x)."""
+    """±log1p(2a / (1 - a)) / 2, with a = abs(x)."""
     a = x.abs()
     return ((2 * a / (1 - a)).log1p() / 2).copysign(x)
 
@@ -158,7 +159,7 @@ def _erfc_in_float64(x: Tensor) -> Tensor:
 
 @pointwise("erfc")
 def _erfc(x: Tensor) -> Tensor:
-    """1 − erf(x). From 0.5, 2 · gelu(z) / z at z = −x√2, corrected for the rounding of z."""
+    """1 - erf(x). From 0.5, 2 · gelu(z) / z at z = -x√2, corrected for the rounding of z."""
     refuse_float64(x)
     return _erfc_in_float64(x)
 
@@ -179,7 +180,7 @@ def _erfinv(y: Tensor) -> Tensor:
 
 @pointwise("logit")
 def _logit(x: Tensor, eps: float | None = None) -> Tensor:
-    """log(x / (1 − x)), after clamping to [eps, 1 − eps]."""
+    """log(x / (1 - x)), after clamping to [eps, 1 - eps]."""
     if eps is not None and eps >= 0:
         x = torch.where(x < eps, eps, x.clamp(max=1 - eps))
     return (x / (1 - x)).log()
@@ -187,7 +188,7 @@ def _logit(x: Tensor, eps: float | None = None) -> Tensor:
 
 @pointwise("logit_backward")
 def _logit_backward(g: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
-    """g / (x · (1 − x))."""
+    """g / (x · (1 - x))."""
     least, outside = (0, math.nan) if eps is None or eps < 0 else (eps, 0)
     return (g / (x * (1 - x))).masked_fill((x < least) | (x > 1 - least), outside)
 
@@ -202,7 +203,7 @@ def _xlogy(name: str, *operands: Operand) -> Tensor:
 
 @for_each(pointwise, "logaddexp logaddexp2")
 def _logaddexp(name: str, a: Tensor, b: Tensor) -> Tensor:
-    """max(a, b) + log1p(exp(−abs(a − b))), or its like in base 2."""
+    """max(a, b) + log1p(exp(-abs(a - b))), or its like in base 2."""
     gap = -(a - b).abs().masked_fill(a == b, 0)
     rest = gap.exp().log1p() if name == "logaddexp" else gap.exp2().log1p() / _LN_2
     return a.maximum(b) + rest

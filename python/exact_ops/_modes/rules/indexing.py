@@ -41,14 +41,18 @@ def _last_writers(places: Tensor, size: int) -> Tensor:
     return places.new_zeros(size).scatter_reduce_(0, places, order, "amax")[places]
 
 
-def _has_no_order(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any) -> bool:
+def _has_no_order(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any
+) -> bool:
     if all(index is None or index.dtype is torch.bool for index in indices) and len(indices) == 1:
         return not accumulate
     return has_no_floats(x) if accumulate else values.numel() == 1
 
 
-@rerouted("index_put_ _index_put_impl_ _unsafe_index_put_", unless=_has_no_order)
-def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any) -> Tensor:
+@rerouted("index_put_ _index_put_impl_", unless=_has_no_order)
+def _index_put(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any
+) -> Tensor:
     """The last write to a place wins. With `accumulate`, as `index_add`."""
     require(values.dtype is x.dtype, "index_put", f"values are {values.dtype}, not {x.dtype}")
     dims: list[int] = []
@@ -135,13 +139,17 @@ def _scatter_reduce(
     start = x.flatten() if include_self else x.flatten().index_fill(0, places, 0)
     if reduce == "sum":
         return index_add(start, 0, places, values).view(x.shape)
-    counts = places.new_full(start.shape, include_self).index_add(0, places, torch.ones_like(places))
+    counts = places.new_full(start.shape, include_self).index_add(
+        0, places, torch.ones_like(places)
+    )
     total = index_add(wide(start), 0, places, wide(values))
     return (total / counts.clamp(min=1).to(total.dtype)).to(x.dtype).view(x.shape)
 
 
 @decomposed("embedding_dense_backward")
-def _embedding_backward(g: Tensor, index: Tensor, rows: int, padding: int, by_count: bool) -> Tensor:
+def _embedding_backward(
+    g: Tensor, index: Tensor, rows: int, padding: int, by_count: bool
+) -> Tensor:
     """The exact sum of each row's gradients, over their count if asked."""
     index, g = index.flatten().long(), g.reshape(index.numel(), g.shape[-1])
     total = g.new_zeros(rows, g.shape[1]).index_add(0, index, g)
@@ -196,7 +204,9 @@ def _added_back(g: Tensor, shape: Sequence[int], dims: int, move: Callable[..., 
 def _pad_backward(name: str, g: Tensor, x: Tensor, padding: list[int]) -> Tensor:
     """The exact sum over the copies of each element."""
     pad = getattr(aten, name.removesuffix("_backward"))
-    return _added_back(g, x.shape, len(padding) // 2, lambda y: pad(y[None].double(), padding).long())
+    return _added_back(
+        g, x.shape, len(padding) // 2, lambda y: pad(y[None].double(), padding).long()
+    )
 
 
 @decomposed("unfold_backward")
@@ -206,7 +216,9 @@ def _unfold_backward(g: Tensor, shape: list[int], dim: int, size: int, step: int
 
 
 @decomposed("col2im")
-def _col2im(g: Tensor, size: list[int], kernel: Any, dilation: Any, padding: Any, stride: Any) -> Tensor:
+def _col2im(
+    g: Tensor, size: list[int], kernel: Any, dilation: Any, padding: Any, stride: Any
+) -> Tensor:
     """The exact sum over the copies of each element."""
     padded = [n + 2 * p for n, p in zip(size, padding)]
     total = _added_back(

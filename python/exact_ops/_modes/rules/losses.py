@@ -28,7 +28,9 @@ def _classes(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> 
     """Each target, its weight, and whether it counts, with a dimension for the classes."""
     dim = min(x.dim() - 1, 1)
     shape = [*x.shape[:dim], 1, *x.shape[dim + 1 :]]
-    fits = target.shape == (*x.shape[:dim], *x.shape[dim + 1 :]) or target.shape == (1,) == (x.dim(),)
+    fits = target.shape == (*x.shape[:dim], *x.shape[dim + 1 :]) or target.shape == (1,) == (
+        x.dim(),
+    )
     require(fits, "nll_loss", f"the target {list(target.shape)} does not fit {list(x.shape)}")
     require(target.dtype in (torch.int64, torch.uint8), "nll_loss", "the target must be int64")
     require(weight is None or weight.shape == (x.shape[dim],), "nll_loss", "needs a weight a class")
@@ -43,7 +45,7 @@ def _classes(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> 
 def _nll_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
-    """−x[target] · weight. A mean is their exact sum over that of the weights."""
+    """-x[target] · weight. A mean is their exact sum over that of the weights."""
     dim = min(x.dim() - 1, 1)
     target, weights, counts = _classes(x, target, weight, ignored)
     losses = (-wide(x.gather(dim, target)) * weights).masked_fill(~counts, 0).squeeze(dim)
@@ -55,9 +57,15 @@ def _nll_loss(
 
 @decomposed("nll_loss_backward nll_loss2d_backward")
 def _nll_loss_backward(
-    g: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, _: Tensor
+    g: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    _: Tensor,
 ) -> Tensor:
-    """−g · weight, with g over the sum of the weights for a mean."""
+    """-g · weight, with g over the sum of the weights for a mean."""
     dim = min(x.dim() - 1, 1)
     target, weights, counts = _classes(x, target, weight, ignored)
     g = wide(g).reshape(target.shape if reduction == _NONE else ())
@@ -68,7 +76,7 @@ def _nll_loss_backward(
 
 @pointwise("mse_loss")
 def _mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    """d², with d = x − target, and the exact mean or sum."""
+    """d², with d = x - target, and the exact mean or sum."""
     return _reduced((x - target).square(), reduction)
 
 
@@ -79,8 +87,11 @@ def _mse_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: int) -> 
 
 
 @for_each(pointwise, "huber_loss smooth_l1_loss")
-def _huber_loss(name: str, x: Tensor, target: Tensor, reduction: int = _MEAN, bend: float = 1) -> Tensor:
-    """With a = abs(d) and c = min(a, bend): (a − c / 2) · c, or for `smooth_l1_loss` · (c / bend)."""
+def _huber_loss(
+    name: str, x: Tensor, target: Tensor, reduction: int = _MEAN, bend: float = 1
+) -> Tensor:
+    """(a - c / 2) · c, with a = abs(d) and c = min(a, bend). `smooth_l1_loss` has c / bend as the
+    last factor."""
     require(bend > 0 or (bend == 0 and name != "huber_loss"), name, "beta or delta is out of range")
     size = (x - target).abs()
     near = size.clamp(max=bend)
@@ -92,7 +103,7 @@ def _huber_loss(name: str, x: Tensor, target: Tensor, reduction: int = _MEAN, be
 def _huber_loss_backward(
     name: str, g: Tensor, x: Tensor, target: Tensor, reduction: int, bend: float
 ) -> Tensor:
-    """clamp(d, −bend, bend) · g, over the bend for `smooth_l1_loss`."""
+    """clamp(d, -bend, bend) · g, over the bend for `smooth_l1_loss`."""
     slopes = (x - target).clamp(-bend, bend)
     if name != "huber_loss_backward":
         slopes = slopes / bend if bend else (x - target).sign()
@@ -101,13 +112,13 @@ def _huber_loss_backward(
 
 @pointwise("soft_margin_loss")
 def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    """−logsigmoid(x · target)."""
+    """-logsigmoid(x · target)."""
     return _reduced(-functional.logsigmoid(x * target), reduction)
 
 
 @pointwise("soft_margin_loss_backward")
 def _soft_margin_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    """−target · sigmoid(−x · target) · g."""
+    """-target · sigmoid(-x · target) · g."""
     return _spread(g, -target * (-x * target).sigmoid(), reduction)
 
 
@@ -115,7 +126,7 @@ def _soft_margin_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: 
 def _binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
 ) -> Tensor:
-    """((target − 1) · log1p(−x) − target · log(x)) · weight, with the logarithms at least −100."""
+    """((target - 1) · log1p(-x) - target · log(x)) · weight, with the logarithms at least -100."""
     is_valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
     assert_on_device(is_valid.all(), "binary_cross_entropy: input and target must lie in [0, 1]")
     losses = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
@@ -126,7 +137,7 @@ def _binary_cross_entropy(
 def _binary_cross_entropy_backward(
     g: Tensor, x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
 ) -> Tensor:
-    """(x − target) / max((1 − x) · x, 1e-12) · weight · g."""
+    """(x - target) / max((1 - x) · x, 1e-12) · weight · g."""
     return _spread(g, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction)
 
 
@@ -138,7 +149,7 @@ def _binary_cross_entropy_with_logits(
     positive_weight: Tensor | None = None,
     reduction: int = _MEAN,
 ) -> Tensor:
-    """((target − 1) · logsigmoid(−x) − target · pos_weight · logsigmoid(x)) · weight."""
+    """((target - 1) · logsigmoid(-x) - target · pos_weight · logsigmoid(x)) · weight."""
     of_positives = _weighted(target, positive_weight) * functional.logsigmoid(x)
     losses = (target - 1) * functional.logsigmoid(-x) - of_positives
     return _reduced(_weighted(losses, weight), reduction)

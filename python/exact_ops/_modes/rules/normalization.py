@@ -57,7 +57,7 @@ def _norm(name: str, x: Tensor, shape: list[int], *options: Any) -> Tensor:
 
 @decomposed("_safe_softmax")
 def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """`softmax`, but zeros for a row of −inf."""
+    """`softmax`, but zeros for a row of -inf."""
     return x.softmax(dim, dtype=dtype).masked_fill((x == -math.inf).all(dim, True), 0)
 
 
@@ -77,10 +77,10 @@ def _gradients(
     x: Tensor,
     statistics: tuple[Tensor, Tensor],
     weight: Tensor | None,
-    dims: Sequence[int] | None,
-    across: Sequence[int],
+    dims: list[int] | None,
+    across: list[int],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`dims` are those of the statistics, unless they are constants. The weight is shared `across`."""
+    """`dims` are those of the statistics, unless constant. The weight is shared `across`."""
     mean, scale = statistics
     g, n = wide(g), (wide(x) - mean) * scale
     h = _affine(g, weight, None)
@@ -93,7 +93,9 @@ def _gradients(
 
 def _by_channel(x: Tensor, *values: Tensor | None) -> list[Any]:
     fits = x.dim() > 1 and all(y is None or y.numel() == x.shape[1] for y in values)
-    require(fits, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}")
+    require(
+        fits, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}"
+    )
     return [None if y is None else wide(y).reshape(-1, *[1] * (x.dim() - 2)) for y in values]
 
 
@@ -117,21 +119,26 @@ def _batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """n · weight + bias, with n = (x − mean) · scale. The mean, and scale = rsqrt(var + eps), are
+) -> tuple[Tensor, ...]:
+    """n · weight + bias, with n = (x - mean) · scale. The mean, and scale = rsqrt(var + eps), are
     worked out in float64. Running statistics move by `lerp`."""
     weight, bias, mean, variance = _by_channel(x, weight, bias, running_mean, running_variance)
     if training:
         mean, scale, variance = _statistics(x, [0, *range(2, x.dim())], eps)
         count = x.numel() // max(x.shape[1], 1)
-        for running, own in (running_mean, mean), (running_variance, variance * count / (count - 1)):
+        for running, own in (
+            (running_mean, mean),
+            (running_variance, variance * count / (count - 1)),
+        ):
             if running is not None and count:
                 running.copy_(running.double().lerp(own.flatten().double(), momentum))
     else:
         require(mean is not None and variance is not None, "batch_norm", "needs running statistics")
         scale = (variance.double() + eps).rsqrt().to(step_type(x.dtype))
     y = _affine((wide(x) - mean) * scale, weight, bias).to(x.dtype)
-    return in_layout_of(x, y), *(z.flatten()[: None if training else 0].clone() for z in (mean, scale))
+    return in_layout_of(x, y), *(
+        z.flatten()[: None if training else 0].clone() for z in (mean, scale)
+    )
 
 
 @decomposed("native_batch_norm_backward")
@@ -147,7 +154,7 @@ def _batch_norm_backward(
     eps: float,
     wanted: list[bool],
 ) -> tuple[Tensor | None, ...]:
-    """(h − mean(h) − n · mean(h · n)) · scale, with h = g · weight; sum(g · n); sum(g)."""
+    """(h - mean(h) - n · mean(h · n)) · scale, with h = g · weight; sum(g · n); sum(g)."""
     if not training:
         mean, scale = running_mean, (running_variance.double() + eps).rsqrt().to(step_type(x.dtype))
     weight, mean, scale = _by_channel(x, weight, mean, scale)
@@ -183,12 +190,16 @@ def _group_norm_backward(
     shape = count, groups, channels // groups, size
     weight = None if weight is None else wide(weight).reshape(groups, -1, 1)
     statistics = mean.reshape(count, groups, 1, 1), scale.reshape(count, groups, 1, 1)
-    of_x, *others = _gradients(g.reshape(shape), x.reshape(shape), statistics, weight, [2, 3], [0, 3])
+    of_x, *others = _gradients(
+        g.reshape(shape), x.reshape(shape), statistics, weight, [2, 3], [0, 3]
+    )
     return _only(wanted, in_layout_of(x, of_x.reshape(x.shape)), *(y.flatten() for y in others))
 
 
 @decomposed("native_layer_norm")
-def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
+def _layer_norm(
+    x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float
+) -> tuple[Tensor, ...]:
     """The exact op's result. Its statistics and gradients are as `native_batch_norm`'s."""
     y = aten.layer_norm(x, shape, weight, bias, eps)
     return y, *_statistics(x, list(range(-len(shape), 0)), eps)[:2]

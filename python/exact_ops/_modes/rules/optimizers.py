@@ -25,13 +25,19 @@ def _unscale(gradients: list[Tensor], scale: Tensor | None, found_inf: Tensor | 
 
 @for_each(decomposed, "_fused_adam_ _fused_adamw_")
 def _adam(
-    name: str, *lists: list[Tensor], lr: Any, grad_scale: Any = None, found_inf: Any = None, **options: Any
+    name: str,
+    *lists: Any,
+    lr: Any,
+    grad_scale: Any = None,
+    found_inf: Any = None,
+    **options: Any,
 ) -> None:
     """The steps, and so the bits, of the optimizer that is not fused. It waits for the device."""
     if _unscale(lists[1], grad_scale, found_inf):
         steps_before = [step.cpu() - 1 for step in lists[5]]
         options.update(lr=float(lr), foreach=False, decoupled_weight_decay=name == "_fused_adamw_")
-        adam(*lists[:5], steps_before, **options)  # type: ignore[call-arg]
+        parameters, gradients, means, squares, largest_squares, _ = lists
+        adam(parameters, gradients, means, squares, largest_squares, steps_before, **options)
 
 
 @decomposed("_fused_sgd_")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _defs
-from ..._core.promotion import Number, Refusal
+from ..._core.promotion import Refusal
 from ..._core.torch_private import composite_kernel
 from .table import (
     aten,
@@ -46,7 +46,13 @@ def _product(name: str, a: Tensor, b: Tensor, dtype: torch.dtype | None = None) 
 
 @for_each(rerouted, "addbmm addmm addmv addr baddbmm", unless=has_no_floats)
 def _added_product(
-    name: str, x: Tensor, a: Tensor, b: Tensor, dtype: Any = None, beta: Number = 1, alpha: Number = 1
+    name: str,
+    x: Tensor,
+    a: Tensor,
+    b: Tensor,
+    dtype: Any = None,
+    beta: float = 1,
+    alpha: float = 1,
 ) -> Tensor:
     """The exact `linear` if alpha and beta are 1, but for `baddbmm`. Else fma(alpha, p, beta · x),
     with p the exact product in float32."""
@@ -83,7 +89,9 @@ def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tens
 
 
 @decomposed("_grouped_mm")
-def _grouped_mm(a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None) -> Tensor:
+def _grouped_mm(
+    a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
+) -> Tensor:
     """The exact `matmul` of each group, and zeros after the last. It waits for the offsets."""
     if bias is not None:
         raise Refusal("a bias is not covered")

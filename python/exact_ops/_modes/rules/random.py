@@ -30,12 +30,14 @@ def _halves(like: Tensor, generator: torch.Generator | None) -> Tensor:
 def _unit(like: Tensor, generator: torch.Generator | None) -> Tensor:
     """In [0, 1)."""
     if like.dtype is torch.float64:
-        return (_words(like.numel(), like.device, generator) & 2**53 - 1).view(like.shape).double() * 2.0**-53
+        return (_words(like.numel(), like.device, generator) & 2**53 - 1).view(
+            like.shape
+        ).double() * 2.0**-53
     return (_halves(like, generator) & 2**24 - 1).float() * 2.0**-24
 
 
 def _exponentials(halves: Tensor) -> Tensor:
-    """−log(u) for u in (0, 1). Near 1, that is −log1p(u − 1), which keeps all the bits."""
+    """-log(u) for u in (0, 1). Near 1, that is -log1p(u - 1), which keeps all the bits."""
     near_0 = (halves.float() + 0.5) * 2.0**-32
     return -torch.where(halves < 0, near_0.log1p(), near_0.log())
 
@@ -54,7 +56,7 @@ def _check_float(name: str, x: Tensor) -> None:
 
 @decomposed("uniform_")
 def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) -> Tensor:
-    """low + u · (high − low), kept below high. u is 24 random bits over 2^24, or 53 in float64."""
+    """low + u · (high - low), kept below high. u is 24 random bits over 2^24, or 53 in float64."""
     _check_float("uniform", x)
     require(0 <= high - low <= torch.finfo(x.dtype).max, "uniform", "the range is not valid")
     x.copy_(_unit(x, generator) * (high - low) + low)
@@ -66,12 +68,16 @@ def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) 
 def _fill_normal(x: Tensor, mean: Any = 0, std: Any = 1, generator: Any = None) -> Tensor:
     """z · std + mean. Each pair of z is Box and Muller's, in float32, from two 32-bit numbers."""
     _check_float("normal", x)
-    require(isinstance(std, Tensor) or std >= 0, "normal", f"std must not be negative, but is {std}")
+    require(
+        isinstance(std, Tensor) or std >= 0, "normal", f"std must not be negative, but is {std}"
+    )
     return x.copy_(_normals(x, generator) * std + mean)
 
 
 @decomposed("normal")
-def _normal(mean: Any, std: Any = 1, size: Any = None, generator: Any = None, **options: Any) -> Tensor:
+def _normal(
+    mean: Any, std: Any = 1, size: Any = None, generator: Any = None, **options: Any
+) -> Tensor:
     """z · std + mean. Each pair of z is Box and Muller's, in float32, from two 32-bit numbers."""
     if isinstance(std, Tensor):
         assert_on_device((std >= 0).all(), "normal: std must not be negative")
@@ -81,14 +87,14 @@ def _normal(mean: Any, std: Any = 1, size: Any = None, generator: Any = None, **
 
 @decomposed("log_normal_")
 def _log_normal(x: Tensor, mean: float = 1, std: float = 2, generator: Any = None) -> Tensor:
-    """exp(z · std + mean)."""
+    """exp(z · std + mean), in float32."""
     require(std > 0, "log_normal", f"std must be positive, but is {std}")
-    return x.copy_((_normals(x, generator) * std + mean).exp())
+    return x.copy_((_normals(x, generator).float() * std + mean).exp())
 
 
 @decomposed("exponential_")
 def _exponential(x: Tensor, rate: float = 1, generator: Any = None) -> Tensor:
-    """−log(u) / rate, with u in (0, 1) from 32 bits."""
+    """-log(u) / rate, with u in (0, 1) from 32 bits."""
     _check_float("exponential", x)
     require(rate > 0, "exponential", f"the rate must be positive, but is {rate}")
     return x.copy_(_exponentials(_halves(x, generator)).to(step_type(x.dtype)) / rate)
@@ -113,7 +119,7 @@ def _bernoulli(x: Tensor, p: Any = None, generator: Any = None) -> Tensor:
 @decomposed("random_")
 def _fill_integers(x: Tensor, *bounds: Any, generator: Any = None) -> Tensor:
     """low + (64 random bits modulo the span). For a span above 2^32, biased draws are redone."""
-    low, high = (0, *bounds, None)[:2] if len(bounds) < 2 else bounds
+    low, high = bounds[0] if len(bounds) > 1 else 0, bounds[-1] if bounds else None
     if x.dtype in INTEGERS:
         least, most = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
     else:
@@ -140,7 +146,9 @@ def _factory(name: str, *args: Any, generator: Any = None, **options: Any) -> Te
 
 
 @for_each(decomposed, "rand_like randint_like randn_like")
-def _factory_like(name: str, x: Tensor, *bounds: Any, generator: Any = None, **options: Any) -> Tensor:
+def _factory_like(
+    name: str, x: Tensor, *bounds: Any, generator: Any = None, **options: Any
+) -> Tensor:
     """`uniform_`, `random_` or `normal_` of a new tensor."""
     fill = _FILLS[name.removesuffix("_like")]
     return fill(aten.empty_like(x, **options), *map(int, bounds), generator=generator)
@@ -184,7 +192,7 @@ def _dropout_anywhere(name: str, x: Tensor, p: float, training: bool) -> Tensor:
 
 @decomposed("native_dropout")
 def _dropout(x: Tensor, p: float, training: bool | None) -> tuple[Tensor, Tensor]:
-    """x · (1 / (1 − p)) · keep, with keep as `bernoulli_(1 − p)`; and the same of the gradient."""
+    """x · (1 / (1 - p)) · keep, with keep as `bernoulli_(1 - p)`; and the same of the gradient."""
     _check_float("dropout", x)
     if training is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
@@ -194,7 +202,7 @@ def _dropout(x: Tensor, p: float, training: bool | None) -> tuple[Tensor, Tensor
 
 @decomposed("native_dropout_backward")
 def _dropout_backward(g: Tensor, keep: Tensor, scale: float) -> Tensor:
-    """x · (1 / (1 − p)) · keep, with keep as `bernoulli_(1 − p)`; and the same of the gradient."""
+    """x · (1 / (1 - p)) · keep, with keep as `bernoulli_(1 - p)`; and the same of the gradient."""
     return g * keep * scale
 
 

@@ -13,7 +13,7 @@ from .table import aten, for_each, replaced
 _State = list[Tensor]
 
 
-def _step(name: str, inputs: Tensor, state: _State, weight: Tensor, bias: Any) -> _State:
+def _step(name: str, inputs: Tensor, state: _State, weight: Any, bias: Any) -> _State:
     """`inputs` have been through their own `linear`."""
     own = aten.linear(state[0], weight, bias)
     if name == "lstm":

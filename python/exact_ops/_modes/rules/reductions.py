@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._core.op import OPS
-from ..._core.promotion import Number, Refusal
+from ..._core.promotion import Refusal
 from .arithmetic import saturated
 from .table import (
     aten,
@@ -50,7 +50,7 @@ def _trace(x: Tensor) -> Tensor:
     return x.diagonal().sum()
 
 
-def moments(x: Tensor, dim: Any, correction: Number = 0) -> tuple[Tensor, Tensor]:
+def moments(x: Tensor, dim: Any, correction: float = 0) -> tuple[Tensor, Tensor]:
     """The variance and the mean in float64, with the dimensions kept."""
     x = x.double()
     mean = x.mean(dim, True)
@@ -67,7 +67,7 @@ def _without(x: Tensor, dim: Any, keepdim: bool) -> Tensor:
 def _variance(
     name: str, x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False
 ) -> Any:
-    """sum((x − mean(x))²) / (n − correction), and its root, in float64."""
+    """sum((x - mean(x))²) / (n - correction), and its root, in float64."""
     require(x.is_floating_point(), name, f"the input must be a float, not {x.dtype}")
     spread, mean = moments(x, dim, 1 if correction is None else correction)
     spread = spread.sqrt() if name.startswith("std") else spread
@@ -76,7 +76,9 @@ def _variance(
 
 
 @decomposed("linalg_vector_norm norm")
-def _norm(x: Tensor, p: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def _norm(
+    x: Tensor, p: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
     """For p = 2, sqrt(sum(x²)) in float64. For p = 0, 1 and ±inf, exact. Else m · sum((abs(x) /
     m)^p)^(1 / p), with m the largest magnitude, or for a negative p the least."""
     require(x.is_floating_point(), "norm", f"the input must be a float, not {x.dtype}")
@@ -95,13 +97,13 @@ def _norm(x: Tensor, p: Any = 2, dim: Any = None, keepdim: bool = False, dtype: 
 
 
 @decomposed("dist")
-def _dist(a: Tensor, b: Tensor, p: Number = 2) -> Tensor:
-    """The norm of a − b."""
+def _dist(a: Tensor, b: Tensor, p: float = 2) -> Tensor:
+    """The norm of a - b."""
     return _norm(a - b, p)
 
 
 @decomposed("renorm")
-def _renorm(x: Tensor, p: Number, dim: int, most: Number) -> Tensor:
+def _renorm(x: Tensor, p: float, dim: int, most: float) -> Tensor:
     """x · (maxnorm / (norm + 1e-7)), where the norm is larger."""
     require(x.dim() > 1 and p > 0 and most >= 0, "renorm", "needs 2 dimensions, p > 0, maxnorm ≥ 0")
     norm = _norm(wide(x), p, [d for d in range(x.dim()) if d != dim % x.dim()], True)
@@ -110,7 +112,7 @@ def _renorm(x: Tensor, p: Number, dim: int, most: Number) -> Tensor:
 
 @decomposed("logsumexp")
 def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
-    """log(sum(exp(x − m))) + m, with m = max(x), or 0 if that is not finite."""
+    """log(sum(exp(x - m))) + m, with m = max(x), or 0 if that is not finite."""
     dtype = float_result(x)
     x = x.to(step_type(dtype))
     top = x.amax(dim, True).nan_to_num(0, 0, 0) if x.numel() else 0
@@ -210,7 +212,7 @@ def _bincount(x: Tensor, weights: Any = None, minlength: int = 0) -> Tensor:
 
 @decomposed("histc")
 def _histc(x: Tensor, bins: int = 100, least: Any = 0, most: Any = 0) -> Tensor:
-    """The bin is floor((x − min) · bins / (max − min)), in float64."""
+    """The bin is floor((x - min) · bins / (max - min)), in float64."""
     y = x.flatten().double()
     if least == most and len(y):
         least, most = y.min().item(), y.max().item()

@@ -73,7 +73,7 @@ def _pooling_axes(
     counts_padding: bool = True,
     divisor: int | None = None,
 ) -> list[_Taps]:
-    axes = []
+    axes: list[_Taps] = []
     options = (per_axis(values, dims) for values in (kernel, stride or kernel, padding))
     for n, k, s, p in zip(x.shape[-dims:], *options):
         fits = k > 0 and s > 0 and 0 <= 2 * p <= k and divisor != 0
@@ -109,7 +109,8 @@ def _adaptive_axes(x: Tensor, size: Sequence[int]) -> list[_Taps]:
 def _average_pool(name: str, *args: Any) -> Tensor:
     """In float64, one dimension after another: a window's elements are added in order, and divided
     by their count. Backward, each element gets the exact sum of its shares."""
-    g, x, *options = args if name.endswith("backward") else (None, *args)
+    g = args[0] if name.endswith("backward") else None
+    x, *options = args if g is None else args[1:]
     dims = 2 if "2d" in name else 3
     require(x.dim() - dims in (1, 2), name, f"the input {list(x.shape)} has the wrong rank")
     if "adaptive" in name:
@@ -156,8 +157,8 @@ def _upsampling_axis(name: str, n: int, i: Tensor, aligned: bool, factor: float 
 def _upsample(name: str, x: Tensor, size: list[int], *options: Any) -> Tensor:
     """The same, with the filter's weights. The nearest element's index is a float32 product."""
     is_backward = name.endswith("backward")
-    shape, *rest = options if is_backward else (x.shape, *options)
-    aligned, *factors = (False, *rest) if "nearest" in name else rest
+    shape, rest = options[0] if is_backward else x.shape, options[is_backward:]
+    aligned, factors = (False, rest) if "nearest" in name else (rest[0], rest[1:])
     if not x.is_floating_point() and "nearest" not in name:
         x = x.float()
         return _upsample(name, x, size, *options).round().clamp(0, 255).byte()

@@ -1,4 +1,4 @@
-"""The table of rules, by the name of an aten op. forms.py derives those of an op's other forms."""
+"""The table of rules, by an aten op's name or as `library::op`. forms.py derives other forms'."""
 
 from __future__ import annotations
 

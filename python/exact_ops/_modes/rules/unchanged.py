@@ -4,14 +4,14 @@ from .table import TABLE, Rule
 
 # These round nothing, so they may have tensors of any kind. Views are known by their schemas.
 _MOVES = """
-    _assert_async _assert_scalar _assert_tensor_metadata _chunk_cat _conj_physical _cudnn_rnn_flatten_weight
-    _efficientzerotensor _has_same_storage_numel _is_all_true _is_any_true _local_scalar_dense
-    _nested_tensor_from_mask_left_aligned
-    _new_zeros_with_same_feature_meta _pack_padded_sequence _pin_memory _unsafe_index _unsafe_view
-    _use_cudnn_rnn_flatten_weight as_strided_scatter block_diag cat channel_shuffle clone complex conj_physical
-    constant_pad_nd diag_embed diagonal_backward diagonal_scatter embedding empty empty_like
-    empty_permuted empty_strided equal eye flip full full_like gather im2col index index_fill
-    index_select is_pinned is_same_size is_set_to lift_fresh_copy masked_fill masked_scatter
+    _assert_async _assert_scalar _assert_tensor_metadata _chunk_cat _conj_physical
+    _cudnn_rnn_flatten_weight _efficientzerotensor _has_same_storage_numel _is_all_true _is_any_true
+    _local_scalar_dense _nested_tensor_from_mask_left_aligned _new_zeros_with_same_feature_meta
+    _pack_padded_sequence _pin_memory _unsafe_index _unsafe_view _use_cudnn_rnn_flatten_weight
+    as_strided_scatter block_diag cat channel_shuffle clone complex conj_physical constant_pad_nd
+    diag_embed diagonal_backward diagonal_scatter embedding empty empty_like empty_permuted
+    empty_strided equal eye flip full full_like gather im2col index index_fill index_select
+    is_pinned is_same_size is_set_to lift_fresh_copy masked_fill masked_scatter
     masked_scatter_backward masked_select native_channel_shuffle new_empty new_empty_strided
     new_full new_ones new_zeros nonzero nonzero_static ones ones_like pixel_shuffle pixel_unshuffle
     record_stream reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave
@@ -23,11 +23,12 @@ _MOVES = """
 # Comparisons, integer ops, and single IEEE operations.
 _EXACT = """
     __ilshift__ __irshift__ __lshift__ __rshift__ _amp_foreach_non_finite_check_and_unscale_
-    _amp_update_scale_ _int_mm abs adaptive_max_pool2d adaptive_max_pool3d all any argmax argmin
-    bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bucketize
-    ceil count_nonzero cummax cummin _cummax_helper _cummin_helper eq floor frac frexp gcd ge gt heaviside
-    isin isinf isnan isneginf isposinf lcm le logical_and logical_not logical_or logical_xor lt
-    max_pool2d_with_indices max_pool3d_with_indices nan_to_num ne neg nextafter searchsorted sgn sign trunc
+    _amp_update_scale_ _cummax_helper _cummin_helper _int_mm abs adaptive_max_pool2d
+    adaptive_max_pool3d all any argmax argmin bitwise_and bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor bucketize ceil count_nonzero cummax cummin eq floor frac frexp
+    gcd ge gt heaviside isin isinf isnan isneginf isposinf lcm le logical_and logical_not logical_or
+    logical_xor lt max_pool2d_with_indices max_pool3d_with_indices nan_to_num ne neg nextafter
+    searchsorted sgn sign trunc
 """
 
 TABLE.update(dict.fromkeys(_MOVES.split(), Rule("unchanged", takes_any=True)))

@@ -1,0 +1,297 @@
+"""What the block refuses, how it nests, and what it leaves of torch."""
+
+import re
+import threading
+import warnings
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import exact_ops
+from exact_ops import NotReproducibleError, reproducible
+from exact_ops._modes.autocast import POLICIES
+from exact_ops._modes.rules.table import TABLE
+from support import ROOT, assert_all_same, assert_same_bits, each, ordinary, run_python
+
+
+@torch.library.custom_op("elsewhere::halve", mutates_args=())
+def halve(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
+def test_an_error_names_the_op_the_line_and_the_way_out(device):
+    x = torch.ones(3, device=device)
+    with reproducible(), pytest.raises(NotReproducibleError) as caught:
+        x.lgamma_()
+    place = f"{__file__}:{caught.traceback[0].lineno + 1}"
+    assert re.search(rf"aten.lgamma_.*{re.escape(place)}.*strict=False", str(caught.value))
+    assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x: x.double().exp(), "exp.*float64"),
+        (lambda x: functional.softplus(x.double()), "softplus.*float64"),
+        (lambda x: functional.linear(x.double(), x.double()), "linear.*float64"),
+        (lambda x: functional.rms_norm(x.double(), [2]), "rms_norm.*float64"),
+        (lambda x: x.cfloat() * x, "mul.*complex64"),
+        (lambda x: torch.randn(2, dtype=torch.cfloat), "randn.*complex64"),
+        (lambda x: torch._foreach_lgamma([x]), "lgamma"),
+        (lambda x: x.to(torch.uint32), "uint32"),
+        (
+            lambda x: (
+                functional.embedding(x.long(), x.requires_grad_(), sparse=True).sum().backward()
+            ),
+            "sparse",
+        ),
+        (halve, r"elsewhere.halve.*trusted=\['elsewhere::halve'\]"),
+    ],
+)
+def test_what_is_not_covered_raises_or_warns_once(call, cause):
+    with reproducible(), pytest.raises(NotReproducibleError, match=cause):
+        call(torch.ones(2, 2))
+    with reproducible(strict=False), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call(torch.ones(2, 2))
+        count = len(caught)
+        call(torch.ones(2, 2))
+    assert len(caught) == count
+    assert re.search(cause, str(caught[0].message))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["elsewhere::halve", torch.ops.elsewhere.halve, torch.ops.elsewhere.halve.default, halve],
+)
+def test_a_trusted_operator_runs(name):
+    with reproducible(trusted=[name]), reproducible():
+        assert halve(torch.ones(1)).item() == 0.5
+    with pytest.raises(TypeError, match="trusted takes"):
+        reproducible(trusted=[torch.exp])
+
+
+def test_the_inner_block_decides_on_strictness():
+    x = torch.ones(1)
+    with reproducible():
+        torch.manual_seed(0)
+        wanted = torch.rand(9)
+        with reproducible(strict=False):
+            with pytest.warns(RuntimeWarning, match="lgamma"):
+                x.lgamma()
+            torch.manual_seed(0)
+            assert_same_bits(torch.rand(9), wanted)
+        with pytest.raises(NotReproducibleError):
+            x.lgamma()
+    assert x.lgamma().item() == 0
+
+
+def test_it_wins_over_mode():
+    def results():
+        x = torch.cat([ordinary([99]).abs(), torch.tensor([-0.0])]).requires_grad_()
+        y = x**0.5, x.flip(0) / x
+        return [*y, *torch.autograd.grad(y[1][1:-1].sum(), x)]
+
+    with reproducible():
+        wanted = exact_ops.digest(results())
+        with exact_ops.mode():
+            assert exact_ops.digest(results()) == wanted
+    with exact_ops.mode():
+        assert exact_ops.digest(results()) != wanted
+        with reproducible():
+            assert exact_ops.digest(results()) == wanted
+
+
+def test_as_a_decorator_it_covers_generators_and_no_other_thread():
+    def is_on():
+        return (torch.tensor([2.0**100, 1, -(2.0**100)]).cumsum(0)[2] == 1).item()
+
+    @reproducible()
+    def steps():
+        yield is_on()
+        thread = threading.Thread(target=lambda: seen.append(is_on()))
+        thread.start()
+        thread.join()
+        yield is_on()
+
+    seen = []
+    assert [(inside, is_on()) for inside in steps()] == [(True, False)] * 2
+    assert seen == [False]
+
+    async def waits():
+        pass
+
+    with pytest.raises(TypeError, match="async"):
+        reproducible()(waits)
+
+
+def test_flushing_subnormals_raises():
+    x = torch.ones(1)
+    try:
+        with reproducible():
+            if not torch.set_flush_denormal(True):
+                pytest.skip("this CPU cannot flush subnormals")
+            with pytest.raises(NotReproducibleError, match="set_flush_denormal"):
+                x + x
+        with pytest.raises(NotReproducibleError, match="set_flush_denormal"), reproducible():
+            pass
+    finally:
+        torch.set_flush_denormal(False)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, g):
+        return g * 2
+
+
+def written_through_a_view(x):
+    buffer = torch.zeros(2, 9, device=x.device)
+    buffer[0] = x
+    return buffer
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        torch.exp,
+        lambda x: x.expand(5, 9),
+        lambda x: x.split(3)[1],
+        lambda x: functional.linear(x, x),
+        lambda x: torch._foreach_sin([x])[0],
+        lambda x: checkpoint(torch.sin, x, use_reentrant=False),
+        lambda x: checkpoint(torch.sin, x, use_reentrant=True),
+        Doubled.apply,
+        written_through_a_view,
+    ],
+)
+def test_backward_needs_a_block(forward, device):
+    x = ordinary([9], device=device).requires_grad_()
+    with reproducible():
+        forward(x).sum().backward()
+        wanted, x.grad = x.grad, None
+        early, late = forward(x), forward(x)
+    with pytest.raises(NotReproducibleError, match=r"backward.*has ended"):
+        (early * 2).sum().backward()
+    assert x.grad is None
+    with reproducible():
+        late.sum().backward()
+    assert_same_bits(x.grad, wanted)
+    forward(x).sum().backward()  # a graph that no block made
+
+
+def test_a_checkpoint_recomputes_a_reflected_division():
+    x = ordinary([999]).requires_grad_()
+    with reproducible():
+        losses = (3 / x).sin(), checkpoint(lambda y: (3 / y).sin(), x, use_reentrant=False)
+        assert_same_bits(*(torch.autograd.grad(y.sum(), x)[0] for y in losses))
+
+
+def test_torch_func_and_second_derivatives(device):
+    x, w = (ordinary([5, 8], device=device, seed=seed) for seed in (1, 2))
+
+    def loss(w, x):
+        return functional.gelu(functional.layer_norm(functional.linear(x, w), [5])).square().sum()
+
+    with reproducible():
+        each_row = torch.func.vmap(torch.func.grad(loss), (None, 0))(w, x)
+        w.requires_grad_()
+        assert_all_same(each_row, [torch.autograd.grad(loss(w, row), w)[0] for row in x])
+        (slope,) = torch.autograd.grad(loss(w, x), w, create_graph=True)
+        (ours,) = torch.autograd.grad(slope.square().sum(), w)
+    real = torch.func.grad(lambda w: torch.func.grad(loss)(w, x.double()).square().sum())(
+        w.double()
+    )
+    assert (ours - real).norm() < 1e-5 * real.norm()
+
+
+def test_compiled_code_gives_the_same_bits_or_raises():
+    def function(x):
+        return (x.exp() / 3).sum(0)
+
+    x, compiled = ordinary([999, 9]), torch.compile(function)
+    compiled(x)
+    with reproducible():
+        assert_same_bits(compiled(x), function(x))
+
+
+def test_torchs_deterministic_setting_changes_no_bit(device):
+    def results():
+        x = ordinary([2, 3, 9, 9], device=device).requires_grad_()
+        y = functional.pad(functional.interpolate(x, 13, mode="bilinear"), [2] * 4, "replicate")
+        return [y, *torch.autograd.grad(y, x, y)]
+
+    with reproducible():
+        wanted = results()
+        torch.use_deterministic_algorithms(True)
+        try:
+            assert_all_same(results(), wanted)
+            assert torch.are_deterministic_algorithms_enabled()
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+
+def autocast_dtypes(device, dtype):
+    x = ordinary([4, 4], dtype, device).abs()
+    target, other = x.argmax(1), x.bfloat16()
+    with torch.autocast(device.type):
+        results = [x @ x, torch.einsum("ij,jk", x, x), functional.conv1d(x, x[:, :, None])]
+        results += [x.softmax(0), x.sum(), x.norm(), x**2, 3 / x, functional.layer_norm(x, [4])]
+        results += [functional.cross_entropy(x, target), x.addcmul(x, x.float())]
+        results += [x.softmax(0, dtype), x.mean(), functional.pad(x, [1, 1], "reflect"), x.trace()]
+        results += [torch.cat([other, other]).to(dtype)]
+    return [y.dtype for y in results]
+
+
+@each("dtype", [torch.float16, torch.float32])
+def test_autocast_casts_alike_on_every_device(device, dtype):
+    wanted = [torch.float16] * 3 + [torch.float32] * 8 + [dtype] * 5
+    if device.type == "cuda":
+        assert autocast_dtypes(device, dtype) == wanted
+    with reproducible():
+        assert autocast_dtypes(device, dtype) == wanted
+    assert torch.get_autocast_dtype("cpu") is torch.bfloat16
+
+
+def test_the_tables_name_ops_that_exist():
+    for name in (*TABLE, *POLICIES):
+        library, _, name = name.rpartition("::")
+        assert hasattr(getattr(torch.ops, library or "aten"), name)
+
+
+def test_the_page_of_covered_ops_is_up_to_date():
+    if not (tool := ROOT / "tools/list_covered_ops.py").exists():
+        pytest.skip("the source distribution has no tools")
+    assert run_python(tool).stdout == (ROOT / "docs/covered.md").read_text()
+
+
+SCRIPT = """
+import sys, torch
+torch.manual_seed(0)
+print(__name__, sys.argv[1:], torch.randn(2).tolist())
+torch.ones(1).lgamma()
+sys.exit(7)
+"""
+
+
+def test_the_run_command(tmp_path):
+    (script := tmp_path / "train.py").write_text(SCRIPT)
+    with reproducible():
+        torch.manual_seed(0)
+        printed = f"__main__ ['--warn', 'x'] {torch.randn(2).tolist()}\n"
+    for flags, status, said in (
+        ([], 1, "NotReproducibleError: .*train.py:5"),
+        (["--warn"], 7, "train.py:5: RuntimeWarning"),
+        (["--trust", "aten::lgamma"], 7, r"\A\Z"),
+    ):
+        process = run_python("-m", "exact_ops", "run", *flags, script, "--warn", "x")
+        assert (process.returncode, process.stdout) == (status, printed)
+        assert re.search(said, process.stderr)
+    process = run_python("-m", "exact_ops", "run", tmp_path / "missing.py")
+    assert (process.returncode, process.stderr.count("\n")) == (2, 1)

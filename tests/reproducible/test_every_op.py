@@ -1,0 +1,105 @@
+"""Over torch's OpInfo samples, an op is refused, or else close to torch's and alike everywhere."""
+
+import functools
+import re
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+import exact_ops
+from support import each
+
+# Their results hold what was in memory, or lies beside a view.
+UNDEFINED = re.compile("empty|as_strided|resize")
+SAMPLES = 12
+
+
+@functools.cache
+def float_ops():
+    pytest.importorskip("expecttest", reason="it comes with the test extra")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return [op for op in op_db if torch.float32 in op.supported_dtypes("cpu")]
+
+
+def samples(op, dtype):
+    differentiates = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    found = list(op.sample_inputs("cpu", dtype, requires_grad=differentiates))
+    return found[:: len(found) // SAMPLES + 1]
+
+
+def outcome(op, sample, device="cpu"):
+    """The results, and then the gradients."""
+
+    def moved(x):
+        if isinstance(x, torch.Tensor) and not (
+            op.name == "tensor_split" and x is not sample.input
+        ):
+            return x.detach().to(device, copy=device != "cpu").requires_grad_(x.requires_grad)
+        return device if isinstance(x, (str, torch.device)) and str(x) == "cpu" else x
+
+    first, args, kwargs = given = tree_map(moved, (sample.input, sample.args, sample.kwargs))
+    if "batch_norm" in op.name or "instance_norm" in op.name:  # which update their statistics
+        args, kwargs = tree_map(lambda x: x.clone() if torch.is_tensor(x) else x, (args, kwargs))
+    torch.manual_seed(0)
+    results = tree_leaves(op(first, *args, **kwargs))
+    inputs, tracked = (
+        [x for x in tree_leaves(own) if torch.is_tensor(x) and x.requires_grad]
+        for own in (given, results)
+    )
+    if inputs and tracked:
+        slopes = [
+            ((torch.arange(y.numel()) * 37 % 11 - 4) / 4).view(y.shape).to(y) for y in tracked
+        ]
+        results += torch.autograd.grad(tracked, inputs, slopes, materialize_grads=True)
+    return [x if torch.is_tensor(x) else repr(x) for x in results]
+
+
+def check(op, dtype, device):
+    for sample in samples(op, dtype):
+        try:
+            theirs = outcome(op, sample)
+        except Exception:  # a few samples fail in torch, or have no gradient
+            continue
+        with mock.patch("torch.randint", wraps=torch.randint) as keys, exact_ops.reproducible():
+            ours = outcome(op, sample)
+        if device.type == "cpu":
+            if not keys.called:
+                for own, other in zip(ours, theirs, strict=True):
+                    if torch.is_tensor(own):
+                        torch.testing.assert_close(own, other, rtol=1e-4, atol=1e-4, equal_nan=True)
+                    else:
+                        assert own == other
+            continue
+        try:
+            with exact_ops.reproducible():
+                there = outcome(op, sample, device)
+        except (RuntimeError, TypeError):
+            with pytest.raises((RuntimeError, TypeError)):  # torch has no such kernel there
+                outcome(op, sample, device)
+        else:
+            assert exact_ops.digest(there) == exact_ops.digest(ours), sample.summary()
+
+
+@each("part", range(16))
+@each("dtype", [torch.float32, torch.bfloat16])
+def test_each_op(dtype, part, device):
+    if dtype is not torch.float32 and device.type == "cpu":
+        pytest.skip("torch's 16-bit results are too rough to compare with")
+    ops = [op for op in float_ops()[part::16] if dtype in op.supported_dtypes("cpu")]
+    refused, failures = 0, []
+    for op in ops:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if not UNDEFINED.search(op.name):
+                    check(op, dtype, device)
+        except exact_ops.NotReproducibleError:
+            refused += 1
+        except (Exception, pytest.fail.Exception) as error:
+            failures.append(f"{op.full_name}: {error} {error.__context__ or ''}"[:400])
+    assert not failures, "\n".join(failures)
+    assert refused < len(ops) / 2

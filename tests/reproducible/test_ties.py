@@ -1,0 +1,191 @@
+"""What torch leaves to the device though nothing is rounded: ties, zeros, repeats and casts."""
+
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+
+import exact_ops
+from support import FLOATS, INTEGERS, assert_same_bits, each, ordinary, specials
+
+
+@pytest.fixture(autouse=True)
+def _in_the_block():
+    with exact_ops.reproducible():
+        yield
+
+
+@each("dtype", FLOATS)
+@each("length", [9, 40_000])
+def test_ties_keep_their_order(device, dtype, length):
+    x = torch.tensor([0.0, -0.0, 1, math.nan, -math.nan, -2], dtype=dtype)
+    x = x[torch.randint(6, (length,))]
+    keys = [math.inf if math.isnan(value) else value for value in x.tolist()]
+    rising = sorted(range(length), key=keys.__getitem__)
+    falling = sorted(range(length), key=lambda i: -keys[i])
+    x = x.to(device)
+    assert x.argsort().tolist() == rising
+    assert_same_bits(x.sort(descending=True).values, x[falling])
+    assert x.topk(length // 2).indices.tolist() == falling[: length // 2]
+    assert x.topk(5, largest=False, sorted=False).indices.tolist() == rising[:5]
+    assert x.kthvalue(4).indices.item() == rising[3]
+    numbers = length - keys.count(math.inf)
+    assert x.nanmedian(0).indices.item() == rising[(numbers - 1) // 2]
+
+
+@each("dtype", FLOATS)
+def test_an_extreme_of_zero_is_positive(device, dtype):
+    x = torch.tensor([-0.0, 0.0, -0.0] * 33, dtype=dtype, device=device)
+    y = x.roll(1)
+    results = [x.maximum(y), x.minimum(y), x.fmax(y), x.relu(), x.clone().relu_(), x.clamp(0, 1)]
+    results += [x.clamp(y), functional.hardtanh(x, -1, 0), x.amax(), x.min(), *x.aminmax()]
+    results += [x.scatter_reduce(0, torch.zeros_like(x).long(), y, "amin")[0]]
+    for result in results:
+        assert_same_bits(result, torch.zeros_like(result))
+
+
+def test_the_sign_of_a_nan_is_not_seen(device):
+    x = torch.tensor([math.nan, -math.nan, -1], device=device)
+    assert x.signbit().tolist() == [False, False, True]
+    assert torch.ones_like(x).copysign(x).tolist() == [1, 1, -1]
+
+
+@each("dtype", [torch.float32, torch.int64])
+def test_the_last_write_wins(device, dtype):
+    index = torch.randint(7, (50_000,), device=device)
+    values, zeros = torch.arange(50_000, device=device).to(dtype), index.new_zeros(7, dtype=dtype)
+    wanted = [value for _, value in sorted(dict(zip(index.tolist(), values.tolist())).items())]
+    assert zeros.scatter(0, index, values).tolist() == wanted
+    assert zeros.index_copy(0, index, values).tolist() == wanted
+    assert zeros.put(index, values).tolist() == wanted
+    wide = zeros.new_zeros(2, 7, 3)
+    wide[:, index - 7] = values[:, None]
+    assert wide[1, :, 2].tolist() == wanted
+    wide[index * 0, :, index % 1] = values[:, None]
+    assert wide[0, :, 0].tolist() == [49_999] * 7
+
+
+def test_repeated_indices_add_exactly(device):
+    values = torch.tensor([2.0**100, 1, -(2.0**100)] * 999, device=device)
+    index, start = torch.ones_like(values).long(), values.new_full([2], 0.5)
+    for result in (
+        start.index_put((index,), values, accumulate=True),
+        start.scatter_add(0, index, values),
+        start.index_add(0, index, values),
+        start.scatter_reduce(0, index, values, "sum"),
+    ):
+        assert result.tolist() == [0.5, 999.5]
+
+
+@each("source", FLOATS)
+@each("dtype", INTEGERS)
+def test_casts_to_integers_saturate(device, source, dtype):
+    limits = torch.iinfo(dtype)
+    edges = torch.tensor([limits.min - 1.0, limits.max + 1.0, limits.max - 0.5, -300.7, 300.7])
+    x = torch.cat([specials(source), edges.to(source)]).to(device)
+    wanted = [
+        0 if math.isnan(y) else min(int(min(max(y, limits.min), 2.0**64)), limits.max)
+        for y in x.tolist()
+    ]
+    assert x.to(dtype).tolist() == wanted
+    assert torch.empty(len(x), dtype=dtype).copy_(x).tolist() == wanted
+    assert x[:, None].sum(1, dtype=dtype).tolist() == wanted
+
+
+def test_a_cast_to_float8_saturates(device):
+    x = torch.tensor([1000, -math.inf, 0.3, 465], device=device)
+    assert x.to(torch.float8_e4m3fn).float().tolist() == [448, -448, 0.3125, 448]
+
+
+@each("dtype", FLOATS[:3])
+def test_numbers_and_alpha_round_once(device, dtype):
+    x, y = (ordinary([999], dtype, device, seed) for seed in (1, 2))
+    third = torch.tensor(1 / 3, dtype=torch.float64)
+    exact = exact_ops.testing.assert_exact
+    exact(x + 0.1, "fma", x, 1, 0.1)
+    exact(0.1 - x, "fma", x, -1, 0.1)
+    exact(x * third, "fma", x, 1 / 3, -0.0)
+    exact(torch.sub(x, y, alpha=0.3), "fma", y, -0.3, x)
+    exact(torch._foreach_add([x], [y], alpha=0.3)[0], "fma", y, 0.3, x)
+    exact(torch.add(x, y, alpha=0.3, out=x.new_empty(0)), "fma", y, 0.3, x)
+    exact(3 / x, "div", 3, x)
+    exact(x.exp(), "exp", x)
+    exact(x.clone().pow_(3), "pow", x, 3)
+
+
+def kept_kernels(x, y):
+    """Of the ops that the table leaves to torch, those that look at floats' values."""
+    image, ordered = x[:576].view(2, 2, 12, 12), x[x == x].sort().values
+    last = image.contiguous(memory_format=torch.channels_last)
+    return {
+        **{
+            name: getattr(torch, name)(x)
+            for name in [
+                "abs",
+                "all",
+                "any",
+                "ceil",
+                "count_nonzero",
+                "floor",
+                "frac",
+                "isinf",
+                "isnan",
+                "isneginf",
+                "isposinf",
+                "logical_not",
+                "nan_to_num",
+                "neg",
+                "sgn",
+                "sign",
+                "trunc",
+                "round",
+                "frexp",
+                "nonzero",
+            ]
+        },
+        **{
+            name: getattr(torch, name)(x, y)
+            for name in [
+                "eq",
+                "ge",
+                "gt",
+                "le",
+                "lt",
+                "ne",
+                "heaviside",
+                "isin",
+                "logical_and",
+                "logical_or",
+                "logical_xor",
+                "nextafter",
+                "add",
+                "sub",
+                "mul",
+            ]
+        },
+        **{
+            name: [getattr(torch, name)(z.view(-1, 24), dim) for z in (x, y) for dim in (0, 1)]
+            for name in ["argmax", "argmin", "cummax", "cummin", "max", "min"]
+        },
+        "numbers": [x == 0.1, x < 0.1, x >= 1e-41, x * 0.1, x + 0.1, x.masked_fill(y > 0, 0.1)],
+        "casts": [x.to(dtype) for dtype in (*FLOATS, torch.bool, torch.float8_e5m2)],
+        "searchsorted": [torch.searchsorted(ordered, y, right=right) for right in (False, True)],
+        "bucketize": torch.bucketize(y, ordered),
+        "max_pool2d": [functional.max_pool2d_with_indices(z, 3, 2, 1) for z in (image, last)],
+        "max_pool3d": functional.max_pool3d_with_indices(image, 2),
+        "adaptive_max_pool2d": functional.adaptive_max_pool2d_with_indices(image, 5),
+        "adaptive_max_pool3d": functional.adaptive_max_pool3d_with_indices(image, (1, 5, 5)),
+    }
+
+
+@each("dtype", FLOATS)
+def test_the_kernels_that_stay_torchs_agree_on_special_values(gpu, dtype):
+    values = specials(dtype)
+    pairs = torch.cartesian_prod(values, values)
+    others = torch.stack([ordinary([2400], dtype, seed=seed) for seed in (1, 2)], 1)
+    zeros = values[[0, 12]][torch.randint(2, (240, 2))]
+    x, y = torch.cat([pairs, zeros, others, others.round()]).T.contiguous()
+    wanted, found = kept_kernels(x, y), kept_kernels(x.to(gpu), y.to(gpu))
+    digest = exact_ops.digest
+    assert [name for name in wanted if digest(wanted[name]) != digest(found[name])] == []
