@@ -302,3 +302,9 @@ def test_decorated_function_that_breaks_the_graph_and_raises_leaves_the_mode():
     with pytest.raises(ValueError, match="mine"):
         compiled(x, True)
     assert not torch.overrides._get_current_function_mode_stack()
+
+
+def test_unflatten_compiles_in_the_mode():
+    function = torch.compile(lambda x: x.unflatten(0, (2, 2)) / 3, backend="eager", fullgraph=True)
+    with exact_ops.mode():
+        assert function(torch.full([4], 6.0)).tolist() == [[2, 2], [2, 2]]

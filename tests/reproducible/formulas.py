@@ -50,6 +50,13 @@ def grouped(x, y):
     return torch._grouped_mm(a, b, ends)
 
 
+def rotated(x, y):
+    wide = torch.promote_types(x.dtype, torch.float32)
+    pairs = torch.view_as_complex(x.to(wide).contiguous().view(4, 6, 10, 6, 2))
+    angles = y[0, 0, :, :6].detach().to(wide)
+    return torch.view_as_real(pairs * torch.polar(torch.ones_like(angles), angles) - pairs)
+
+
 def resized(mode, dims=2, **options):
     def call(x, y):
         x = {1: x[0], 2: x, 3: x[None]}[dims]
@@ -193,6 +200,16 @@ FORMULAS = {
     "lstm_cell": lambda x, y: torch.lstm_cell(
         x[0, 0], [of(x, 10, 3), of(y, 10, 3)], of(y, 12, 12), of(x, 12, 3)
     ),
+    "tensordot": lambda x, y: (torch.tensordot(x, y, 4), torch.linalg.vecdot(x, y[0], dim=1)),
+    "embedding_bag, max": lambda x, y: F.embedding_bag(
+        classes(x[0, 0], 9), y[0, 0].round() + y[0, 0] - y[0, 0].detach(), mode="max"
+    ),
+    "windows": lambda x, y: [
+        window(50, periodic, dtype=x.dtype, device=x.device)
+        for window in (torch.hann_window, torch.hamming_window, torch.blackman_window)
+        for periodic in (False, True)
+    ],
+    "rotary": rotated,
     "ranges": lambda x, y: (
         torch.arange(-3, 50.5, 0.3, dtype=x.dtype, device=x.device),
         torch.linspace(-0.7, 9, 101, dtype=x.dtype, device=x.device),

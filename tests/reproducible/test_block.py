@@ -37,7 +37,7 @@ def test_an_error_names_the_op_the_line_and_the_way_out(device):
         (lambda x: functional.softplus(x.double()), "softplus.*float64"),
         (lambda x: functional.linear(x.double(), x.double()), "linear.*float64"),
         (lambda x: functional.rms_norm(x.double(), [2]), "rms_norm.*float64"),
-        (lambda x: x.cfloat() * x, "mul.*complex64"),
+        (lambda x: x.cfloat() / x, "div.*complex64"),
         (lambda x: torch.randn(2, dtype=torch.cfloat), "randn.*complex64"),
         (lambda x: torch._foreach_lgamma([x]), "lgamma"),
         (lambda x: x.to(torch.uint32), "uint32"),
@@ -184,6 +184,78 @@ def test_backward_needs_a_block(forward, device):
         late.sum().backward()
     assert_same_bits(x.grad, wanted)
     forward(x).sum().backward()  # a graph that no block made
+
+
+def test_the_pullback_of_vjp_needs_a_block():
+    x = ordinary([9])
+    with reproducible():
+        _, back = torch.func.vjp(torch.tanh, x)
+    with pytest.raises(NotReproducibleError, match="has ended"):
+        back(x)
+
+
+def test_a_gradient_penalty_has_the_same_bits_on_every_device(gpu):
+    @reproducible()
+    def gradients(device):
+        torch.manual_seed(0)
+        x, w = (torch.randn(9, 9, device=device, requires_grad=True) for _ in range(2))
+        y = (((x @ w).tanh() @ w).tanh() @ w).sum()
+        (slope,) = torch.autograd.grad(y, x, create_graph=True)
+        return torch.autograd.grad(y + (x * w).sum() + slope.square().sum(), (x, w))
+
+    assert_all_same(gradients(gpu), gradients("cpu"))
+
+
+def test_lazy_modules_and_meta_tensors():
+    with reproducible():
+        assert torch.nn.LazyLinear(3)(torch.ones(2, 5)).shape == (2, 3)
+        assert (1 / torch.ones(2, device="meta").lgamma()).is_meta
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: functional.scaled_dot_product_attention(x, x, x),
+        lambda x: functional.conv2d(
+            x.contiguous(), x.contiguous(memory_format=torch.channels_last)
+        ),
+        lambda x: x.topk(2).indices,
+        lambda x: x.prod(0),
+        lambda x: x.sigmoid().bernoulli(),
+        lambda x: torch.normal(x),
+        functional.logsigmoid,
+    ],
+)
+def test_results_can_be_viewed_as_torchs_can(call):
+    x = ordinary([2, 3, 4, 8]).transpose(1, 2)
+    assert reproducible()(call)(x).is_contiguous() == call(x).is_contiguous()
+
+
+@reproducible()
+def test_a_reduction_works_in_the_dtype_of_out():
+    x = torch.tensor([256.0, 1, 1, 1]).bfloat16()
+    assert torch.sum(x, 0, out=torch.empty(())).item() == 259
+    assert torch.cumsum(x, 0, out=torch.empty(4)).tolist() == [256, 257, 258, 259]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: functional.interpolate(x.long(), 5, mode="bilinear"),
+        lambda x: torch.randperm(300, dtype=torch.uint8),
+        lambda x: torch.randint(2**20, (3,), dtype=torch.float16),
+        lambda x: functional.batch_norm(x.long(), None, None, training=True),
+        lambda x: x.put(torch.tensor([0, 1]), torch.ones(1)),
+        lambda x: functional.embedding_bag(torch.tensor([0]), x[0, 0], torch.tensor([0, 5])),
+        lambda x: functional.conv_transpose2d(x, x, output_padding=1),
+        lambda x: functional.conv2d(x, x[:, :1]),
+        lambda x: x[0, 0].clone().div_(x),
+    ],
+)
+def test_what_torch_rejects_is_rejected(call):
+    for function in (call, reproducible()(call)):
+        with pytest.raises((RuntimeError, IndexError)):
+            function(torch.ones(2, 2, 2, 2))
 
 
 def test_a_checkpoint_recomputes_a_reflected_division():

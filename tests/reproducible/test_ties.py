@@ -114,6 +114,16 @@ def test_numbers_and_alpha_round_once(device, dtype):
     exact(x.clone().pow_(3), "pow", x, 3)
 
 
+def test_a_window_of_minus_infinity_has_its_first_index(device):
+    x = torch.full([1, 2, 4, 4], -math.inf, device=device).to(memory_format=torch.channels_last)
+    assert functional.max_pool2d_with_indices(x, 2)[1][0, 1].tolist() == [[0, 2], [8, 10]]
+
+
+def test_an_unchanged_size_is_not_interpolated(device):
+    x = ordinary([1, 1, 2, 2], device=device)
+    assert_same_bits(functional.interpolate(x, scale_factor=1.4, mode="bilinear"), x)
+
+
 def kept_kernels(x, y):
     """Of the ops that the table leaves to torch, those that look at floats' values."""
     image, ordered = x[:576].view(2, 2, 12, 12), x[x == x].sort().values

@@ -94,7 +94,7 @@ def logits_and_gradients(model, inputs):
 @each("name", models.NAMES)
 def test_results_are_as_close_to_float64_as_torchs(name, dtype):
     errors = torch.zeros(2, 2, dtype=torch.float64)
-    for seed in range(4):
+    for seed in range(10):
         torch.manual_seed(seed)
         model, inputs = models.build(name).to(dtype).eval(), models.batch(name, "cpu", dtype)
         wide = copy.deepcopy(model).double()
@@ -104,9 +104,11 @@ def test_results_are_as_close_to_float64_as_torchs(name, dtype):
         real, theirs = logits_and_gradients(wide, doubled), logits_and_gradients(model, inputs)
         with exact_ops.reproducible():
             ours = logits_and_gradients(model, inputs)
-        errors += torch.tensor([[(x - y).norm() for x, y in zip(z, real)] for z in (ours, theirs)])
+        errors += torch.tensor(
+            [[(x - y).norm() for x, y in zip(z, real)] for z in (ours, theirs)]
+        ).log()
     # In bfloat16 both are mostly the roundings of the layers' results, which fall at random.
-    assert (errors[0] <= errors[1] * (1 if dtype is torch.float32 else 1.15)).all(), errors
+    assert ((errors[0] - errors[1]) / 10).exp().max() <= (0.8 if dtype is torch.float32 else 1.15)
 
 
 @each("reentrant", [False, True])
@@ -131,7 +133,9 @@ def pretrained():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        return tokenizer, transformers.AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16")
+        with exact_ops.reproducible():
+            model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16")
+        return tokenizer, model
     except OSError:
         pytest.skip("SmolLM2-135M-Instruct cannot be downloaded")
 

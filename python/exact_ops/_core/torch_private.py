@@ -19,12 +19,14 @@ from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverloadPacket as OpOverloadPacket
 from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor as FunctionalTensor
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._contextlib import context_decorator as context_decorator
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
+from torch.utils._pytree import tree_leaves as tree_leaves
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -83,6 +85,10 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def has_torch_dispatch(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not _C._disabled_torch_dispatch_impl
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     """Whether it is a subclass with `__torch_dispatch__`."""
     return _C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
@@ -117,15 +123,35 @@ def view_base(tensor: Tensor) -> Tensor | None:
 
 
 def wrap_in_torch(name: str, wrapper: Callable[[Any], Any]) -> None:
-    module, _, attribute = name.partition(":")
-    setattr(resolve_name(module), attribute, wrapper(resolve_name(name)))
+    module, _, path = name.partition(":")
+    owner, _, attribute = path.rpartition(".")
+    setattr(resolve_name(f"{module}:{owner}"), attribute, wrapper(resolve_name(name)))
 
 
+COMPILE_DECORATOR = "torch._dynamo.eval_frame:_TorchDynamoContext.__call__"
+FRAME_CONVERTER = "torch._dynamo.convert_frame:CatchErrorsWrapper.__call__"
 TRUNC_NORMAL = "torch.nn.init:_no_grad_trunc_normal_"
 FOREACH_DEVICES = [
     f"torch.optim.{module}:_get_foreach_kernels_supported_devices"
     for module in ("optimizer", "swa_utils")
 ]
+
+
+def forget_kernels(operator: Any) -> None:
+    """Makes the Python dispatcher read `py_kernels` again."""
+    operator._dispatch_cache.clear()
+
+
+def as_fake(tensor: Tensor) -> Tensor:
+    """For the graph that is being compiled."""
+    return torch._guards.detect_fake_mode().from_tensor(tensor, static_shapes=True)  # type: ignore[union-attr]
+
+
+def new_input(graph: torch.fx.Graph, name: str) -> torch.fx.Node:
+    """Of a graph of Dynamo's, which has no guard for it."""
+    node = graph.placeholder(name)
+    node._dynamo_source = None  # type: ignore[attr-defined]
+    return node
 
 
 def is_fx_symbolic_tracing() -> bool:
@@ -172,6 +198,17 @@ _ON_FIRST_USE = {
     "AliasingCheckMode": (
         "torch._functorch._aot_autograd.runtime_wrappers:_AnalyzeCustomOpInputOutputMode"
     ),
+    "autograd_config": "torch._functorch.config",
+    "dynamo_config": "torch._dynamo.config",
+    "DynamoError": "torch._dynamo.exc:TorchDynamoException",
+    "ConvertFrameReturn": "torch._dynamo.types:ConvertFrameReturn",
+    "innermost_backend": "torch._dynamo.eval_frame:innermost_backend",
+    "modes_keep_dynamo_out": (
+        "torch.utils._python_dispatch:is_in_any_mode_without_ignore_compile_internals"
+    ),
+    "compile_with_inductor": "torch._inductor.compile_fx:compile_fx",
+    "compile_traced_graph": "torch._inductor.compile_fx:compile_fx_inner",
+    "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
     "inductor_config": "torch._inductor.config",
     "inductor_cache_dir": "torch._inductor.runtime.cache_dir_utils:cache_dir",
     "inductor_ops": "torch._inductor.virtualized:ops",

@@ -6,14 +6,18 @@ ever. Its bits are then Philox's stream for that key, by the elements' logical p
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Sequence
+from typing import Callable
 
 import torch
 from torch import Tensor
 
 from .._core.op import LIBRARY
-from .._core.torch_private import in_reproducible_block, without_torch_dispatch
+from .._core.torch_private import in_reproducible_block, is_in_compiler, without_torch_dispatch
 from .._ops import ops
+
+# Set while our back end for torch.compile traces a graph.
+traced_key: Callable[[], Tensor] | None = None
 
 _CAPTURE = "a CUDA graph would replay the same random numbers, as their key comes from the host"
 
@@ -27,10 +31,18 @@ def why_no_key(device: torch.device, generator: torch.Generator | None = None) -
     return _CAPTURE if device.type == "cuda" and torch.cuda.is_current_stream_capturing() else None
 
 
-def draw_key(generator: torch.Generator | None = None) -> Tensor:
+def draw_keys(shape: Sequence[int], generator: torch.Generator | None = None) -> Tensor:
     options = {} if generator is None else {"generator": generator}
-    with without_torch_dispatch() if in_reproducible_block() else nullcontext():
-        return torch.randint(-(2**63), 2**63 - 1, (), device="cpu", **options)  # type: ignore[call-overload]
+    return torch.randint(-(2**63), 2**63 - 1, shape, device="cpu", **options)  # type: ignore[call-overload]
+
+
+def draw_key(generator: torch.Generator | None = None) -> Tensor:
+    if not in_reproducible_block():
+        return draw_keys((), generator)
+    if is_in_compiler():
+        return traced_key() if traced_key else draw_keys((), generator)
+    with without_torch_dispatch():
+        return draw_keys((), generator)
 
 
 def words_at(positions: Tensor, key: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ _OPS = {
 POLICIES = {name: policy for policy, names in _OPS.items() for name in names.split()}
 
 
-def _is_eligible(x: Tensor) -> bool:
+def is_eligible(x: Tensor) -> bool:
     if not x.is_floating_point() or x.dtype is torch.float64:
         return False
     kind = x.device.type
@@ -49,14 +49,14 @@ def _is_eligible(x: Tensor) -> bool:
 
 
 def _cast(x: Any, dtype: torch.dtype | None) -> Any:
-    if isinstance(x, Tensor) and _is_eligible(x):
+    if isinstance(x, Tensor) and is_eligible(x):
         return x.to(dtype or torch.get_autocast_dtype(x.device.type))
     return [_cast(y, dtype) for y in x] if type(x) is list else x
 
 
 def cast(operator: Any, policy: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
     """The positional arguments. No cast is cached, so a weight's gradients add up in its dtype."""
-    dtypes = {x.dtype for x in tensors_in(args) if _is_eligible(x)}
+    dtypes = {x.dtype for x in tensors_in(args) if is_eligible(x)}
     if not dtypes:
         return args
     if policy == "refused":

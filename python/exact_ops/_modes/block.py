@@ -12,11 +12,13 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from .._core.promotion import SUPPORTED, Refusal
+from .._core.promotion import Refusal
 from .._core.torch_private import (
     FakeTensor,
+    FunctionalTensor,
     TorchDispatchMode,
     dispatch_modes,
+    has_torch_dispatch,
     in_reproducible_block,
     is_forward_grad_enabled,
     pop_dispatch_mode,
@@ -30,7 +32,7 @@ _LIBRARIES = tuple(
     folder + os.sep
     for folder in (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 )
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor)
+_TRACERS = (FakeTensor, FunctionalTensor)
 _LEAST_FLOAT = 5e-324
 
 
@@ -67,12 +69,12 @@ def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
             return False
         if rule.takes_any:
             continue
-        if x.dtype not in SUPPORTED or x.layout is not torch.strided or x.is_nested:
-            kind = x.dtype if x.dtype not in SUPPORTED else "nested" if x.is_nested else x.layout
+        if x.dtype not in rule.dtypes or x.layout is not torch.strided or x.is_nested:
+            kind = x.dtype if x.dtype not in rule.dtypes else "nested" if x.is_nested else x.layout
             raise Refusal(f"{kind} tensors are not covered")
         if not (x.is_cpu or x.is_cuda or x.is_xpu):
             raise Refusal(f"{x.device.type} tensors are not covered")
-    if not rule.takes_any and (dtype := kwargs.get("dtype")) and dtype not in SUPPORTED:
+    if not rule.takes_any and (dtype := kwargs.get("dtype")) and dtype not in rule.dtypes:
         raise Refusal(f"{dtype} tensors are not covered")
     return rule.run is not None and not (rule.unless and rule.unless(*args, **kwargs))
 
@@ -118,6 +120,12 @@ def _name_of(operator: Any) -> str:
 
 class Block(TorchDispatchMode):
     supports_higher_order_operators = True
+    # Otherwise Dynamo runs a compiled function eagerly. Our back end sets it, once it is loaded.
+    lets_dynamo_in = False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return cls.lets_dynamo_in
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -128,7 +136,7 @@ class Block(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if any(kind not in _PLAIN_TYPES for kind in types):
+        if any(kind not in _TRACERS and has_torch_dispatch(kind) for kind in types):
             return NotImplemented  # the subclass calls ops on plain tensors, which come back here
         check_subnormals()
         kwargs = kwargs or {}
@@ -141,11 +149,15 @@ class Block(TorchDispatchMode):
             self.refuse(func, cause)
             result = func(*args, **kwargs)
         if _may_get_gradient(args):
-            for x in tensors_in(result if isinstance(result, (tuple, list)) else (result,)):
-                self.results[id(x)] = x
-                if (base := view_base(x)) is not None:
-                    self.results[id(base)] = base
+            self.note(result)
         return result
+
+    def note(self, result: Any) -> None:
+        """For `guard_graphs`."""
+        for x in tensors_in(result if isinstance(result, (tuple, list)) else (result,)):
+            self.results[id(x)] = x
+            if (base := view_base(x)) is not None:
+                self.results[id(base)] = base
 
     def refuse(self, what: Any, cause: object) -> None:
         """Raises, or else warns, and the caller goes on to torch's op."""

@@ -23,7 +23,7 @@ from .._core.torch_private import (
 from . import fx
 from .checkpoint import carry_into_checkpoints
 from .spellings import SPELLINGS, Call, Spelling, has_one_for_each, operands_of, read, spelling_of
-from .tracing import show_to_modes, takes_bodies, traced_in
+from .tracing import passed_on, show_to_modes, traced_in
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -131,9 +131,8 @@ class mode(TorchFunctionMode):
         kwargs = kwargs or {}
         spelling = spelling_of(func)
         if spelling is None:
-            if is_dynamo_compiling() and takes_bodies(func):
-                # torch has taken the mode off its stack for the length of this call.
-                args = [traced_in(self, x) if callable(x) else x for x in args]
+            if is_dynamo_compiling():
+                return passed_on(self, func, args, kwargs)
             return func(*args, **kwargs)
         if not is_dynamo_compiling() and in_reproducible_block():
             return func(*args, **kwargs)

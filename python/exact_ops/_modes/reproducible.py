@@ -10,15 +10,17 @@ from typing import Any, Callable, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from .._core import torch_private
 from .._core.torch_private import in_reproducible_block, only_inlined, outside_graphs
-from . import above_autograd
+from . import above_autograd, autocast
 from .block import Block, Settings, check_subnormals, current_block
 from .checkpoint import carry_into_checkpoints
 from .rules.random import truncated_normal
+from .tracing import passed_on
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,14 +34,11 @@ class _Spellings(TorchFunctionMode):
     ) -> Any:
         if func is _REFLECTED_DIVISION and isinstance(args[1], (int, float)):
             # Autocast gives torch's reciprocal and product a float32 result.
-            is_cast = args[0].is_floating_point() and torch.is_autocast_enabled(args[0].device.type)
-            x = (
-                args[0].to(torch.promote_types(args[0].dtype, torch.float32))
-                if is_cast
-                else args[0]
-            )
+            x = args[0].float() if autocast.is_eligible(args[0]) else args[0]
             # The copy may be saved for backward, and torch's op lets `x` change afterwards.
             return torch.div(args[1], x.clone() if x.requires_grad else x)
+        if is_dynamo_compiling():
+            return passed_on(self, func, args, kwargs or {})
         if (func is functional.interpolate or func is functional.pad) and (
             level := torch.get_deterministic_debug_mode()
         ):
@@ -49,18 +48,26 @@ class _Spellings(TorchFunctionMode):
                 return func(*args, **(kwargs or {}))
             finally:
                 torch.set_deterministic_debug_mode(level)
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        # The graph of torch.func.vjp hangs on wrappers that the dispatch mode never sees.
+        if torch_private.functorch_is_active() and (block := current_block()):
+            block.note(result)
+        return result
 
 
 _REFLECTED_DIVISION = Tensor.__rtruediv__
+
+
+@torch_private.run_while_tracing
+def _is_in_block() -> bool:
+    return in_reproducible_block()
 
 
 def _in_block(ours: Callable[..., Any]) -> Callable[[_Function], Callable[..., Any]]:
     def wrap(torchs: _Function) -> Callable[..., Any]:
         @wraps(torchs)
         def either(*args: Any, **kwargs: Any) -> Any:
-            is_ours = not torch.compiler.is_compiling() and in_reproducible_block()
-            is_ours = is_ours and not (args and args[0].is_meta)
+            is_ours = _is_in_block() and not (args and args[0].is_meta)
             return (ours if is_ours else torchs)(*args, **kwargs)
 
         return either
@@ -124,6 +131,8 @@ class reproducible:
                 stack.enter_context(torch_private.with_key(torch_private.BLOCK_KEY))
                 stack.enter_context(block)
                 stack.enter_context(_Spellings())
+                # Each thread numbers the nodes that it makes, and their order is that of the sums.
+                stack.enter_context(torch.autograd.set_multithreading_enabled(False))
                 if not torch.is_autocast_enabled("cpu"):  # its default dtype becomes CUDA's
                     stack.callback(torch.set_autocast_dtype, "cpu", torch.get_autocast_dtype("cpu"))
                     torch.set_autocast_dtype("cpu", torch.float16)

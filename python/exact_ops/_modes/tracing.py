@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
 import torch
@@ -41,3 +41,14 @@ def traced_in(mode: TorchFunctionMode, body: Callable[..., Any]) -> Callable[...
             unchecked(pop_function_mode)
 
     return in_mode
+
+
+def passed_on(
+    mode: TorchFunctionMode, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """A call that the mode leaves to torch, while Dynamo traces."""
+    if takes_bodies(function):  # torch has taken the mode off its stack for the length of this call
+        args = [traced_in(mode, x) if callable(x) else x for x in args]
+    if function is torch.Tensor.unflatten:  # Dynamo would inline it, and stop at its `super()`
+        function = torch.unflatten
+    return function(*args, **kwargs)

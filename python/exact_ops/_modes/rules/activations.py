@@ -143,7 +143,7 @@ def _mish_backward(g: Tensor, x: Tensor) -> Tensor:
 @decomposed("log_sigmoid_forward")
 def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     """min(x, 0) - log1p(exp(-abs(x)))."""
-    z = wide(x)
+    z = wide(x).contiguous()
     return (z.clamp(max=0) - (-z.abs()).exp().log1p()).to(x.dtype), x.new_empty(0)
 
 

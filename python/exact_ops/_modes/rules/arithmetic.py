@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._core.op import OPS
-from ..._core.promotion import FLOATS, INTEGERS, Operand, Refusal
+from ..._core.promotion import FLOATS, INTEGERS, SUPPORTED, Operand, Refusal
 from ..._defs import quantize
 from ..._defs.steps import Arithmetic
 from .table import (
@@ -23,27 +23,59 @@ from .table import (
     wide,
 )
 
+# For rotary embeddings.
+_WITH_COMPLEX = SUPPORTED | {torch.complex64}
+
 
 def _rounds_once_in_torch(a: Any, b: Any, alpha: float = 1) -> bool:
     if alpha == 1 and isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype:
-        return True
+        return not a.is_complex()
     dtype = torch.result_type(a, b)
-    return dtype not in FLOATS or (alpha == 1 and dtype.itemsize > 2)
+    return not dtype.is_complex and (dtype not in FLOATS or (alpha == 1 and dtype.itemsize > 2))
 
 
-@for_each(rerouted, "add sub rsub", unless=_rounds_once_in_torch)
+def _parts(x: Any, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """The real and the imaginary one, in float64."""
+    if dtype is not torch.complex64:
+        raise Refusal(f"{dtype} results are not covered")
+    x = x.to(dtype) if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu")
+    return torch.view_as_real(x).double().unbind(-1)
+
+
+@for_each(rerouted, "add sub rsub", unless=_rounds_once_in_torch, dtypes=_WITH_COMPLEX)
 def _add(name: str, a: Any, b: Any, alpha: float = 1) -> Tensor:
     """a ± alpha · b, rounded once. A number becomes float32 first, as in `exact_ops.fma`."""
     x = Arithmetic(torch.result_type(a, b), dual=False)
     a, b = (b, a) if name == "rsub" else (a, b)
-    return x.fma(b, alpha if name == "add" else -alpha, a).to(x.dtype)
+    alpha = alpha if name == "add" else -alpha
+    if x.dtype.is_complex:
+        if isinstance(alpha, complex):
+            raise Refusal("a complex alpha is not covered")
+        pairs = zip(_parts(a, x.dtype), _parts(b, x.dtype))
+        return torch.complex(*(x.wide.fma(q, alpha, p) for p, q in pairs))
+    return x.fma(b, alpha, a).to(x.dtype)
 
 
-@rerouted("mul", unless=_rounds_once_in_torch)
+@rerouted("mul", unless=_rounds_once_in_torch, dtypes=_WITH_COMPLEX)
 def _mul(a: Any, b: Any) -> Tensor:
-    """a · b, rounded once in the same way."""
+    """a · b, rounded once in the same way. In complex64, (pr - qs) + (ps + qr)i in float64."""
     x = Arithmetic(torch.result_type(a, b), dual=False)
+    if x.dtype.is_complex:
+        (p, q), (r, s) = _parts(a, x.dtype), _parts(b, x.dtype)
+        return torch.complex((p * r - q * s).float(), (p * s + q * r).float())
     return x.fma(a, b, -0.0).to(x.dtype)
+
+
+@rerouted("neg", unless=lambda x: not x.is_complex(), dtypes=_WITH_COMPLEX)
+def _neg(x: Tensor) -> Tensor:
+    """Flips the sign, also of a zero."""
+    return torch.view_as_complex(-torch.view_as_real(x))
+
+
+@decomposed("polar")
+def _polar(size: Tensor, angle: Tensor) -> Tensor:
+    """size · cos(angle) + size · sin(angle) i."""
+    return torch.complex(size * angle.cos(), size * angle.sin())
 
 
 @for_each(rerouted, "addcdiv div floor_divide fmod lerp reciprocal remainder rsqrt sqrt")
@@ -113,10 +145,12 @@ def saturated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     return within.to(dtype).masked_fill_(is_beyond, limits.max)
 
 
-@rerouted("_to_copy", unless=lambda x, dtype=None, **_: _casts_alike(x, dtype), takes_any=True)
-def _to_copy(x: Tensor, **options: Any) -> Tensor:
+@for_each(
+    rerouted, "_to_copy", unless=lambda x, dtype=None, **_: _casts_alike(x, dtype), takes_any=True
+)
+def _to_copy(name: str, x: Tensor, **options: Any) -> Tensor:
     """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
-    return aten._to_copy(saturated(x, options["dtype"]), **options)
+    return getattr(aten, name)(saturated(x, options["dtype"]), **options)
 
 
 @for_each(rerouted, "copy_ fill_", unless=lambda x, y, *_: _casts_alike(y, x.dtype), takes_any=True)
@@ -126,7 +160,7 @@ def _copy(name: str, x: Tensor, source: Tensor, *options: Any) -> Tensor:
 
 
 def _counts_in_integers(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> bool:
-    return dtype not in FLOATS and all(isinstance(x, int) for x in bounds)
+    return dtype not in FLOATS and all(isinstance(x, (int, torch.SymInt)) for x in bounds)
 
 
 @decomposed("arange", unless=_counts_in_integers)
@@ -136,7 +170,7 @@ def _arange(*bounds: float, dtype: Any = None, device: Any = None, **_: Any) -> 
     like = aten.arange(*bounds, dtype=dtype, device="meta")
     if like.dtype not in FLOATS:
         start, step = int(start), int(step)
-    return (torch.arange(len(like), device=device).double() * step + start).to(like.dtype)
+    return (torch.arange(like.shape[0], device=device).double() * step + start).to(like.dtype)
 
 
 @decomposed("linspace")
@@ -149,3 +183,17 @@ def _linspace(
     start, end = (float(x if dtype in FLOATS else int(x)) for x in (start, end))
     i, step = torch.arange(steps, device=device).double(), (end - start) / max(steps - 1, 1)
     return torch.where(i < max(steps // 2, 1), start + i * step, end - i.flip(0) * step).to(dtype)
+
+
+@for_each(decomposed, "blackman_window hamming_window hann_window")
+def _window(name: str, size: int, periodic: bool = True, *weights: float, **options: Any) -> Tensor:
+    """The sum of each weight times cos(k · 2π · i / n), in float32."""
+    require(size >= 0, name, "the length must not be negative")
+    first, second = (*weights, *(0.54, 0.46)[len(weights) :]) if "hamming" in name else (0.5, 0.5)
+    first, third = (0.42, 0.08) if "blackman" in name else (first, 0)
+    window = aten.ones([size], **options)
+    if size < 2:
+        return window
+    turns = torch.arange(size, device=window.device).double() / (size - (not periodic))
+    angle = (2 * math.pi * turns.minimum(1 - turns)).float()
+    return window.copy_(first - second * angle.cos() + third * (2 * angle).cos())

@@ -46,7 +46,7 @@ def _patches(x: Tensor, axes: Sequence[_Axis], groups: int, size: Sequence[int])
         x = x.unfold(dim, axis.span, axis.stride)[..., :: axis.dilation]
     places, taps = range(2, 2 + len(axes)), range(2 + len(axes), x.dim())
     terms = x.shape[1] // groups * math.prod(axis.kernel for axis in axes)
-    return x.permute(1, *taps, 0, *places).reshape(groups, terms, len(x) * math.prod(size))
+    return x.permute(1, *taps, 0, *places).reshape(groups, terms, x.shape[0] * math.prod(size))
 
 
 def _correlated(
@@ -56,7 +56,7 @@ def _correlated(
     if bias is not None:  # as one more term
         columns = functional.pad(columns, (0, 0, 0, 1), value=1)
         rows = torch.cat([rows, bias.reshape(groups, -1, 1)], -1)
-    return rows.bmm(columns).view(len(weight), len(x), *size).transpose(0, 1)
+    return rows.bmm(columns).view(len(weight), x.shape[0], *size).transpose(0, 1)
 
 
 def _transposed(
@@ -80,7 +80,7 @@ def _transposed(
     y = _correlated(x, weight, bias, plain, groups, lengths).unflatten(1, (channels, *strides))
     order = [d for k in range(2, 2 + len(axes)) for d in (k + len(axes), k)]
     y = y.permute(0, 1, *order).reshape(
-        len(x), channels, *(n * s for n, s in zip(lengths, strides))
+        x.shape[0], channels, *(n * s for n, s in zip(lengths, strides))
     )
     starts = (axis.padding % axis.stride for axis in axes)
     return y[(..., *(slice(start, start + n) for start, n in zip(starts, size)))]
@@ -110,7 +110,9 @@ def _convolution(
     is_valid = len(axes) == x.dim() - 2 and min(stride + dilation) > 0 <= min(padding + extra)
     require(is_valid, "convolution", "stride, padding or dilation is out of range")
     if transposed:
-        given = zip(axes, x.shape[2:], per_axis(extra, len(axes)))
+        given = list(zip(axes, x.shape[2:], per_axis(extra, len(axes))))
+        fits = all(more < max(a.stride, a.dilation) for a, _, more in given)
+        require(fits, "convolution", "output_padding must be less than the stride or the dilation")
         size = [(n - 1) * a.stride + a.span - 2 * a.padding + more for a, n, more in given]
     else:
         size = [(n + 2 * a.padding - a.span) // a.stride + 1 for a, n in zip(axes, x.shape[2:])]
@@ -120,7 +122,7 @@ def _convolution(
         fits = bias.shape == (count,) and bias.dtype is x.dtype
         require(fits, "convolution", f"the bias must be {x.dtype} [{count}]")
     y = (_transposed if transposed else _correlated)(x, weight, bias, axes, groups, size)
-    return in_layout_of(x, y)
+    return in_layout_of(weight if x.is_contiguous() else x, y)
 
 
 @decomposed("convolution_backward")

@@ -15,6 +15,7 @@ from .table import TABLE, Rule, aten, require, tensors_in
 
 _MOVES = Rule("unchanged", takes_any=True)
 _TAGS_OF_MOVES = {torch.Tag.inplace_view, torch.Tag.view_copy}
+_IN_DTYPE_OF_OUT = ("cumprod", "cumsum", "mean", "nansum", "prod", "sum")
 # `_foreach_maximum` takes numbers too.
 _FOR_EACH_ELEMENT = {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm"}
 
@@ -39,6 +40,8 @@ def _with_out(name: str, names: tuple[str, ...], rule: Rule) -> Rule:
         outs = [kwargs.pop(name) for name in names]
         if next(tensors_in(args), None) is None:  # a factory
             kwargs.update(dtype=outs[0].dtype, device=outs[0].device)
+        elif name in _IN_DTYPE_OF_OUT and kwargs.get("dtype") is None:
+            kwargs["dtype"] = outs[0].dtype
         return outs
 
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -22,6 +22,8 @@ _POWERS_IN_FLOAT64: dict[Any, Any] = {
     0.5: _defs.sqrt,
     -0.5: _defs.rsqrt,
     -1: _defs.reciprocal,
+    3: lambda x: x * x * x,
+    -2: lambda x: _defs.reciprocal(x * x),
 }
 
 
@@ -34,7 +36,7 @@ def _exact(name: str, x: Tensor, **options: Any) -> Tensor:
 
 @rerouted("pow")
 def _pow(x: Any, exponent: Any) -> Tensor:
-    """The exact op. float64 has the exponents 0, 1, 2, -1 and ±0.5, the last as roots."""
+    """The exact op. float64 has the exponents -2 to 3 as products, and ±0.5 as roots."""
     if isinstance(x, Tensor) and x.is_floating_point() and not isinstance(exponent, Tensor):
         if exponent in (1, 2):  # the same bits, sooner
             return x.clone() if exponent == 1 else x * x

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.promotion import Refusal
+from ..._core.torch_private import assert_on_device
 from ..._defs import index_add
 from .table import (
     aten,
@@ -93,6 +94,7 @@ def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 @decomposed("put")
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """As `index_put`."""
+    require(index.numel() == source.numel(), "put", "needs an index for each element of source")
     return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
 
 
@@ -178,14 +180,24 @@ def _embedding_bag(
 ) -> tuple[Tensor, ...]:
     """`embedding`, times any weights, and then `scatter_reduce`. Gradients are dense."""
     count = len(offsets) - has_last_offset
+    is_valid = (offsets[:1] == 0).all() & (offsets <= len(index)).all()
+    assert_on_device(
+        is_valid, "embedding_bag: offsets must run from 0 to at most the input's length"
+    )
     bags = torch.searchsorted(offsets.long(), _positions(index.shape, index.device), right=True) - 1
     if padding is not None:
         bags = bags.masked_fill(index == padding % len(weight), count)
     rows = functional.embedding(index, weight, scale_grad_by_freq=by_count)
     rows = rows if scales is None else rows * scales[:, None]
-    reduced = weight.new_zeros(count + 1, weight.shape[1]).scatter_reduce(
-        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
-    )
+    bags, zeros = bags[:, None].expand_as(rows), weight.new_zeros(count + 1, weight.shape[1])
+    kind = ("sum", "mean", "amax")[mode]
+    reduced = zeros.scatter_reduce(0, bags, rows, kind, include_self=False)
+    if kind == "amax":  # the first of the largest gets the gradient
+        order = _positions([len(rows), 1], rows.device).masked_fill(
+            rows < reduced.gather(0, bags), len(rows)
+        )
+        first = order.new_full(zeros.shape, len(rows)).scatter_reduce(0, bags, order, "amin")
+        reduced = torch.cat([rows, zeros[:1]]).gather(0, first)
     return reduced[:count], *(index.new_empty(0) for _ in range(3))
 
 
@@ -248,6 +260,12 @@ def _max_unpool(x: Tensor, index: Tensor, size: list[int], *options: Any) -> Ten
     require(x.shape == index.shape, "max_unpool", "needs an index for each element")
     x, index = x.flatten(-len(size)), index.flatten(-len(size))
     return x.new_zeros(*x.shape[:-1], math.prod(size)).scatter(-1, index, x).unflatten(-1, size)
+
+
+@rerouted("max_pool2d_with_indices")
+def _max_pool2d(x: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    """torch's for a contiguous input. Its others give a window of -inf another index."""
+    return tuple(in_layout_of(x, y) for y in aten.max_pool2d_with_indices(x.contiguous(), *options))
 
 
 @replaced("max_pool1d")

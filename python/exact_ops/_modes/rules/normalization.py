@@ -122,6 +122,7 @@ def _batch_norm(
 ) -> tuple[Tensor, ...]:
     """n · weight + bias, with n = (x - mean) · scale. The mean, and scale = rsqrt(var + eps), are
     worked out in float64. Running statistics move by `lerp`."""
+    require(x.is_floating_point(), "batch_norm", f"the input must be a float, not {x.dtype}")
     weight, bias, mean, variance = _by_channel(x, weight, bias, running_mean, running_variance)
     if training:
         mean, scale, variance = _statistics(x, [0, *range(2, x.dim())], eps)
@@ -217,4 +218,6 @@ def _layer_norm_backward(
 @replaced("_weight_norm")
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """v · (g / norm(v))."""
-    return (wide(v) * (g / torch.norm_except_dim(wide(v), 2, dim))).to(v.dtype)
+    rows = wide(v).unsqueeze(-1)  # so that a dimension is left to reduce
+    others = [d for d in range(rows.dim()) if dim == -1 or d != dim % v.dim()]
+    return (wide(v) * (g / rows.norm(2, others, True).squeeze(-1))).to(v.dtype)

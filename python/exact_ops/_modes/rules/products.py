@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from ... import _defs
+from ..._core.op import LIBRARY
 from ..._core.promotion import Refusal
 from ..._core.torch_private import composite_kernel
+from ..._ops import ops
 from .table import (
     aten,
     decomposed,
@@ -28,12 +30,33 @@ _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1), "vdot": (1, 
 def _exact(name: str, *args: Any, **options: Any) -> Tensor:
     """The exact op, with its derivatives."""
     refuse_float64(args[0])
-    return getattr(_defs, name)(*args, **options)
+    result = getattr(_defs, name)(*args, **options)
+    # torch's attention keeps the order of the query's dimensions, and models go on to view it.
+    if name.endswith("attention") and args[0].dim() == 4 and args[0].stride(1) < args[0].stride(2):
+        return result.transpose(1, 2).contiguous().transpose(1, 2)
+    return result
+
+
+@replaced("linalg_vecdot", unless=has_no_floats)
+def _vecdot(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
+    """`matmul`."""
+    a, b = (x.movedim(dim, -1) for x in torch.broadcast_tensors(a, b))
+    return (a.unsqueeze(-2) @ b.unsqueeze(-1))[..., 0, 0]
+
+
+@replaced("tensordot", unless=has_no_floats)
+def _tensordot(a: Tensor, b: Tensor, of_a: list[int], of_b: list[int]) -> Tensor:
+    """`matmul`."""
+    # For a single result, torch's steps depend on the layout. A copy of each keeps it to `dot`.
+    a = a.movedim(of_a, list(range(-len(of_a), 0))).contiguous()
+    b = b.movedim(of_b, list(range(len(of_b)))).contiguous()
+    dims = list(range(a.dim() - len(of_a), a.dim())), list(range(len(of_b)))
+    return composite_kernel(aten.tensordot.default)(a, b, *dims)
 
 
 def _check_factors(name: str, a: Tensor, b: Tensor) -> None:
     refuse_float64(a, b)
-    if (a.dim(), b.dim()) != _RANKS[name] or (name == "bmm" and len(a) != len(b)):
+    if (a.dim(), b.dim()) != _RANKS[name] or (name == "bmm" and a.shape[0] != b.shape[0]):
         require(False, name, f"cannot multiply the shapes {list(a.shape)} and {list(b.shape)}")
 
 
@@ -88,7 +111,7 @@ def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tens
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 
-@decomposed("_grouped_mm")
+@rerouted("_grouped_mm")
 def _grouped_mm(
     a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
 ) -> Tensor:
@@ -98,17 +121,30 @@ def _grouped_mm(
     if a.dim() == b.dim() == 3:
         return _defs.matmul(a, b, out_dtype=dtype)
     require(ends is not None, "grouped_mm", "a matrix needs offsets")
-    ends = ends.tolist()
-    groups = [slice(*bounds) for bounds in zip([0, *ends], ends)]
-    if a.dim() == b.dim():
-        return torch.stack([_defs.matmul(a[:, own], b[own], out_dtype=dtype) for own in groups])
     if a.dim() == 3:
-        return _grouped_mm(b.mT, a.mT, torch.tensor(ends), None, dtype).mT
-    require(len(b) == len(groups), "grouped_mm", "needs an offset for each matrix")
-    result = a.new_zeros(len(a), b.shape[-1], dtype=dtype)
-    for own, matrix in zip(groups, b):
-        result[own] = _defs.matmul(a[own], matrix, out_dtype=dtype)
+        return _grouped_mm(b.mT, a.mT, ends, None, dtype).mT
+    require(b.dim() == 2 or len(b) == len(ends), "grouped_mm", "needs an offset for each matrix")
+    return ops._grouped_product.default(a, b, ends, dtype or a.dtype)
+
+
+def _grouped_like(a: Tensor, b: Tensor, ends: Tensor, dtype: torch.dtype) -> Tensor:
+    return a.new_zeros(*ends.shape * (b.dim() == 2), a.shape[0], b.shape[-1], dtype=dtype)
+
+
+def _grouped_product(a: Tensor, b: Tensor, ends: Tensor, dtype: torch.dtype) -> Tensor:
+    result, bounds = _grouped_like(a, b, ends, dtype), ends.tolist()
+    for k, own in enumerate(map(slice, [0, *bounds], bounds)):
+        if b.dim() == 2:
+            result[k] = _defs.matmul(a[:, own], b[own], out_dtype=dtype)
+        else:
+            result[own] = _defs.matmul(a[own], b[k], out_dtype=dtype)
     return result
+
+
+# An operator, so that a compiled graph need not know the offsets.
+LIBRARY.define("_grouped_product(Tensor a, Tensor b, Tensor ends, ScalarType dtype) -> Tensor")
+LIBRARY.impl("_grouped_product", torch.no_grad()(_grouped_product), "CompositeExplicitAutograd")
+torch.library.register_fake(ops._grouped_product.default, _grouped_like, lib=LIBRARY)
 
 
 def _reflect(x: Tensor, v: Tensor) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.promotion import FLOATS, INTEGERS, Refusal
+from ..._core.numbers import RANGES
+from ..._core.promotion import FLOATS, Refusal
 from ..._core.torch_private import assert_on_device
 from ..._defs.random_bits import draw_key, happens, why_no_key, words_at
 from .table import aten, decomposed, for_each, replaced, require, step_type
@@ -81,7 +82,7 @@ def _normal(
     """z · std + mean. Each pair of z is Box and Muller's, in float32, from two 32-bit numbers."""
     if isinstance(std, Tensor):
         assert_on_device((std >= 0).all(), "normal: std must not be negative")
-    x = torch.empty_like(mean + std) if size is None else aten.empty(size, **options)
+    x = (mean + std).contiguous() if size is None else aten.empty(size, **options)
     return _fill_normal(x, mean, std, generator)
 
 
@@ -113,20 +114,25 @@ def _fill_bernoulli(x: Tensor, p: Any = 0.5, generator: Any = None) -> Tensor:
 @decomposed("bernoulli")
 def _bernoulli(x: Tensor, p: Any = None, generator: Any = None) -> Tensor:
     """Compares 32 random bits with p · 2^32."""
-    return _fill_bernoulli(torch.empty_like(x), x if p is None else p, generator)
+    return _fill_bernoulli(x.new_empty(x.shape), x if p is None else p, generator)
+
+
+def _whole_numbers(dtype: torch.dtype) -> tuple[Any, Any]:
+    """The range in which it has them all."""
+    if dtype in FLOATS:
+        return -int(2 / torch.finfo(dtype).eps), int(2 / torch.finfo(dtype).eps)
+    return RANGES.get(dtype, (0, 1))
 
 
 @decomposed("random_")
 def _fill_integers(x: Tensor, *bounds: Any, generator: Any = None) -> Tensor:
     """low + (64 random bits modulo the span). For a span above 2^32, biased draws are redone."""
     low, high = bounds[0] if len(bounds) > 1 else 0, bounds[-1] if bounds else None
-    if x.dtype in INTEGERS:
-        least, most = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
-    else:
-        most = 1 if x.dtype is torch.bool else int(2 / torch.finfo(x.dtype).eps)
-        least = 0 if x.dtype is torch.bool else -most
+    least, most = _whole_numbers(x.dtype)
     high = most + 1 if high is None else high
-    fits = x.dtype in FLOATS or (least <= low and high <= most + 1)
+    if x.dtype in FLOATS:
+        least, most = torch.finfo(x.dtype).min, torch.finfo(x.dtype).max
+    fits = least <= low and high - 1 <= most
     require(low < high and fits, "random", f"[{low}, {high}) is no range of {x.dtype}")
     span = high - low
     first, last = (low, high - 1) if span >= 2**63 else (-(2**63), 2**63 - 1 - 2**64 % span)
@@ -161,6 +167,7 @@ _FILLS: dict[str, Any] = {"rand": _uniform, "randint": _fill_integers, "randn": 
 def _randperm(n: int, generator: Any = None, dtype: Any = None, **options: Any) -> Tensor:
     """The order of n random 64-bit numbers."""
     x = aten.empty([n], dtype=dtype or torch.int64, **options)
+    require(n <= _whole_numbers(x.dtype)[1] + 1, "randperm", f"{x.dtype} cannot count to {n}")
     return x.copy_(_words(n, x.device, generator).argsort())
 
 

@@ -143,7 +143,7 @@ def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) 
         y = torch.nn.functional.pad(y, (0, y.shape[-1] % 2 if y.shape[-1] else 2), value=1)
         y = y[..., ::2] * y[..., 1::2]
     y = y.to(x.dtype, copy=True)
-    return y.movedim(-1, dim) if keepdim and x.dim() else y.squeeze(-1)
+    return (y.movedim(-1, dim) if keepdim and x.dim() else y.squeeze(-1)).contiguous()
 
 
 @decomposed("linalg_cross", unless=has_no_floats)
@@ -166,7 +166,10 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """By that sort."""
     require(0 <= k <= (x.shape[dim] if x.dim() else 1), "topk", f"k = {k} is out of range")
-    return tuple(y.narrow(dim, 0, k).clone() if x.dim() else y for y in x.sort(dim, largest))
+    return tuple(
+        y.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format) if x.dim() else y
+        for y in x.sort(dim, largest)
+    )
 
 
 def _at_place(ordered: Any, dim: int, keepdim: bool, place: Tensor) -> tuple[Tensor, ...]:

@@ -128,7 +128,7 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
 
 def _upsampling_axis(name: str, n: int, i: Tensor, aligned: bool, factor: float | None) -> _Taps:
     m, is_cubic, smooths = len(i), "cubic" in name, "_aa" in name
-    step = 1 / factor if factor and factor > 0 else n / m
+    step = 1 / factor if factor and factor > 0 and (m != n or is_cubic or smooths) else n / m
     if "nearest" in name:
         return _Taps(((i.float() + 0.5 * ("exact" in name)) * step).long().clamp(max=n - 1))
     if aligned:
@@ -159,7 +159,8 @@ def _upsample(name: str, x: Tensor, size: list[int], *options: Any) -> Tensor:
     is_backward = name.endswith("backward")
     shape, rest = options[0] if is_backward else x.shape, options[is_backward:]
     aligned, factors = (False, rest) if "nearest" in name else (rest[0], rest[1:])
-    if not x.is_floating_point() and "nearest" not in name:
+    require(x.is_floating_point() or x.dtype is torch.uint8, name, f"cannot resize {x.dtype}")
+    if x.dtype is torch.uint8 and "nearest" not in name:
         x = x.float()
         return _upsample(name, x, size, *options).round().clamp(0, 255).byte()
     fits = len(shape) == len(size) + 2 and min(*shape[2:], *size) > 0

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._core import promotion
-from ..._core.promotion import DIMENSIONED, ZERO_DIM, Refusal
+from ..._core.promotion import DIMENSIONED, SUPPORTED, ZERO_DIM, Refusal
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -33,6 +33,7 @@ class Rule:
     unless: Callable[..., bool] | None = None
     # Whether tensors of any dtype, layout and device may be given.
     takes_any: bool = False
+    dtypes: frozenset[torch.dtype] = SUPPORTED
 
 
 TABLE: dict[str, Rule] = {}

@@ -27,8 +27,7 @@ _EXACT = """
     adaptive_max_pool3d all any argmax argmin bitwise_and bitwise_left_shift bitwise_not bitwise_or
     bitwise_right_shift bitwise_xor bucketize ceil count_nonzero cummax cummin eq floor frac frexp
     gcd ge gt heaviside isin isinf isnan isneginf isposinf lcm le logical_and logical_not logical_or
-    logical_xor lt max_pool2d_with_indices max_pool3d_with_indices nan_to_num ne neg nextafter
-    searchsorted sgn sign trunc
+    logical_xor lt max_pool3d_with_indices nan_to_num ne nextafter searchsorted sgn sign trunc
 """
 
 TABLE.update(dict.fromkeys(_MOVES.split(), Rule("unchanged", takes_any=True)))
