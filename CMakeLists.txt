@@ -23,6 +23,7 @@ include(cmake/torch.cmake)
 
 add_library(exact_common OBJECT
     csrc/layout/adam_update.cpp
+    csrc/layout/fingerprint.cpp
     csrc/layout/kernel_choice.cpp
     csrc/layout/lines.cpp
     csrc/layout/overlap.cpp
@@ -32,6 +33,7 @@ add_library(exact_common OBJECT
     csrc/torch/adam.cpp
     csrc/torch/call.cpp
     csrc/torch/checks.cpp
+    csrc/torch/fingerprint.cpp
     csrc/torch/line_call.cpp
     csrc/torch/lines.cpp
     csrc/torch/operands.cpp
@@ -53,6 +55,7 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_float16.cpp
     csrc/cpu/arithmetic_floats.cpp
     csrc/cpu/arithmetic_integers.cpp
+    csrc/cpu/fingerprint.cpp
     csrc/cpu/formulas.cpp
     csrc/cpu/functions.cpp
     csrc/cpu/isa.cpp

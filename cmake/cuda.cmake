@@ -62,6 +62,7 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_floats.cu
     csrc/cuda/arithmetic_integers.cu
     csrc/cuda/driver.cu
+    csrc/cuda/fingerprint.cu
     csrc/cuda/formulas.cu
     csrc/cuda/functions_bfloat16.cu
     csrc/cuda/functions_float16.cu

@@ -1,10 +1,12 @@
 // Binds the CPU back end to torch.
 #include "../cpu/adam.h"
+#include "../cpu/fingerprint.h"
 #include "../cpu/isa.h"
 #include "../cpu/lines.h"
 #include "../cpu/products.h"
 #include "../cpu/run.h"
 #include "adam.h"
+#include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
 
@@ -33,6 +35,10 @@ void run_products(const ProductPlan& plan, Device) {
   cpu::run_products(plan, on_torch_threads, threads);
 }
 
+void run_fingerprint(const FingerprintPlan& plan, Device) {
+  cpu::run_fingerprint(plan, on_torch_threads);
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   if (!check_only) cpu::run_adam(updates, on_torch_threads);
 }
@@ -44,6 +50,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_lines<run_lines, run_plan>(library);
   implement_products<run_products, run_plan>(library);
   implement_adam<run_adam>(library);
+  implement_fingerprint<run_fingerprint>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) { library.def("_cpu_isa(str? name) -> str"); }

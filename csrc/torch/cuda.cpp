@@ -5,10 +5,12 @@
 
 #include "../cuda/adam.h"
 #include "../cuda/driver.h"
+#include "../cuda/fingerprint.h"
 #include "../cuda/lines.h"
 #include "../cuda/products.h"
 #include "../cuda/run.h"
 #include "adam.h"
+#include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
 
@@ -41,6 +43,11 @@ void run_products(const ProductPlan& plan, Device device) {
 
 void use_product_path(std::string name) { cuda::use_product_path(name); }
 
+void run_fingerprint(const FingerprintPlan& plan, Device device) {
+  on_current_stream(device,
+                    [&](cuda::DeviceStream stream) { cuda::run_fingerprint(plan, stream); });
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   if (!check_only)
     on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_adam(updates, stream); });
@@ -53,6 +60,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_lines<run_lines, run_plan>(library);
   implement_products<run_products, run_plan>(library);
   implement_adam<run_adam>(library);
+  implement_fingerprint<run_fingerprint>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

@@ -37,6 +37,9 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   for (const ProductOperator& op : kProductOperators)
     define(library, std::string("_") + op.name, 0, (std::string(op.arguments) + ", ").c_str());
 
+  // Adds the fingerprint of `a` to sums[slot]. math/fingerprint.h says what `largest` is.
+  library.def("_fingerprint_into(Tensor a, int largest, Tensor(a!) sums, int slot) -> ()");
+
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the
   // lists of options. `steps` are on the CPU, and are counted up. `check_only` stops before the

@@ -41,8 +41,8 @@ class Tensor {
   Device device() const;
   int32_t torch_dtype() const;
   // Both throw unless the tensor's storage holds all its elements.
-  View read() const { return view(false, {}); }
   // `as` stands in for a dtype of the same size that DType lacks.
+  View read(std::optional<DType> as = {}) const { return view(false, as); }
   View write(std::optional<DType> as = {}) const { return view(true, as); }
   void copy_from(const Tensor& source) const;
   StableIValue release() { return reinterpret_cast<StableIValue>(handle_.release()); }

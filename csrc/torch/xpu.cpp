@@ -1,9 +1,11 @@
 // Binds the SYCL back end to torch's XPU device.
 #include "../sycl/adam.h"
+#include "../sycl/fingerprint.h"
 #include "../sycl/lines.h"
 #include "../sycl/products.h"
 #include "../sycl/run.h"
 #include "adam.h"
+#include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
 
@@ -29,6 +31,10 @@ void run_products(const ProductPlan& plan, Device device) {
   xpu::run_products(plan, current_queue(device));
 }
 
+void run_fingerprint(const FingerprintPlan& plan, Device device) {
+  xpu::run_fingerprint(plan, current_queue(device));
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   xpu::run_adam(updates, current_queue(device), check_only);
 }
@@ -40,6 +46,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_lines<run_lines, run_plan>(library);
   implement_products<run_products, run_plan>(library);
   implement_adam<run_adam>(library);
+  implement_fingerprint<run_fingerprint>(library);
 }
 
 }  // namespace exact
