@@ -14,8 +14,11 @@ import torch
 
 from . import __version__
 from ._auditing.audit import Auditor
+from ._auditing.diff import compare
+from ._auditing.record import record
 from ._auditing.report import printable
 from ._auditing.script import run_script
+from ._auditing.trace_file import TraceError, TraceReader
 from ._core.backends import backends, libraries
 from ._core.op import FAMILIES
 from ._modes.reproducible import reproducible
@@ -50,8 +53,32 @@ def _run(parser: _Parser, options: argparse.Namespace) -> int:
         block = reproducible(strict=not options.warn, trusted=options.trust or ())
     except TypeError as error:
         parser.error(str(error))
-    with block:
+    if options.plain and (options.record is None or options.warn or options.trust):
+        parser.error("run: --plain needs --record, and goes with neither --warn nor --trust")
+    with ExitStack() as stack:
+        if options.record is not None:
+            _refuse_to_overwrite(parser, "run: --record", options.record, argv)
+            try:
+                stack.enter_context(record(options.record))
+            except OSError as error:
+                parser.error(f"run: cannot write {options.record!r}: {error.strerror}")
+        if not options.plain:
+            stack.enter_context(block)
         return run_script(source, argv)
+
+
+def _diff(parser: _Parser, options: argparse.Namespace) -> int:
+    if options.json:
+        parser.error("diff: --json is for the self-check and the audit only")
+    try:
+        with open(options.A, "rb") as a, open(options.B, "rb") as b:
+            comparison = compare(TraceReader(a, options.A), TraceReader(b, options.B))
+    except OSError as error:
+        parser.error(f"diff: cannot read {error.filename!r}: {error.strerror}")
+    except TraceError as error:
+        parser.error(f"diff: {error}")
+    print(comparison.text)
+    return 0 if comparison.is_equal else 1
 
 
 def _audit(parser: _Parser, options: argparse.Namespace) -> int:
@@ -60,23 +87,28 @@ def _audit(parser: _Parser, options: argparse.Namespace) -> int:
         try:
             output = sys.stdout
             if options.output:
-                for name in argv:
-                    if _is_same_file(options.output, name):
-                        parser.error(f"audit: --output would overwrite {name!r}")
+                _refuse_to_overwrite(parser, "audit: --output", options.output, argv)
                 output = files.enter_context(open(options.output, "w", encoding="utf-8"))
         except OSError as error:
             parser.error(f"audit: cannot open {error.filename!r}: {error.strerror}")
-        auditor = Auditor()
+        auditor = Auditor(judges_all=options.all)
         try:
-            with auditor:
-                return run_script(source, argv)
+            with auditor.watching():
+                status = run_script(source, argv)
+        except SystemExit as ending:
+            if ending.code not in (None, 0) or not options.check:
+                raise
+            status = 0
         finally:
             report = auditor.report()
             print(report.to_json() if options.json else report, file=output, flush=True)
+        return status or int(options.check and report.wrong > 0)
 
 
-def _is_same_file(first: str, second: str) -> bool:
-    return os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)
+def _refuse_to_overwrite(parser: _Parser, option: str, path: str, argv: list[str]) -> None:
+    for name in argv:
+        if os.path.isfile(path) and os.path.isfile(name) and os.path.samefile(path, name):
+            parser.error(f"{option} would overwrite {name!r}")
 
 
 def _check_device(parser: _Parser, name: str) -> None:
@@ -122,10 +154,13 @@ def _parser() -> _Parser:
     run = commands.add_parser(
         "run",
         help="run a script so that it gives the same bits everywhere",
-        usage="python -m exact_ops run [-h] [--warn] [--trust OP] script.py [args ...]",
+        usage="python -m exact_ops run [-h] [--record FILE] [--plain] [--warn] [--trust OP] "
+        "script.py [args ...]",
         description="Run a script unchanged, in exact_ops.reproducible(). The exit status is the "
         "script's.",
     )
+    run.add_argument("--record", metavar="FILE", help="write a trace of each op here, for diff")
+    run.add_argument("--plain", action="store_true", help="only record, and run torch's own ops")
     run.add_argument("--warn", action="store_true", help="run an op that is not covered, and warn")
     run.add_argument(
         "--trust",
@@ -135,12 +170,27 @@ def _parser() -> _Parser:
     )
     run.set_defaults(run=_run)
 
+    diff = commands.add_parser(
+        "diff",
+        help="find where two recorded runs part",
+        description="Compare two traces, and show the first op at which they differ. The exit "
+        "status is 0 if they are equal, 1 if they part, and 2 if one cannot be read up to there.",
+    )
+    for name in "AB":
+        diff.add_argument(name, help="a trace from run --record or exact_ops.record")
+    diff.set_defaults(run=_diff)
+
     audit = commands.add_parser(
         "audit",
         help="find where a script's results are not exact",
-        usage="python -m exact_ops audit [-h] [--json] [--output FILE] script.py [args ...]",
+        usage="python -m exact_ops audit [-h] [--all] [--check] [--json] [--output FILE] "
+        "script.py [args ...]",
         description="Run a script unchanged, then report each line where torch divides or takes a "
         "root, and how far from exact. The exit status is the script's.",
+    )
+    audit.add_argument("--all", action="store_true", help="judge functions, sums and products too")
+    audit.add_argument(
+        "--check", action="store_true", help="exit with status 1 if any result is wrong"
     )
     audit.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=_JSON_HELP)
     audit.add_argument("--output", metavar="FILE", help="write the report here, not to stdout")

@@ -16,14 +16,16 @@ from torch.overrides import TorchFunctionMode
 from .._core.torch_private import (
     functorch_is_active,
     is_jit_tracing,
-    is_wrapper,
     only_inlined,
     without_torch_dispatch,
     without_torch_function,
 )
-from .._modes.spellings import Call, Spelling, read, spelling_of
+from .._modes.spellings import Call, read, spelling_of
 from .._oracle.ulps import differs, worst_error
+from . import coverage
+from .fingerprints import has_values
 from .report import Example, Report, Site
+from .wider_ops import WiderCall, read_wider
 
 # The modules whose frames lie between a call site and a mode.
 _PLUMBING = (__name__, "torch._tensor", "torch._ops", "torch.overrides")
@@ -31,10 +33,12 @@ _Key = tuple[str, int, str, str, str]  # the first fields of a Site
 _DIGITS = {torch.bfloat16: 4, torch.float16: 5, torch.float32: 9}
 
 
-def _call_site() -> tuple[str, int]:
+def _call_site(func: Any) -> tuple[str, int]:
     frame = sys._getframe()
     while frame.f_back and (
-        frame.f_globals.get("__name__") in _PLUMBING or frame.f_code.co_name == "__torch_function__"
+        frame.f_globals.get("__name__") in _PLUMBING
+        or frame.f_code.co_name == "__torch_function__"
+        or frame.f_code is getattr(func, "__code__", None)
     ):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
@@ -55,7 +59,7 @@ def _can_read(call: Call) -> bool:
     if functorch_is_active() or is_jit_tracing():
         return False
     return not any(
-        x.is_meta or is_wrapper(x) or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        not has_values(x) or (x.is_cuda and torch.cuda.is_current_stream_capturing())
         for x in (*call.operands, call.target)
         if isinstance(x, Tensor)
     )
@@ -123,6 +127,8 @@ def _compare(site: Site, call: Call, operands: list[Any], result: Tensor) -> boo
         ulps, position = worst_error(result[wrong], exact[wrong])
         if site.example is None or ulps > site.max_ulps:
             index = tuple(wrong.nonzero()[position].tolist())
+            if isinstance(call, WiderCall) and not call.is_pointwise:
+                operands = [f"element {list(index)}"]
             *shown, found, wanted = (
                 _text(x, wrong.shape, index) for x in (*operands, result, exact)
             )
@@ -131,11 +137,24 @@ def _compare(site: Site, call: Call, operands: list[Any], result: Tensor) -> boo
 
 
 class Auditor(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, judges_all: bool = False) -> None:
+        self._judges_all = judges_all
         self._sites: dict[_Key, Site] = {}
+        self._coverage = coverage.Coverage()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        coverage.watch_compiled_calls()
+        token = coverage.CURRENT.set(self._coverage)
+        try:
+            with self:
+                yield
+        finally:
+            coverage.CURRENT.reset(token)
 
     def report(self) -> Report:
-        return Report(tuple(self._sites.values()))
+        unjudged, compiled = self._coverage.unjudged, self._coverage.compiled
+        return Report(tuple(self._sites.values()), tuple(unjudged.items()), tuple(compiled))
 
     @only_inlined
     def __torch_function__(
@@ -146,24 +165,35 @@ class Auditor(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        spelling = None if is_dynamo_compiling() else spelling_of(func)
-        if spelling is None:
+        if is_dynamo_compiling():
+            coverage.note_compiling()
             return func(*args, **kwargs)
-        return self._observe(spelling, func, args, kwargs)
+        spelling, calls = spelling_of(func), []
+        if spelling or self._judges_all:
+            with _unobserved():
+                calls = read(spelling, args, kwargs) if spelling else []
+                if self._judges_all and not any(calls):
+                    calls = [read_wider(func, args, kwargs)]
+        if any(calls):
+            return self._observe(calls, bool(spelling and spelling.foreach), func, args, kwargs)
+        returned = func(*args, **kwargs)
+        with without_torch_function():
+            self._coverage.note(func, [*args, *kwargs.values()], returned)
+        return returned
 
     def _observe(
         self,
-        spelling: Spelling,
+        calls: Sequence[Call | None],
+        is_for_each: bool,
         func: Callable[..., Any],
         args: Sequence[Any],
         kwargs: dict[str, Any],
     ) -> Any:
         with _unobserved():
-            calls = read(spelling, args, kwargs)
             before = _operands_before(calls)
         returned = func(*args, **kwargs)
-        results = returned if spelling.foreach else [returned]
-        place = _call_site()
+        results = returned if is_for_each else [returned]
+        place = _call_site(func)
         # A `_foreach_` call counts once at each site, however many tensors it has.
         all_checked: dict[_Key, bool] = {}
         with _unobserved():
@@ -173,6 +203,10 @@ class Auditor(TorchFunctionMode):
                 result = results[i] if call.target is None else call.target
                 if not isinstance(result, Tensor):
                     continue
+                if isinstance(call, WiderCall):
+                    if not result.is_floating_point():
+                        continue
+                    call.follow_autocast(result)
                 op = f"div({call.rounding_mode})" if call.rounding_mode else call.op
                 key = (*place, op, str(result.dtype).removeprefix("torch."), str(result.device))
                 site = self._sites.setdefault(key, Site(*key))
@@ -189,8 +223,17 @@ def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
     >>> print(exact_ops.audit(model, inputs))
     """
+    return _report_of(Auditor(), fn, args, kwargs)
+
+
+def audit_all(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """As `audit`, and also judges exp, log and their kin, activations, sums and matrix products."""
+    return _report_of(Auditor(judges_all=True), fn, args, kwargs)
+
+
+def _report_of(auditor: Auditor, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Report:
     if not callable(fn):
         raise TypeError(f"exact_ops.audit: fn must be callable, not {type(fn).__name__}")
-    with Auditor() as auditor:
+    with auditor.watching():
         fn(*args, **kwargs)
     return auditor.report()

@@ -76,13 +76,35 @@ def _cells(site: Site) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Report:
-    """The call sites, in order of first use."""
+    """The call sites, in order of first use, and what the audit did not judge.
+
+    `unjudged` has the name and number of calls of each other op that may round. `compiled` has the
+    lines that called compiled code.
+    """
 
     sites: tuple[Site, ...]
+    unjudged: tuple[tuple[str, int], ...] = ()
+    compiled: tuple[str, ...] = ()
+
+    @property
+    def wrong(self) -> int:
+        return sum(site.wrong for site in self.sites)
 
     def __str__(self) -> str:
+        notes = []
+        if self.unjudged:
+            counts = ", ".join(f"{name} ({calls})" for name, calls in self.unjudged)
+            notes.append(f"Not judged (calls): {counts}.")
+        if self.compiled:
+            notes.append(f"Not judged: the compiled code called at {', '.join(self.compiled)}.")
+        if notes:
+            notes = ["", *notes, "To find where two runs part, use exact_ops.record."]
+        return "\n".join([self._table(), *map(printable, notes)])
+
+    def _table(self) -> str:
         if not self.sites:
-            return "The audit saw no call of an op that exact-ops has."
+            which = "it judges" if self.unjudged or self.compiled else "exact-ops has"
+            return f"The audit saw no call of an op that {which}."
         rows = [_HEADINGS, *map(_cells, self.sites)]
         layouts = [f"{a}{max(map(len, column))}" for a, column in zip(_ALIGNMENTS, zip(*rows))]
         return "\n".join("  ".join(map(format, row, layouts)).rstrip() for row in rows)
@@ -97,4 +119,6 @@ class Report:
             }
             for site in self.sites
         ]
-        return json.dumps({"sites": sites}, indent=2)
+        return json.dumps(
+            {"sites": sites, "unjudged": dict(self.unjudged), "compiled": self.compiled}, indent=2
+        )

@@ -1,0 +1,83 @@
+"""Where in the user's model and source an op is called."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from .._core.torch_private import MODULE_CALL, current_autograd_node, next_node_number, node_number
+from .trace_file import quoted
+
+_LIBRARIES = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    "<frozen",
+)
+# The newest autograd nodes whose forward places are kept.
+_NODES = 1 << 17
+
+
+def source_line(frame: Any) -> str:
+    """The innermost that is neither torch's nor ours."""
+    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def _module_call(frame: Any) -> Any:
+    while frame and frame.f_code is not MODULE_CALL:
+        frame = frame.f_back
+    return frame
+
+
+class Places:
+    """Reads the stack, as hooks on modules would slow every thread's."""
+
+    def __init__(self) -> None:
+        self._paths: WeakKeyDictionary[torch.nn.Module, str] = WeakKeyDictionary()
+        self._forward: dict[int, tuple[int, str]] = {}
+        self._newest_node = next_node_number() - 1
+
+    def _path(self, call: Any) -> str:
+        module = call.f_locals["self"]
+        if type(module).__hash__ is None:  # a dataclass
+            return type(module).__name__
+        if module not in self._paths:
+            if outer := _module_call(call.f_back):
+                self._path(outer)  # names all that it holds
+            if module not in self._paths:
+                for path, inner in module.named_modules(prefix=type(module).__name__):
+                    if type(inner).__hash__ is not None:
+                        self._paths[inner] = path
+        return self._paths[module]
+
+    def _on_stack(self) -> str:
+        frame = sys._getframe(2)
+        call = _module_call(frame)
+        module = f',"module":{quoted(self._path(call))}' if call else ""
+        return f'"source":{quoted(source_line(frame))}{module}'
+
+    def note_node(self) -> str | None:
+        """Autograd makes an op's node just before the op runs. Returns the place of a new one."""
+        if (number := next_node_number() - 1) == self._newest_node:
+            return None
+        self._newest_node, place = number, self._on_stack()
+        self._forward[number % _NODES] = number, place
+        return place
+
+    def current(self) -> str:
+        """As fields of a line. An op of backward has the place of its forward op."""
+        place = self.note_node()
+        if (node := current_autograd_node()) is None:
+            return place or self._on_stack()
+        number, forward = self._forward.get(node_number(node) % _NODES, (None, ""))
+        # A checkpoint's forward runs again inside some other node.
+        if number != node_number(node) or (
+            torch.is_grad_enabled() and _module_call(sys._getframe())
+        ):
+            forward = place or self._on_stack()
+        return f'{forward},"backward":{quoted(node.name())}'

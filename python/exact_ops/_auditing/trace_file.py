@@ -1,0 +1,178 @@
+"""Writes and reads a trace's JSON Lines. docs/divergence.md describes the format."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+FORMAT, VERSION = "exact-ops trace", 1
+LONGEST_LINE = 1 << 20  # characters
+# These keep a line below that limit.
+_MOST_VALUES, _LONGEST_TEXT = 256, 2000
+_MOST_DEVICES = 256
+
+
+class TraceError(Exception):
+    """A file is not a whole trace that this version can read."""
+
+
+@lru_cache(maxsize=4096)
+def _type_and_shape(dtype: torch.dtype, shape: Sequence[int]) -> str:
+    return f'["{str(dtype).removeprefix("torch.")}",[{",".join(map(str, shape))}],'
+
+
+class Value:
+    """A tensor as the JSON text of its dtype, shape and fingerprint."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, dtype: torch.dtype, shape: Sequence[int]) -> None:
+        self.text = _type_and_shape(dtype, shape)
+
+    def complete(self, fingerprint: int) -> None:
+        self.text = f'{self.text}"{fingerprint & 0xFFFF_FFFF_FFFF_FFFF:016x}"]'
+
+    @classmethod
+    def unread(cls, dtype: torch.dtype, shape: Sequence[int]) -> Value:
+        value = cls(dtype, shape)
+        value.text += "null]"
+        return value
+
+
+def _hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+@lru_cache(maxsize=4096)
+def quoted(text: str) -> str:
+    """As JSON. The end of a long text gives way to a hash, so that it still counts."""
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[:_LONGEST_TEXT]}...{_hash_of(text)}"
+    return json.dumps(text)
+
+
+def _joined(values: list[Value]) -> str:
+    texts = [value.text for value in values]
+    if len(texts) > _MOST_VALUES:
+        rest = texts[_MOST_VALUES:]
+        texts[_MOST_VALUES:] = [f'["more",[{len(rest)}],"{_hash_of("".join(rest))}"]']
+    return ",".join(texts)
+
+
+def op_line(fields: str, inputs: list[Value], outputs: list[Value]) -> str:
+    """`fields` is the JSON text of the others. json.dumps would cost more than most ops."""
+    return f'{{{fields},"in":[{_joined(inputs)}],"out":[{_joined(outputs)}]}}\n'
+
+
+def first_line(machine: dict[str, str]) -> str:
+    return json.dumps({"format": FORMAT, "version": VERSION, "machine": machine}) + "\n"
+
+
+def device_line(device: str, name: str) -> str:
+    return json.dumps({"uses": device, "name": name}) + "\n"
+
+
+def last_line(ops: int) -> str:
+    return json.dumps({"end": ops}) + "\n"
+
+
+class RecordedOp(NamedTuple):
+    op: str
+    args: str
+    inputs: list[list[Any]]
+    outputs: list[list[Any]]
+    device: str
+    source: str
+    module: str
+    backward: str
+    is_random: bool
+
+
+def _is_value(value: Any) -> bool:
+    return (
+        type(value) is list
+        and [type(x) for x in value] in ([str, list, str], [str, list, type(None)])
+        and all(type(size) is int for size in value[1])
+    )
+
+
+def _recorded_op(line: dict[str, Any]) -> RecordedOp | None:
+    op, args, inputs, outputs = (line.get(name) for name in ("op", "args", "in", "out"))
+    notes = [line.get(name, "") for name in ("device", "source", "module", "backward")]
+    if type(inputs) is not list or type(outputs) is not list:
+        return None
+    texts = [op, args, *notes]
+    if not all(type(x) is str for x in texts) or not all(map(_is_value, inputs + outputs)):
+        return None
+    fields: list[Any] = [op, args, inputs, outputs, *notes, line.get("random") is True]
+    return RecordedOp(*fields)
+
+
+class TraceReader:
+    """Iterates over a trace's ops, and raises TraceError where it finds a fault."""
+
+    def __init__(self, file: io.BufferedReader, name: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(name)
+        self.devices: dict[str, str] = {}  # those used so far
+        self._ops = self._line_number = 0
+        self._file = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace")
+        first = self._next_line() or {}
+        version, machine = first.get("version"), first.get("machine")
+        if first.get("format") != FORMAT or type(version) is not int or version < 1:
+            raise TraceError(f"{self.name} is not an exact-ops trace")
+        if version > VERSION:
+            raise TraceError(
+                f"{self.name} is a trace of version {version}, and this exact-ops reads version "
+                f"{VERSION}; upgrade it"
+            )
+        if type(machine) is not dict or not all(type(x) is str for x in machine.values()):
+            raise self._damaged()
+        self.machine: dict[str, str] = machine
+
+    def _damaged(self, how: str = "is damaged") -> TraceError:
+        if self._line_number == 1:
+            return TraceError(f"{self.name} is not an exact-ops trace")
+        return TraceError(f"{self.name}: line {self._line_number} {how}")
+
+    def _next_line(self) -> dict[str, Any] | None:
+        """None at the end of the file, or if that comes within a line."""
+        while text := self._file.readline(LONGEST_LINE + 1):
+            self._line_number += 1
+            if len(text.removesuffix("\n")) > LONGEST_LINE:
+                raise self._damaged(f"is longer than {LONGEST_LINE} characters")
+            if text.isspace():
+                continue
+            try:
+                line = json.loads(text)
+            except (ValueError, RecursionError):
+                if not text.endswith("\n"):
+                    break
+                line = None
+            if type(line) is not dict:
+                raise self._damaged()
+            return line
+        return None
+
+    def __iter__(self) -> Iterator[RecordedOp]:
+        while (line := self._next_line()) is not None:
+            if "end" in line:
+                if line["end"] != self._ops:
+                    raise self._damaged(f"does not give the number of ops before it, {self._ops}")
+                if self._next_line() is not None:
+                    raise self._damaged("follows the trace's end")
+                return
+            if "uses" in line and len(self.devices) < _MOST_DEVICES:
+                self.devices[str(line["uses"])] = str(line.get("name"))
+            elif op := _recorded_op(line):
+                self._ops += 1
+                yield op
+            else:
+                raise self._damaged()
+        raise TraceError(f"{self.name} is cut short after {self._ops} ops")
