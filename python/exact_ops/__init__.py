@@ -7,8 +7,9 @@ from . import _ops  # noqa: F401 (first, to check torch's version)
 # isort: split
 from . import _defs, _transforms, layers, onnx, optim, testing  # noqa: F401
 from ._auditing import report as _report
-from ._auditing.audit import audit
+from ._auditing.audit import audit, audit_all
 from ._auditing.digest import digest
+from ._auditing.record import record
 from ._core.backends import backends, libraries
 from ._defs import *  # noqa: F403
 from ._modes.block import NotReproducibleError
@@ -18,7 +19,7 @@ from ._modes.reproducible import reproducible
 __version__ = "0.1.0"
 
 __all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
-__all__ += ["NotReproducibleError", "digest", "reproducible"]
+__all__ += ["NotReproducibleError", "audit_all", "digest", "record", "reproducible"]
 __all__ += _defs.__all__
 # `from exact_ops import *` leaves Python's own alone.
 __all__.remove("pow")

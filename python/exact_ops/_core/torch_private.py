@@ -7,7 +7,8 @@ seconds to import, and eager code must work without them.
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Callable, TypeVar
@@ -24,7 +25,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._contextlib import context_decorator as context_decorator
-from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode as _TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves as tree_leaves
 
@@ -63,6 +64,9 @@ below_autograd = _C._AutoDispatchBelowAutograd
 KEYS_AFTER_AUTOGRAD = _C._after_autograd_keyset
 is_forward_grad_enabled = _C._is_fwd_grad_enabled
 set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
+current_autograd_node = _C._current_autograd_node
+next_node_number = _C._autograd._get_sequence_nr
+is_zero_tensor = Tensor._is_zerotensor
 
 # `reproducible()` turns this key on. It comes before autocast and autograd, has no kernels of
 # torch's, and so costs nothing for an op that we register none for.
@@ -79,6 +83,40 @@ check = torch._check
 outside_graphs: Callable[[_Function], _Function] = getattr(
     torch, "_disable_dynamo", torch.compiler.disable
 )
+
+
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+
+
+class TorchDispatchMode(_TorchDispatchMode):
+    """One that is entered inside a mode that `stays_on_top` goes beneath it."""
+
+    stays_on_top = False
+
+    @contextmanager
+    def _beneath_those_on_top(self) -> Iterator[None]:
+        lifted = []
+        for mode in reversed(dispatch_modes()):
+            if mode is self or not getattr(mode, "stays_on_top", False):
+                break
+            lifted.append(pop_dispatch_mode())
+        try:
+            yield
+        finally:
+            for mode in reversed(lifted):
+                push_dispatch_mode(mode)
+
+    def __enter__(self) -> Any:
+        with self._beneath_those_on_top():
+            return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        with self._beneath_those_on_top():
+            super().__exit__(*exception)
+
+
+def node_number(node: Any) -> int:
+    return node._sequence_nr()
 
 
 def in_forward_mode() -> bool:
@@ -106,6 +144,12 @@ def argument_names(operator: Any) -> tuple[str, ...]:
 
 def out_names(operator: Any) -> tuple[str, ...]:
     return tuple(argument.name for argument in operator._schema.arguments if argument.is_out)
+
+
+def written_names(operator: Any) -> tuple[str, ...]:
+    return tuple(
+        x.name for x in operator._schema.arguments if x.alias_info and x.alias_info.is_write
+    )
 
 
 def composite_kernel(operator: Any) -> Callable[..., Any]:
@@ -162,6 +206,21 @@ def is_fx_symbolic_tracing() -> bool:
 def is_tracing_operators() -> bool:
     key = _C._TorchDispatchModeKey.PROXY
     return bool(_C._get_dispatch_mode(key) or torch._ops._get_dispatch_mode_pre_dispatch(key))
+
+
+def has_imported_dynamo() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+# Each call of a compiled function begins with this one, which takes its compiler.
+ENTER_COMPILED = "torch._dynamo.eval_frame:_callback_from_stance"
+
+
+def compiled_call(frame: Any) -> Any:
+    """The frame of the innermost call of a compiled function, or None."""
+    while frame and frame.f_code.co_name != "compile_wrapper":
+        frame = frame.f_back
+    return frame
 
 
 def is_in_compiler() -> bool:

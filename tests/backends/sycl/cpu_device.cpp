@@ -4,10 +4,12 @@
 #include <sycl/sycl.hpp>
 
 #include "../../../csrc/sycl/adam.h"
+#include "../../../csrc/sycl/fingerprint.h"
 #include "../../../csrc/sycl/lines.h"
 #include "../../../csrc/sycl/products.h"
 #include "../../../csrc/sycl/run.h"
 #include "../../../csrc/torch/adam.h"
+#include "../../../csrc/torch/fingerprint.h"
 #include "../../../csrc/torch/lines.h"
 #include "../../../csrc/torch/products.h"
 
@@ -43,6 +45,11 @@ void run_products(const ProductPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
+void run_fingerprint(const FingerprintPlan& plan, Device) {
+  xpu::run_fingerprint(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   xpu::run_adam(updates, &cpu_queue(), check_only);
   cpu_queue().wait_and_throw();
@@ -59,6 +66,7 @@ void serve_cpu_tensors(bool on) {
   implement_lines<run_lines, run_plan>(*library);
   implement_products<run_products, run_plan>(*library);
   implement_adam<run_adam>(*library);
+  implement_fingerprint<run_fingerprint>(*library);
 }
 
 }  // namespace
