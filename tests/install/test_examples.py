@@ -10,6 +10,8 @@ from support import ROOT, run_python
 ADAM_HASH = "734bf97290e2a5ed"
 OUTPUTS = {
     "audit": r"audit\.py:\d+ +rsqrt +float32 +cpu +1 +\d+\.\d% +\d +\(.*\) gave",
+    "compile_model": r"\Aeager +(\w{16})\ncompiled +\1\n\Z",
+    "match_generation": r"torch: [1-9]\d* of 64 .*\nreproducible\(\): 0 of 64",
     "find_divergence": r"(?s)gave different results for the same inputs.*The traces are equal",
     "mode": r"puts [1-9]\d* of 1048576 weights in another bin",
     "replay_adam": rf"\A(.* {ADAM_HASH}\n)+\Z",  # on every device

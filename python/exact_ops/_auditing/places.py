@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
+from .._core.frames import user_line
 from .._core.torch_private import MODULE_CALL, current_autograd_node, next_node_number, node_number
 from .trace_file import quoted
 
-_LIBRARIES = (
-    os.path.dirname(torch.__file__) + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    "<frozen",
-)
 # The newest autograd nodes whose forward places are kept.
 _NODES = 1 << 17
 
 
 def source_line(frame: Any) -> str:
-    """The innermost that is neither torch's nor ours."""
-    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+    return "{}:{}".format(*user_line(frame))
 
 
 def _module_call(frame: Any) -> Any:

@@ -15,6 +15,7 @@ from torch import Tensor
 from .._core.torch_private import (
     FakeTensor,
     TorchDispatchMode,
+    has_wrapper,
     without_torch_dispatch,
     without_torch_function,
 )
@@ -24,7 +25,6 @@ from .places import Places
 from .roles import Role, role_of
 from .trace_file import Value, quoted
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor)
 _SHOWN_TYPES = {bool, int, float, complex, str, type(None), torch.dtype}
 # Lines wait for a GPU's fingerprints until there are this many, or the first is this old.
 _MOST_WAITING, _SECONDS_OF_WAITING = 1024, 1.0
@@ -63,9 +63,8 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        for kind in types:
-            if kind not in _PLAIN_TYPES:
-                return NotImplemented  # the subclass calls ops on plain tensors, which come here
+        if types and has_wrapper(types):
+            return NotImplemented  # the subclass calls ops on plain tensors, which come here
         role, kwargs = role_of(func), kwargs or {}
         if role.kind == "left out" and not role.written:
             self._places.note_node()

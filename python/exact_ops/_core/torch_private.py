@@ -7,7 +7,7 @@ seconds to import, and eager code must work without them.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pkgutil import resolve_name
@@ -20,7 +20,7 @@ from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverloadPacket as OpOverloadPacket
 from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensor as FunctionalTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
@@ -123,8 +123,13 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def has_torch_dispatch(kind: Any) -> bool:
-    return kind.__torch_dispatch__ is not _C._disabled_torch_dispatch_impl
+def has_wrapper(types: Iterable[Any]) -> bool:
+    """Of the types that a dispatch mode is given. A tracer's own do not count."""
+    return any(
+        kind not in (FakeTensor, FunctionalTensor)
+        and kind.__torch_dispatch__ is not _C._disabled_torch_dispatch_impl
+        for kind in types
+    )
 
 
 def is_wrapper(tensor: Tensor) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,13 +10,13 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from .._core.frames import user_line
 from .._core.promotion import Refusal
 from .._core.torch_private import (
     FakeTensor,
-    FunctionalTensor,
     TorchDispatchMode,
     dispatch_modes,
-    has_torch_dispatch,
+    has_wrapper,
     in_reproducible_block,
     is_forward_grad_enabled,
     pop_dispatch_mode,
@@ -28,11 +26,6 @@ from .._core.torch_private import (
 from .rules.forms import rule_for
 from .rules.table import Rule, tensors_in
 
-_LIBRARIES = tuple(
-    folder + os.sep
-    for folder in (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
-)
-_TRACERS = (FakeTensor, FunctionalTensor)
 _LEAST_FLOAT = 5e-324
 
 
@@ -51,13 +44,6 @@ def check_subnormals() -> None:
             "exact_ops.reproducible: this thread flushes subnormals to zero, which a GPU does not; "
             "call torch.set_flush_denormal(False)"
         )
-
-
-def _user_line() -> tuple[str, int] | None:
-    frame: Any = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith((*_LIBRARIES, "<frozen")):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -136,7 +122,7 @@ class Block(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if any(kind not in _TRACERS and has_torch_dispatch(kind) for kind in types):
+        if types and has_wrapper(types):
             return NotImplemented  # the subclass calls ops on plain tensors, which come back here
         check_subnormals()
         kwargs = kwargs or {}
@@ -161,16 +147,17 @@ class Block(TorchDispatchMode):
 
     def refuse(self, what: Any, cause: object) -> None:
         """Raises, or else warns, and the caller goes on to torch's op."""
-        line = _user_line()
-        place = f"at {line[0]}:{line[1]}" if line else "in a backward pass"
-        message = f"exact_ops.reproducible: {what}, {place}, could differ by machine: {cause}."
+        file, line = user_line()
+        message = (
+            f"exact_ops.reproducible: {what}, at {file}:{line}, could differ by machine: {cause}."
+        )
         if self.settings.strict:
             raise NotReproducibleError(
                 f"{message} To run torch's op all the same, use reproducible(strict=False)."
             ) from None
         if str(what) not in self.warned:
             self.warned.add(str(what))
-            warnings.warn_explicit(message, RuntimeWarning, *(line or ("<backward>", 0)))
+            warnings.warn_explicit(message, RuntimeWarning, file, line)
 
     def guard_graphs(self) -> None:
         """Any later backward pass has to enter this block's graphs at a tensor that outlives it."""
