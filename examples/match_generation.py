@@ -11,7 +11,14 @@ from transformers import LlamaConfig, LlamaForCausalLM
 import exact_ops
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CONFIG = LlamaConfig(512, 128, 256, num_hidden_layers=2, num_attention_heads=4, eos_token_id=None)
+CONFIG = LlamaConfig(
+    vocab_size=512,
+    hidden_size=128,
+    intermediate_size=256,
+    num_hidden_layers=2,
+    num_attention_heads=4,
+    eos_token_id=None,
+)
 PADDING, NEW_TOKENS = [0, 5, 2, 7], 16
 
 

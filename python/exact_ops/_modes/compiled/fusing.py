@@ -32,8 +32,11 @@ _INDUCTOR_SETTINGS = {
     "comprehensive_padding": False,
     "freezing": False,
 }
-# It takes 0.0 and -0.0 for one; and the cache would not know the table.
-_AUTOGRAD_SETTINGS = {"cse": False, "enable_autograd_cache": False}
+_AUTOGRAD_SETTINGS = {
+    "cse": False,  # it takes 0.0 and -0.0 for one
+    "enable_autograd_cache": False,  # its key does not know the table
+    "backward_pass_autocast": "off",  # as in eager code that calls backward outside autocast
+}
 
 _MOVES = [
     "_unsafe_view",
