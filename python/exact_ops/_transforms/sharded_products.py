@@ -22,6 +22,7 @@ from .._defs.products import LINEAR, MATMUL, result_shape
 from .._defs.sums import SUM
 from .._ops import add_op_namespace_prefix, ops
 from .._oracle.samples import FORMATS
+from .sharded_sums import gathered
 
 # An exact sum has bits from 2^-298 up to 2^256 times its count, and each part takes 53 of them.
 _MOST_PARTS = 12
@@ -31,12 +32,6 @@ _TERMS_AT_ONCE = 1 << 22
 def _total(terms: Tensor, dtype: torch.dtype) -> Tensor:
     """Over the first dimension."""
     return SUM.bare(terms, 1, False, dtype)
-
-
-def _gathered(own: Tensor, group: Any) -> Tensor:
-    parts = own.new_empty(group.size(), *own.shape)
-    dist.all_gather(list(parts), own.contiguous(), group)
-    return parts
 
 
 def _exact_parts(terms: Tensor) -> Tensor:
@@ -57,7 +52,7 @@ def _repaired(
     for chunk in where.split(max(_TERMS_AT_ONCE // max(rows.shape[-1], 1), 1)):
         a, b = (_widened(x[tuple(chunk.T)]) for x in (rows, columns))
         parts.append(_exact_parts((a * b).T))
-    terms = _gathered(torch.cat(parts, 1), group).flatten(0, 1)
+    terms = gathered(torch.cat(parts, 1), group).flatten(0, 1)
     return _total(torch.cat([terms, bias[tuple(where.T)][None]]), dtype)
 
 
@@ -81,7 +76,7 @@ def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torc
     ends = [_total(torch.cat([values, x, own_bias[None]]), dtype) for x in (-errors, errors)]
     bits = [x.view(FORMATS[dtype][2]) for x in ends]
     result, is_open = (
-        _gathered(x, group).flatten()[:count].view(shape) for x in (ends[0], bits[0] != bits[1])
+        gathered(x, group).flatten()[:count].view(shape) for x in (ends[0], bits[0] != bits[1])
     )
 
     if len(where := is_open.nonzero()):

@@ -6,6 +6,7 @@ A rule's docstring states its formula. tools/list_covered_ops.py makes docs/cove
 from . import (  # noqa: F401
     activations,
     arithmetic,
+    collectives,
     convolution,
     functions,
     indexing,

@@ -1,0 +1,60 @@
+"""Collectives whose results are rounded once. docs/distributed.md is the guide."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from . import _defs
+from ._core.promotion import FLOATS, INTEGERS
+from ._core.torch_private import is_coalescing
+from ._transforms import sharded_sums
+
+__all__ = ["all_reduce"]
+
+_NAME = "exact_ops.distributed.all_reduce"
+
+
+def _check_tensor(x: Any) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{_NAME}: takes a tensor, not {type(x).__name__}")
+    if hasattr(x, "device_mesh"):
+        raise TypeError(f"{_NAME}: takes this rank's own tensor, not a DTensor; use to_local()")
+    if x.dtype not in (*FLOATS, *INTEGERS) or x.layout is not torch.strided or x.is_nested:
+        kind = "nested" if x.is_nested else x.dtype if x.layout is torch.strided else x.layout
+        raise TypeError(f"{_NAME}: {kind} tensors are not supported")
+    if not (x.is_cpu or x.is_cuda or x.is_xpu):
+        raise TypeError(f"{_NAME}: {x.device.type} tensors are not supported")
+    if x.numel() and any(size > 1 and not step for size, step in zip(x.shape, x.stride())):
+        raise RuntimeError(f"{_NAME}: the tensor's elements share memory; clone it first")
+
+
+def all_reduce(tensor: Tensor, group: dist.ProcessGroup | None = None) -> None:
+    """Replaces `tensor` with the real sum of every rank's, rounded once.
+
+    As with torch's, every rank of the group calls it with one shape and dtype, integers wrap, and
+    autograd does not see it.
+    """
+    _check_tensor(tensor)
+    if not (dist.is_available() and dist.is_initialized()):
+        raise RuntimeError(f"{_NAME}: call torch.distributed.init_process_group first")
+    if isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
+        warnings.warn(f"{_NAME}: this rank is not in the group, so nothing is done", stacklevel=2)
+        return
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(f"{_NAME}: group must be a ProcessGroup, not {type(group).__name__}")
+    if is_coalescing(group):
+        raise RuntimeError(f"{_NAME}: its steps depend on each other, and cannot be coalesced")
+    with torch.no_grad():
+        if tensor.dtype in FLOATS:
+            total = sharded_sums.all_reduce(tensor, _defs.sum, group)
+        else:  # which add exactly in any order; no back end has int16
+            dtype = torch.int32 if tensor.dtype is torch.int16 else tensor.dtype
+            total = tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
+            dist.all_reduce(total, group=group)
+        tensor.copy_(total)

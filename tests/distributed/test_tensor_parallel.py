@@ -1,0 +1,247 @@
+"""In reproducible(), DTensors and a tensor-parallel Llama have the bits of one process."""
+
+import itertools
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn import functional
+
+import exact_ops
+from distributed_support import needs_distributed, real_sum, run_ranks
+from exact_ops import NotReproducibleError, digest
+from support import assert_same_bits, needs_cuda
+
+pytestmark = needs_distributed
+
+
+def mesh_on(device):
+    return dist.init_device_mesh(device.type, (dist.get_world_size(),))
+
+
+def spread(tensor, mesh, *placements):
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(tensor.detach().clone(), mesh, placements, src_data_rank=None)
+
+
+def llama(dtype):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+    config = LlamaConfig(num_attention_heads=8, num_key_value_heads=4, **sizes)
+    return LlamaForCausalLM(config).to(dtype)
+
+
+def parallel(model, mesh):
+    from torch.distributed.tensor import Replicate
+    from torch.distributed.tensor.parallel import (
+        ColwiseParallel,
+        RowwiseParallel,
+        parallelize_module,
+    )
+
+    by_columns = "self_attn.q", "self_attn.k", "self_attn.v", "mlp.gate", "mlp.up"
+    plan = {f"model.layers.*.{x}_proj": ColwiseParallel() for x in by_columns}
+    plan |= {f"model.layers.*.{x}_proj": RowwiseParallel() for x in ("self_attn.o", "mlp.down")}
+    plan["model.embed_tokens"] = RowwiseParallel(input_layouts=Replicate())
+    plan["lm_head"] = ColwiseParallel(output_layouts=Replicate())
+    return parallelize_module(model.to(mesh.device_type), mesh, plan)
+
+
+def train(model):
+    """The digests of the logits, the gradients, their norm and the new weights."""
+    tokens = torch.randint(64, (2, 7), generator=torch.Generator().manual_seed(1)).to(model.device)
+    mask = torch.ones_like(tokens)
+    mask[1, -2:] = 0
+    output = model(tokens, mask, labels=tokens)
+    output.loss.backward()
+    found = {"logits": digest(output.logits)}
+    found |= {name: digest(x.grad) for name, x in model.named_parameters()}
+    found["norm"] = digest(nn.utils.clip_grad_norm_(model.parameters(), 0.1))
+    torch.optim.AdamW(model.parameters(), 0.01).step()
+    return found | {"weights": digest(model.state_dict())}
+
+
+@exact_ops.reproducible()
+def check_llama(device):
+    mesh = mesh_on(device)
+    for dtype in (torch.float32, torch.bfloat16):
+        model = parallel(llama(dtype), mesh)
+        assert model.model.layers[1].mlp.down_proj.weight.to_local().shape[1] == 48 // mesh.size()
+        assert train(model) == train(llama(dtype))
+
+
+USES = {
+    "mm": lambda x, y: torch.mm(x, y.T),
+    "addmm": lambda x, y: torch.addmm(x[:, 0], x, y.T, alpha=0.3),
+    "sum": lambda x, y: (x * y).sum(0),
+    "mean": lambda x, y: (x * y).mean(),
+    "norm": lambda x, y: torch.linalg.vector_norm(x - y),
+    "largest": lambda x, y: (x + y).amax(1),
+    "broadcast": lambda x, y: x * y[0],
+    "softmax": lambda x, y: functional.softmax(x, 1) * y,
+    "layer_norm": lambda x, y: functional.layer_norm(x, [7], y[0], y[1]),
+    "cross_entropy": lambda x, y: functional.cross_entropy(x, y.argmax(1)),
+    "attention": lambda x, y: functional.scaled_dot_product_attention(
+        *(z.unsqueeze(-1) for z in (x, y, y))
+    ),
+    "dropout": lambda x, y: functional.dropout(x * y, 0.3),
+}
+
+
+def with_gradients(use, *operands):
+    torch.manual_seed(1)
+    leaves = [x.detach().requires_grad_() for x in operands]
+    result = use(*leaves)
+    return result, *torch.autograd.grad(result, leaves, result.detach(), allow_unused=True)
+
+
+@exact_ops.reproducible()
+def check_ops(device):
+    from torch.distributed.tensor import Shard
+
+    torch.manual_seed(0)
+    mesh, whole = mesh_on(device), [torch.randn(6, 7), torch.randn(6, 7)]
+    for (name, use), dim in itertools.product(USES.items(), (0, 1)):
+        found = with_gradients(use, *(spread(x, mesh, Shard(dim)) for x in whole))
+        assert digest(found) == digest(with_gradients(use, *whole)), (name, dim)
+    weight = spread(whole[0], mesh, Shard(0)).requires_grad_()
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert digest(torch.linalg.norm(weight)) == digest(torch.linalg.norm(whole[0]))
+
+
+@exact_ops.reproducible()
+def check_no_needless_traffic(device):
+    from torch.distributed.tensor import Shard
+
+    rows = spread(torch.randn(8, 7), mesh_on(device), Shard(0))
+    with torch.profiler.profile() as profile:
+        assert (rows * rows).exp().sum(1).placements == (Shard(0),)
+    assert not [event for event in profile.events() if event.name.startswith("gloo:")]
+
+
+def check_partial(device):
+    from torch.distributed.tensor import DTensor, Partial
+
+    generator = torch.Generator().manual_seed(0)
+    terms = torch.randn(dist.get_world_size(), 50, generator=generator).bfloat16()
+    total = real_sum(terms)
+    x = DTensor.from_local(terms[dist.get_rank()].to(device), mesh_on(device), [Partial()])
+    assert digest(x) == digest(total)
+    with exact_ops.reproducible():
+        assert_same_bits((x * 0.3).full_tensor(), total * 0.3)
+        assert x.mul_(0.7) is x
+        assert_same_bits(x.full_tensor(), total * 0.7)
+
+
+@exact_ops.reproducible()
+def check_random(device):
+    from torch.distributed import tensor
+
+    mesh = mesh_on(device)
+    fills = (
+        nn.init.trunc_normal_,
+        nn.init.kaiming_uniform_,
+        torch.rand_like,
+        torch.Tensor.exponential_,
+    )
+    for fill, placement in itertools.product(fills, (tensor.Shard(1), tensor.Replicate())):
+        torch.manual_seed(dist.get_rank())  # the first rank's seed counts
+        found = fill(tensor.empty(5, 7, device_mesh=mesh, placements=[placement]))
+        assert found.placements == (placement,)
+        torch.manual_seed(0)
+        assert_same_bits(found.full_tensor(), fill(torch.empty(5, 7)))
+    # torch has this factory for GPUs alone, and the tracker of their generators plays no part.
+    no_tracker = mock.patch.object(tensor._random, "_rng_tracker", mock.MagicMock())
+    with no_tracker, pytest.raises(NotReproducibleError, match="each shard would get the same"):
+        tensor.rand(4, device_mesh=mesh, placements=[tensor.Shard(0)])
+
+
+def check_backward_after_the_block(device):
+    from torch.distributed.tensor import Shard
+
+    x = spread(torch.ones(4), mesh_on(device), Shard(0)).requires_grad_()
+    with exact_ops.reproducible():
+        losses = x.sum(), x.sum() * 2, exact_ops.sum(x)
+    for loss in losses:
+        with pytest.raises(NotReproducibleError, match="the block has ended"):
+            loss.backward()
+
+
+@exact_ops.reproducible()
+def check_unscaling(device):
+    from torch.distributed.tensor import Shard
+
+    gradient = spread(torch.tensor([2, 4, 6, torch.inf]), mesh_on(device), Shard(0))
+    found_inf, inverse = torch.zeros((), device=device), torch.full((), 0.5, device=device)
+    torch._amp_foreach_non_finite_check_and_unscale_([gradient], found_inf, inverse)
+    assert (found_inf.item(), gradient.full_tensor().tolist()) == (1, [1, 2, 3, torch.inf])
+
+
+@exact_ops.reproducible()
+def check_two_dimensions(device):
+    """FSDP2 over tensor parallelism. The replicas have one batch, so their mean is its gradient."""
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = dist.init_device_mesh(device.type, (2, 2), mesh_dim_names=("data", "tensor"))
+    model = fully_shard(parallel(llama(torch.float32), mesh["tensor"]), mesh=mesh["data"])
+    assert train(model) == train(llama(torch.float32))
+
+
+@exact_ops.reproducible()
+def check_sequence_and_loss_parallel(device):
+    from torch.distributed.tensor import Shard
+    from torch.distributed.tensor import parallel as styles
+
+    def layers():
+        torch.manual_seed(0)
+        inner = nn.Linear(8, 12), nn.GELU(), nn.Linear(12, 8), nn.Dropout(0.2)
+        return nn.Sequential(nn.LayerNorm(8), *inner, nn.RMSNorm(8), nn.Linear(8, 10))
+
+    def gradients(model, x):
+        torch.manual_seed(1)
+        labels = torch.arange(8, device=x.device)
+        functional.cross_entropy(model(x).flatten(0, 1), labels).backward()
+        return {name: digest(y.grad) for name, y in model.named_parameters()}
+
+    plan = {name: styles.SequenceParallel() for name in "045"}
+    plan["1"] = styles.ColwiseParallel(input_layouts=Shard(1))
+    plan["3"] = styles.RowwiseParallel(output_layouts=Shard(1))
+    plan["6"] = styles.ColwiseParallel(input_layouts=Shard(1), use_local_output=False)
+    mesh, x = mesh_on(device), torch.linspace(-3, 5, 64).sin().view(2, 4, 8)
+    wanted = gradients(layers(), x)
+    model = styles.parallelize_module(layers().to(device), mesh, plan)
+    with styles.loss_parallel():
+        assert gradients(model, spread(x, mesh, Shard(1))) == wanted
+
+
+def check_every_operator_has_a_rule(device):
+    import torch.distributed.fsdp
+
+    from exact_ops._modes.rules.table import TABLE
+
+    names = {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+    libraries = "c10d::", "_c10d_functional::", "_dtensor::", "fsdp::"
+    assert {name for name in names if name.startswith(libraries)} <= TABLE.keys()
+
+
+OF_OPS = [check_ops, check_random, check_backward_after_the_block, check_unscaling]
+OF_OPS += [check_sequence_and_loss_parallel, check_every_operator_has_a_rule]
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_gloo(tmp_path, ranks):
+    pytest.importorskip("transformers", reason="it comes with the test extra")
+    others = [*OF_OPS, check_no_needless_traffic] if ranks == 2 else [check_two_dimensions]
+    run_ranks(ranks, tmp_path, [check_llama, check_partial, *others])
+
+
+@needs_cuda
+def test_nccl_on_cuda(tmp_path):
+    pytest.importorskip("transformers", reason="it comes with the test extra")
+    run_ranks(1, tmp_path, [check_llama, check_partial, *OF_OPS], "nccl", "cuda:0")
