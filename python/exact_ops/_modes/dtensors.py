@@ -18,6 +18,7 @@ from torch import Tensor
 
 from .._core.torch_private import (
     TorchDispatchMode,
+    argument_names,
     has_dtensor_handler,
     planned_placements,
     pop_dispatch_mode,
@@ -26,9 +27,6 @@ from .._core.torch_private import (
 )
 from .rules.forms import rule_for
 from .rules.table import Rule, aten, tensors_in
-
-# Our rules for these work out a mean's divisor from the operands, so they need all of the batch.
-_NEED_WHOLE_BATCH = (aten.nll_loss_backward, aten.nll_loss2d_backward)
 
 
 class _LeavesToDTensor(TorchDispatchMode):
@@ -72,6 +70,8 @@ def _plan_to_replace(
     targets = tensors_in(written_arguments(operator, args, kwargs))
     if not any(x.dim() for x in spread) and not all(map(_is_dtensor, targets)):
         return []
+    if operator is aten.select_backward.default and args[2] < 0:  # DTensor misplaces the result
+        return []
     has_parts = any(_has_parts(x.placements) for x in spread if x.is_floating_point())
     if rule.run is None and rule.takes_any and not has_parts:  # it only moves values
         return None
@@ -83,7 +83,7 @@ def _plan_to_replace(
         has_parts
         or any(map(_has_parts, plan))
         or _is_random(operator)
-        or operator.overloadpacket in _NEED_WHOLE_BATCH
+        or "reduction" in argument_names(operator)  # a loss would divide by the shard's count
     )
     return plan if may_differ else None
 

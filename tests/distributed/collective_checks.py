@@ -10,15 +10,13 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from sum_oracle import real_sum
 from torch import nn
 
 import exact_ops
-from distributed_support import needs_distributed, real_sum, run_ranks
 from exact_ops import NotReproducibleError
 from exact_ops.distributed import all_reduce
-from support import FLOATS, INTEGERS, assert_same_bits, needs_cuda, run_python
-
-pytestmark = needs_distributed
+from support import FLOATS, INTEGERS, assert_same_bits
 
 
 def assert_same(found, wanted):
@@ -299,33 +297,5 @@ def check_held_back(device):
     assert x.tolist() == [1, 1]
 
 
-EVERYWHERE = [check_all_reduce, check_bad_input, check_reductions, check_functional_gradient]
-EVERYWHERE += [check_moves_and_integers, check_refusals, check_held_back, check_ddp, check_fsdp]
-
-
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-def test_gloo(tmp_path, ranks):
-    run_ranks(ranks, tmp_path, [*EVERYWHERE, check_traffic, *[check_subgroup] * (ranks > 2)])
-
-
-@needs_cuda
-def test_nccl_on_cuda(tmp_path):
-    run_ranks(1, tmp_path, EVERYWHERE, "nccl", "cuda:0")
-
-
-@needs_cuda
-def test_three_gloo_ranks_on_one_cuda_device(tmp_path):
-    run_ranks(3, tmp_path, [check_all_reduce, check_ddp], "gloo", "cuda:0")
-
-
-def test_dtensor_is_not_imported_and_a_group_is_needed():
-    script = """if True:
-        import sys, torch, exact_ops
-        with exact_ops.reproducible():
-            x = torch.rand(2)
-        print("torch.distributed.tensor" in sys.modules)
-        exact_ops.distributed.all_reduce(x)
-    """
-    process = run_python("-c", script)
-    assert process.stdout.split() == ["False"]
-    assert "all_reduce: call torch.distributed.init_process_group first" in process.stderr
+AT_ANY_SIZE = [check_all_reduce, check_bad_input, check_reductions, check_functional_gradient]
+AT_ANY_SIZE += [check_moves_and_integers, check_refusals, check_held_back, check_ddp, check_fsdp]

@@ -1,36 +1,9 @@
-"""Starts the ranks of a test, and has the oracle for sums over them."""
+"""Sums over ranks, in fractions."""
 
 import math
-import os
-from datetime import timedelta
 from fractions import Fraction
 
-import pytest
 import torch
-import torch.distributed as dist
-
-needs_distributed = pytest.mark.skipif(
-    not dist.is_available(), reason="this torch has no distributed package"
-)
-
-
-def _rank(rank, ranks, store, backend, device, checks):
-    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    options = {"rank": rank, "world_size": ranks, "timeout": timedelta(seconds=120)}
-    dist.init_process_group(backend, f"file://{store}", **options)
-    for check in checks:
-        check(device)
-    dist.barrier()
-    dist.destroy_process_group()
-
-
-def run_ranks(ranks, folder, checks, backend="gloo", device="cpu"):
-    """Each rank calls each check with the device."""
-    arguments = ranks, folder / "store", backend, torch.device(device), checks
-    torch.multiprocessing.spawn(_rank, arguments, nprocs=ranks)
 
 
 def _rounded(value, dtype):

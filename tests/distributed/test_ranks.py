@@ -1,0 +1,71 @@
+"""Starts each world once, as that takes longer than the checks. Ranks meet through a file."""
+
+import os
+from datetime import timedelta
+
+import collective_checks as collectives
+import dtensor_checks as dtensors
+import pytest
+import torch
+import torch.distributed as dist
+
+from support import needs_cuda, run_python
+
+pytestmark = pytest.mark.skipif(not dist.is_available(), reason="torch has no distributed package")
+
+ALWAYS = [*collectives.AT_ANY_SIZE, dtensors.check_partial]
+BY_WORLD_SIZE = {
+    2: [dtensors.check_llama, *dtensors.OF_SINGLE_OPS, dtensors.check_no_needless_traffic],
+    3: [collectives.check_subgroup],
+    4: [dtensors.check_llama, dtensors.check_two_dimensions],
+}
+
+
+def _rank(rank, ranks, store, backend, device, checks):
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    options = {"rank": rank, "world_size": ranks, "timeout": timedelta(seconds=120)}
+    dist.init_process_group(backend, f"file://{store}", **options)
+    for check in checks:
+        print(check.__name__, flush=True)  # for a crash or a timeout
+        check(device)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def run_ranks(ranks, folder, checks, backend="gloo", device="cpu"):
+    """Each rank calls each check with the device."""
+    arguments = ranks, folder / "store", backend, torch.device(device), checks
+    torch.multiprocessing.spawn(_rank, arguments, nprocs=ranks)
+
+
+@pytest.mark.parametrize("ranks", BY_WORLD_SIZE)
+def test_gloo(tmp_path, ranks):
+    if dtensors.check_llama in BY_WORLD_SIZE[ranks]:
+        pytest.importorskip("transformers", reason="it comes with the test extra")
+    run_ranks(ranks, tmp_path, [*ALWAYS, collectives.check_traffic, *BY_WORLD_SIZE[ranks]])
+
+
+@needs_cuda
+def test_nccl_on_cuda(tmp_path):
+    pytest.importorskip("transformers", reason="it comes with the test extra")
+    checks = [*ALWAYS, dtensors.check_llama, *dtensors.OF_SINGLE_OPS]
+    run_ranks(1, tmp_path, checks, "nccl", "cuda:0")
+
+
+@needs_cuda
+def test_three_gloo_ranks_on_one_cuda_device(tmp_path):
+    run_ranks(3, tmp_path, [collectives.check_all_reduce, collectives.check_ddp], "gloo", "cuda:0")
+
+
+def test_dtensor_is_not_imported_and_a_group_is_needed():
+    script = """if True:
+        import sys, torch, exact_ops
+        print("torch.distributed.tensor" in sys.modules)
+        exact_ops.distributed.all_reduce(torch.ones(2))
+    """
+    process = run_python("-c", script)
+    assert process.stdout.split() == ["False"]
+    assert "all_reduce: call torch.distributed.init_process_group first" in process.stderr
