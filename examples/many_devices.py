@@ -4,6 +4,7 @@ It starts its own ranks, on a GPU each if there are enough, and else on the CPU.
 prints the same digests.
 """
 
+import os
 import sys
 import tempfile
 
@@ -56,5 +57,6 @@ def run_rank(rank: int, ranks: int, folder: str) -> None:
 
 if __name__ == "__main__":
     ranks = int(sys.argv[1]) if len(sys.argv) > 1 else 2
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # all ranks are on this machine
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(run_rank, (ranks, folder), nprocs=ranks)
