@@ -5,7 +5,7 @@ import sys as _sys
 from . import _ops  # noqa: F401 (first, to check torch's version)
 
 # isort: split
-from . import _defs, _transforms, layers, onnx, optim, testing  # noqa: F401
+from . import _defs, _transforms, distributed, layers, onnx, optim, testing  # noqa: F401
 from ._auditing import report as _report
 from ._auditing.audit import audit, audit_all
 from ._auditing.digest import digest
@@ -19,7 +19,7 @@ from ._modes.reproducible import reproducible
 __version__ = "0.1.0"
 
 __all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
-__all__ += ["NotReproducibleError", "audit_all", "digest", "record", "reproducible"]
+__all__ += ["NotReproducibleError", "audit_all", "digest", "distributed", "record", "reproducible"]
 __all__ += _defs.__all__
 # `from exact_ops import *` leaves Python's own alone.
 __all__.remove("pow")

@@ -8,7 +8,7 @@ from support import ROOT, run_python
 PACKAGE = ROOT / "python/exact_ops"
 # Each may import itself and those before it.
 LAYERS = ["_ops", "_referee", "_oracle", "_core", "_defs", "_transforms", "_modes", "_auditing"]
-LAYERS += ["layers", "onnx", "optim", "testing", "__init__", "__main__"]
+LAYERS += ["distributed", "layers", "onnx", "optim", "testing", "__init__", "__main__"]
 
 
 def nodes():

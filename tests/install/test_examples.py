@@ -13,6 +13,7 @@ OUTPUTS = {
     "compile_model": r"\Aeager +(\w{16})\ncompiled +\1\n\Z",
     "match_generation": r"torch: [1-9]\d* of 64 .*\nreproducible\(\): 0 of 64",
     "find_divergence": r"(?s)gave different results for the same inputs.*The traces are equal",
+    "many_devices": re.escape((ROOT / "docs/distributed.md").read_text().split("```\n")[1]),
     "mode": r"puts [1-9]\d* of 1048576 weights in another bin",
     "replay_adam": rf"\A(.* {ADAM_HASH}\n)+\Z",  # on every device
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from .._core.numbers import as_number
 from .._core.torch_private import is_wrapper, without_dispatch_modes, without_torch_function
+from .._modes.reproducible import reproducible
 
 _ELEMENTS_AT_ONCE = 1 << 22
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -44,7 +46,9 @@ def _add(hashed: Any, x: Any) -> None:
 
     if isinstance(x, Tensor):
         if hasattr(x, "full_tensor"):
-            x = x.full_tensor()
+            adds = any(own.is_partial("sum") or own.is_partial("avg") for own in x.placements)  # type: ignore[attr-defined]
+            with reproducible() if adds else nullcontext():
+                x = x.full_tensor()
         if x.is_meta or x.is_quantized or x.is_nested or is_wrapper(x):
             raise TypeError(
                 "exact_ops.digest: meta, quantised, nested and wrapper tensors have none"

@@ -23,6 +23,7 @@ from .._core.torch_private import (
     push_dispatch_mode,
     view_base,
 )
+from .dtensors import run_on_dtensors
 from .rules.forms import rule_for
 from .rules.table import Rule, tensors_in
 
@@ -123,7 +124,7 @@ class Block(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if types and has_wrapper(types):
-            return NotImplemented  # the subclass calls ops on plain tensors, which come back here
+            return self._noted(args, run_on_dtensors(self, func, args, kwargs or {}))
         check_subnormals()
         kwargs = kwargs or {}
         try:
@@ -134,6 +135,9 @@ class Block(TorchDispatchMode):
         except Refusal as cause:
             self.refuse(func, cause)
             result = func(*args, **kwargs)
+        return self._noted(args, result)
+
+    def _noted(self, args: Sequence[Any], result: Any) -> Any:
         if _may_get_gradient(args):
             self.note(result)
         return result

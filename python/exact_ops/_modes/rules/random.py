@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._core.numbers import RANGES
 from ..._core.promotion import FLOATS, Refusal
-from ..._core.torch_private import assert_on_device
+from ..._core.torch_private import assert_on_device, is_in_dtensor_factory
 from ..._defs.random_bits import draw_key, happens, why_no_key, words_at
 from .table import aten, decomposed, for_each, replaced, require, step_type
 
@@ -145,6 +145,8 @@ def _fill_integers(x: Tensor, *bounds: Any, generator: Any = None) -> Tensor:
 @for_each(decomposed, "rand randint randn")
 def _factory(name: str, *args: Any, generator: Any = None, **options: Any) -> Tensor:
     """`uniform_`, `random_` or `normal_` of a new tensor."""
+    if is_in_dtensor_factory():
+        raise Refusal("each shard would get the same numbers; fill an empty DTensor in place")
     *bounds, size = args
     if name == "randint":
         options["dtype"] = options.get("dtype") or torch.int64
@@ -217,6 +219,13 @@ def truncated_normal(
     x: Tensor, mean: float, std: float, low: float, high: float, generator: Any = None
 ) -> Tensor:
     """By rejection: of normal draws if many fall within the bounds, and else of uniform ones."""
+    if hasattr(x, "device_mesh"):
+        from torch.distributed.tensor import distribute_tensor
+
+        whole = torch.empty(x.shape, dtype=x.dtype, device=x.device)
+        truncated_normal(whole, mean, std, low, high, generator)
+        with torch.no_grad():
+            return x.copy_(distribute_tensor(whole, x.device_mesh))
     a, b = (low - mean) / std, (high - mean) / std
     require(a < b, "trunc_normal_", "needs a < b and std > 0")
     peak = min(max(0, a), b)
