@@ -1,5 +1,6 @@
 """What the block refuses, how it nests, and what it leaves of torch."""
 
+import functools
 import re
 import threading
 import warnings
@@ -329,6 +330,13 @@ def test_autocast_casts_alike_on_every_device(device, dtype):
     with reproducible():
         assert autocast_dtypes(device, dtype) == wanted
     assert torch.get_autocast_dtype("cpu") is torch.bfloat16
+
+
+def test_autocast_under_vmap_has_the_same_casts():
+    x, target = ordinary([3, 4, 9], torch.bfloat16), torch.arange(4)
+    with reproducible(), torch.autocast("cpu", torch.bfloat16):
+        loss = functools.partial(functional.cross_entropy, target=target, reduction="none")
+        assert_all_same(torch.func.vmap(loss)(x), [loss(y) for y in x])
 
 
 def test_the_tables_name_ops_that_exist():

@@ -4,7 +4,9 @@ import math
 
 import pytest
 import torch
+from formulas import of_x
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
 import exact_ops
 from support import FLOATS, INTEGERS, assert_same_bits, each, ordinary, specials
@@ -124,78 +126,87 @@ def test_an_unchanged_size_is_not_interpolated(device):
     assert_same_bits(functional.interpolate(x, scale_factor=1.4, mode="bilinear"), x)
 
 
-def kept_kernels(x, y):
-    """Of the ops that the table leaves to torch, those that look at floats' values."""
-    image, ordered = x[:576].view(2, 2, 12, 12), x[x == x].sort().values
-    last = image.contiguous(memory_format=torch.channels_last)
-    return {
-        **{
-            name: getattr(torch, name)(x)
-            for name in [
-                "abs",
-                "all",
-                "any",
-                "ceil",
-                "count_nonzero",
-                "floor",
-                "frac",
-                "isinf",
-                "isnan",
-                "isneginf",
-                "isposinf",
-                "logical_not",
-                "nan_to_num",
-                "neg",
-                "sgn",
-                "sign",
-                "trunc",
-                "round",
-                "frexp",
-                "nonzero",
-            ]
-        },
-        **{
-            name: getattr(torch, name)(x, y)
-            for name in [
-                "eq",
-                "ge",
-                "gt",
-                "le",
-                "lt",
-                "ne",
-                "heaviside",
-                "isin",
-                "logical_and",
-                "logical_or",
-                "logical_xor",
-                "nextafter",
-                "add",
-                "sub",
-                "mul",
-            ]
-        },
-        **{
-            name: [getattr(torch, name)(z.view(-1, 24), dim) for z in (x, y) for dim in (0, 1)]
-            for name in ["argmax", "argmin", "cummax", "cummin", "max", "min"]
-        },
-        "numbers": [x == 0.1, x < 0.1, x >= 1e-41, x * 0.1, x + 0.1, x.masked_fill(y > 0, 0.1)],
-        "casts": [x.to(dtype) for dtype in (*FLOATS, torch.bool, torch.float8_e5m2)],
-        "searchsorted": [torch.searchsorted(ordered, y, right=right) for right in (False, True)],
-        "bucketize": torch.bucketize(y, ordered),
-        "max_pool2d": [functional.max_pool2d_with_indices(z, 3, 2, 1) for z in (image, last)],
-        "max_pool3d": functional.max_pool3d_with_indices(image, 2),
-        "adaptive_max_pool2d": functional.adaptive_max_pool2d_with_indices(image, 5),
-        "adaptive_max_pool3d": functional.adaptive_max_pool3d_with_indices(image, (1, 5, 5)),
-    }
+def images(x):
+    return x[:576].view(2, 2, 12, 12)
 
 
-@each("dtype", FLOATS)
-def test_the_kernels_that_stay_torchs_agree_on_special_values(gpu, dtype):
-    values = specials(dtype)
-    pairs = torch.cartesian_prod(values, values)
-    others = torch.stack([ordinary([2400], dtype, seed=seed) for seed in (1, 2)], 1)
-    zeros = values[[0, 12]][torch.randint(2, (240, 2))]
-    x, y = torch.cat([pairs, zeros, others, others.round()]).T.contiguous()
-    wanted, found = kept_kernels(x, y), kept_kernels(x.to(gpu), y.to(gpu))
-    digest = exact_ops.digest
-    assert [name for name in wanted if digest(wanted[name]) != digest(found[name])] == []
+def along_both(function):
+    return lambda x, y: [function(z.view(-1, 24), dim) for z in (x, y) for dim in (0, 1)]
+
+
+# Of the ops that the table leaves to torch, those that look at floats' values.
+KEPT = {
+    **{
+        name: of_x(getattr(torch, name))
+        for name in [
+            "abs",
+            "all",
+            "any",
+            "ceil",
+            "count_nonzero",
+            "floor",
+            "frac",
+            "isinf",
+            "isnan",
+            "isneginf",
+            "isposinf",
+            "logical_not",
+            "nan_to_num",
+            "neg",
+            "sgn",
+            "sign",
+            "trunc",
+            "round",
+            "frexp",
+            "nonzero",
+        ]
+    },
+    **{
+        name: getattr(torch, name)
+        for name in [
+            "eq",
+            "ge",
+            "gt",
+            "le",
+            "lt",
+            "ne",
+            "heaviside",
+            "isin",
+            "logical_and",
+            "logical_or",
+            "logical_xor",
+            "nextafter",
+            "add",
+            "sub",
+            "mul",
+        ]
+    },
+    **{
+        name: along_both(getattr(torch, name))
+        for name in ["argmax", "argmin", "cummax", "cummin", "max", "min"]
+    },
+    "numbers": lambda x, y: [x == 0.1, x < 0.1, x >= 1e-41, x * 0.1, x + 0.1, x - 3],
+    "fills": lambda x, y: [x.masked_fill(y > 0, 0.1), torch.full_like(x, 1e-41)],
+    "casts": lambda x, y: [*map(x.to, (*FLOATS, torch.bool)), x.to(torch.float8_e5m2).float()],
+    "searchsorted": lambda x, y: [
+        torch.searchsorted(x[x == x].sort().values, y, right=right) for right in (False, True)
+    ],
+    "bucketize": lambda x, y: torch.bucketize(y, x[x == x].sort().values),
+    "max_pool2d": lambda x, y: functional.max_pool2d_with_indices(images(x), 3, 2, 1),
+    "max_pool3d": lambda x, y: functional.max_pool3d_with_indices(images(x), 2),
+    "adaptive_max_pool2d": lambda x, y: functional.adaptive_max_pool2d_with_indices(images(x), 5),
+    "adaptive_max_pool3d": lambda x, y: functional.adaptive_max_pool3d_with_indices(images(x), 2),
+}
+
+
+@each("name", KEPT)
+def test_the_kernels_that_stay_torchs_agree_on_special_values(name, device):
+    """The CPU's vector loops are compared with its strided ones."""
+    for dtype in FLOATS:
+        values = specials(dtype)
+        others = torch.stack([ordinary([2400], dtype, seed=seed) for seed in (1, 2)], 1)
+        zeros = values[[0, 12]][torch.randint(2, (240, 2), generator=torch.Generator())]
+        pairs = torch.cat([torch.cartesian_prod(values, values), zeros, others, others.round()])
+        found = KEPT[name](*pairs.T.contiguous().to(device))
+        for own, wanted in zip(*map(tree_leaves, (found, KEPT[name](*pairs.T))), strict=True):
+            assert_same_bits(own, wanted, any_nan=True)

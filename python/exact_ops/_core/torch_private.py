@@ -275,6 +275,7 @@ _ON_FIRST_USE = {
     "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
     "inductor_config": "torch._inductor.config",
     "inductor_cache_dir": "torch._inductor.runtime.cache_dir_utils:cache_dir",
+    "inductor_lowerings": "torch._inductor.lowering:lowerings",
     "inductor_ops": "torch._inductor.virtualized:ops",
     "inductor_state": "torch._inductor.virtualized:V",
     "Pointwise": "torch._inductor.ir:Pointwise",

@@ -13,6 +13,7 @@ from .._core.torch_private import (
     BLOCK_KEY,
     BLOCK_KEY_NAME,
     any_autocast_is_on,
+    composite_kernel,
     has_kernel,
     operator_names,
     out_names,
@@ -43,9 +44,11 @@ def _run(operator: Any, rule: Rule | None, keys: Any, args: Any, kwargs: dict[st
 def _kernel(
     operator: Any, rule: Rule | None, policy: str | None, keys: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if policy is None or not any_autocast_is_on():
+    if not any_autocast_is_on() or (rule and not policy):
         return _run(operator, rule, keys, args, kwargs)
-    cast = autocast.cast(operator, policy, args, kwargs)
+    if not policy and has_kernel(operator.name(), "CompositeImplicitAutograd"):
+        return composite_kernel(operator)(*args, **kwargs)  # whose steps may have casts
+    cast = autocast.cast(operator, policy, args, kwargs) if policy else args
     with without_keys(_AUTOCAST):
         if all(new is old for new, old in zip(cast, args)):
             return _run(operator, rule, keys, args, kwargs)

@@ -201,6 +201,8 @@ def _is_shaped(node: Node) -> bool:
 
 def _may_fuse(node: Node, name: str) -> bool:
     operator: Any = node.target
+    if operator not in torch_private.inductor_lowerings:
+        return False
     if operator in _LOWERED or operator.is_view:
         return operator is not aten.view.dtype
     inputs, results = _tensors(*node.all_input_nodes), _tensors(node)
@@ -258,7 +260,7 @@ def compile_with_inductor(module: GraphModule, inputs: Sequence[Any]) -> Callabl
     decompositions = {
         operator: steps
         for operator, steps in torch_private.inductor_decompositions().items()
-        if getattr(operator, "overloadpacket", operator).__name__ in (*_MOVES, "arange")
+        if getattr(operator, "overloadpacket", operator).__name__ in (*_MOVES, "arange", "clamp")
     }
     with torch_private.autograd_config.patch(_AUTOGRAD_SETTINGS):
         return torch_private.compile_with_inductor(
