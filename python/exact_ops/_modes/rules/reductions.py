@@ -17,6 +17,7 @@ from .table import (
     float_result,
     for_each,
     has_no_floats,
+    replaced,
     require,
     rerouted,
     step_type,
@@ -119,22 +120,25 @@ def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     return _without((x - top).exp().sum(dim, True).log() + top, dim, keepdim).to(dtype)
 
 
-@decomposed("cumprod", unless=has_no_floats)
+# torch's derivatives of these two differ between its versions.
+@replaced("cumprod", unless=has_no_floats)
 def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """In float64, each element is multiplied by the one 1, 2, 4, … places before it."""
+    """In float64, each element is multiplied by the one 1, 2, 4, … places before it. The
+    derivative is that of those steps."""
     x = x.to(dtype or x.dtype)
     if not x.is_floating_point():
         return x.cumprod(dim, dtype=dtype)
     y, step = torch.atleast_1d(x).movedim(dim, 0).to(torch.float64, copy=True), 1
     while step < len(y):
-        y[step:] = y[step:] * y[:-step]
+        y = torch.cat([y[:step], y[step:] * y[:-step]])
         step *= 2
     return y.movedim(0, dim).to(x.dtype).reshape(x.shape).contiguous()
 
 
-@decomposed("prod", unless=has_no_floats)
+@replaced("prod", unless=has_no_floats)
 def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    """In float64, neighbours are multiplied in pairs until one is left."""
+    """In float64, neighbours are multiplied in pairs until one is left. The derivative is that
+    of those steps."""
     x = x.to(dtype or x.dtype)
     if not x.is_floating_point():
         return aten.prod(x, *([] if dim is None else [dim, keepdim]), dtype=dtype)
