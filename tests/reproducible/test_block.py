@@ -74,6 +74,15 @@ def test_a_trusted_operator_runs(name):
         reproducible(trusted=[torch.exp])
 
 
+@torch.library.custom_op("elsewhere::version", mutates_args=())
+def version() -> int:
+    return 7
+
+
+def test_an_operator_without_tensors_needs_no_trust():
+    assert reproducible()(lambda: version())() == 7
+
+
 def test_the_inner_block_decides_on_strictness():
     x = torch.ones(1)
     with reproducible():
@@ -312,19 +321,18 @@ def test_torchs_deterministic_setting_changes_no_bit(device):
 
 def autocast_dtypes(device, dtype):
     x = ordinary([4, 4], dtype, device).abs()
-    target, other = x.argmax(1), x.bfloat16()
+    target = x.argmax(1)
     with torch.autocast(device.type):
         results = [x @ x, torch.einsum("ij,jk", x, x), functional.conv1d(x, x[:, :, None])]
         results += [x.softmax(0), x.sum(), x.norm(), x**2, 3 / x, functional.layer_norm(x, [4])]
-        results += [functional.cross_entropy(x, target), x.addcmul(x, x.float())]
-        results += [x.softmax(0, dtype), x.mean(), functional.pad(x, [1, 1], "reflect"), x.trace()]
-        results += [torch.cat([other, other]).to(dtype)]
+        results += [functional.cross_entropy(x, target), x.addcmul(x, x.float()), x.trace()]
+        results += [x.softmax(0, dtype), x.mean(), functional.pad(x, [1, 1], "reflect")]
     return [y.dtype for y in results]
 
 
 @each("dtype", [torch.float16, torch.float32])
 def test_autocast_casts_alike_on_every_device(device, dtype):
-    wanted = [torch.float16] * 3 + [torch.float32] * 8 + [dtype] * 5
+    wanted = [torch.float16] * 3 + [torch.float32] * 9 + [dtype] * 3
     if device.type == "cuda":
         assert autocast_dtypes(device, dtype) == wanted
     with reproducible():

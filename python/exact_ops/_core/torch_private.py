@@ -147,6 +147,11 @@ def argument_names(operator: Any) -> tuple[str, ...]:
     return tuple(argument.name for argument in operator._schema.arguments)
 
 
+def mentions_tensors(operator: Any) -> bool:
+    schema = operator._schema
+    return any("Tensor" in str(x.type) for x in (*schema.arguments, *schema.returns))
+
+
 def out_names(operator: Any) -> tuple[str, ...]:
     return tuple(argument.name for argument in operator._schema.arguments if argument.is_out)
 

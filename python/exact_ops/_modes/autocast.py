@@ -11,6 +11,7 @@ from torch import Tensor
 from .._core.torch_private import argument_names
 from .rules.table import tensors_in
 
+# `trace` is a `sum` on CUDA.
 # `_grouped_mm` is our addition: transformers takes it on a CPU where it takes `bmm` on a GPU.
 _OPS = {
     "lower": """
@@ -27,8 +28,9 @@ _OPS = {
         layer_norm log log10 log1p log2 logsumexp margin_ranking_loss mse_loss multi_margin_loss
         multilabel_margin_loss native_layer_norm nll_loss nll_loss2d nuclear_norm pdist
         poisson_nll_loss pow reciprocal renorm rms_norm rsqrt sinh smooth_l1_loss soft_margin_loss
-        softplus tan triplet_margin_loss upsample_bicubic2d upsample_bilinear2d upsample_linear1d
-        upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
+        softplus tan trace triplet_margin_loss upsample_bicubic2d upsample_bilinear2d
+        upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+        upsample_trilinear3d
     """,
     "float32 unless given": """
         cumprod cumsum linalg_matrix_norm linalg_vector_norm log_softmax norm prod softmax sum

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 
 from ..._core.op import NAMESPACE
-from ..._core.torch_private import argument_names, composite_kernel, has_kernel, out_names
+from ..._core.torch_private import (
+    argument_names,
+    composite_kernel,
+    has_kernel,
+    mentions_tensors,
+    out_names,
+)
 from .table import TABLE, Rule, aten, require, tensors_in
 
 _MOVES = Rule("unchanged", takes_any=True)
@@ -95,7 +101,8 @@ def _by_name(name: str) -> Rule | None:
 def rule_for(operator: Any) -> Rule | None:
     if not hasattr(operator, "overloadpacket"):  # a higher-order one
         return None
-    if operator.namespace in (NAMESPACE, "profiler", "prim"):
+    # One without tensors asks for a version or the like, as torchaudio does when it is imported.
+    if operator.namespace in (NAMESPACE, "profiler", "prim") or not mentions_tensors(operator):
         return _MOVES
     name = operator.overloadpacket.__name__
     rule = TABLE.get(f"{operator.namespace}::{name}")

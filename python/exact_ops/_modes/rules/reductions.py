@@ -103,12 +103,16 @@ def _dist(a: Tensor, b: Tensor, p: float = 2) -> Tensor:
     return _norm(a - b, p)
 
 
-@decomposed("renorm")
-def _renorm(x: Tensor, p: float, dim: int, most: float) -> Tensor:
-    """x · (maxnorm / (norm + 1e-7)), where the norm is larger."""
-    require(x.dim() > 1 and p > 0 and most >= 0, "renorm", "needs 2 dimensions, p > 0, maxnorm ≥ 0")
-    norm = _norm(wide(x), p, [d for d in range(x.dim()) if d != dim % x.dim()], True)
-    return (x * torch.where(norm > most, torch.div(most, norm + 1e-7), 1)).to(x.dtype)
+# torch's derivative works in float64 on the CPU and in float32 on a GPU.
+@for_each(replaced, "renorm renorm_")
+def _renorm(name: str, x: Tensor, p: float, dim: int, most: float) -> Tensor:
+    """x · (maxnorm / (norm + 1e-7)), where the norm is larger. The derivative is that of those
+    steps."""
+    require(x.dim() > 1 and p > 0 and most >= 0, name, "needs 2 dimensions, p > 0, maxnorm ≥ 0")
+    y = x.to(step_type(x.dtype), copy=name == "renorm_")
+    norm = y.norm(p, [d for d in range(x.dim()) if d != dim % x.dim()], True)
+    result = (y * torch.where(norm > most, torch.div(most, norm + 1e-7), 1)).to(x.dtype)
+    return x.copy_(result) if name == "renorm_" else result
 
 
 @decomposed("logsumexp")
