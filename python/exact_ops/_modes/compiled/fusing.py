@@ -38,89 +38,22 @@ _AUTOGRAD_SETTINGS = {
     "backward_pass_autocast": "off",  # as in eager code that calls backward outside autocast
 }
 
-_MOVES = [
-    "_unsafe_view",
-    "alias",
-    "cat",
-    "clone",
-    "constant_pad_nd",
-    "convert_element_type",
-    "copy",
-    "copy_",
-    "detach",
-    "embedding",
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "fill",
-    "flip",
-    "full",
-    "full_like",
-    "gather",
-    "index",
-    "index_copy",
-    "index_put",
-    "index_select",
-    "iota",
-    "lift_fresh_copy",
-    "masked_fill",
-    "new_empty",
-    "new_full",
-    "new_ones",
-    "new_zeros",
-    "ones",
-    "ones_like",
-    "repeat",
-    "rev",
-    "scalar_tensor",
-    "select_backward",
-    "select_scatter",
-    "slice_backward",
-    "slice_scatter",
-    "stack",
-    "t",
-    "transpose",
-    "tril",
-    "triu",
-    "unbind",
-    "where",
-    "zeros",
-    "zeros_like",
-    "_to_copy",
-]
+_words = str.split
+_MOVES = _words("""
+    _to_copy _unsafe_view alias cat clone constant_pad_nd convert_element_type copy copy_ detach
+    embedding empty empty_like empty_strided fill flip full full_like gather index index_copy
+    index_put index_select iota lift_fresh_copy masked_fill new_empty new_full new_ones new_zeros
+    ones ones_like repeat rev scalar_tensor select_backward select_scatter slice_backward
+    slice_scatter stack t transpose tril triu unbind where zeros zeros_like
+""")
 # A zero that comes of these has 0 added by their rule.
-_COMPARISONS = [
-    "abs",
-    "amax",
-    "amin",
-    "clamp",
-    "clamp_max",
-    "clamp_min",
-    "eq",
-    "ge",
-    "gt",
-    "le",
-    "lt",
-    "maximum",
-    "minimum",
-    "ne",
-    "relu",
-]
-_OF_INTEGERS = [
-    "add",
-    "all",
-    "any",
-    "arange",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "mul",
-    "neg",
-    "sub",
-]
+_COMPARISONS = _words("""
+    abs amax amin clamp clamp_max clamp_min eq ge gt le lt maximum minimum ne relu
+""")
+_OF_INTEGERS = _words("""
+    add all any arange bitwise_and bitwise_not bitwise_or logical_and logical_not logical_or mul neg
+    sub
+""")
 # Each as the operands of addcmul: a + b * c.
 _AS_ADDCMUL: dict[str, Callable[..., tuple[Any, Any, Any]]] = {
     "add": lambda a, b: (a, b, 1),
@@ -183,6 +116,7 @@ def _round_numbers(node: Node, dtype: torch.dtype) -> bool:
     numbers: list[Any] = [x for x in (*node.args, *node.kwargs.values()) if type(x) in (int, float)]
     if any(_is_negative_zero(rounded(x)) or 0 < abs(x) < 2.0**-126 for x in numbers):
         return False
+    # bfloat16 holds every int up to 256.
     if any(type(x) is int and abs(x) > 256 for x in numbers) and not _is_shaped(node):
         return False
     node.args = tuple(map(rounded, node.args))
@@ -225,6 +159,11 @@ def _may_fuse(node: Node, name: str) -> bool:
     return name in _MOVES and _round_numbers(node, *floats)
 
 
+def _calls(module: GraphModule) -> list[tuple[Any, str]]:
+    nodes = [x for x in module.graph.nodes if hasattr(x.target, "overloadpacket")]
+    return [(x, x.target.overloadpacket.__name__) for x in nodes]
+
+
 @contextmanager
 def _outside_the_block() -> Iterator[None]:
     with (
@@ -238,15 +177,11 @@ def _outside_the_block() -> Iterator[None]:
 @_outside_the_block()
 def _compile_traced(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
     join_those_in_use()
-    calls = [x for x in module.graph.nodes if hasattr(x.target, "overloadpacket")]
-    for node in calls:
-        name = node.target.overloadpacket.__name__
+    for node, name in _calls(module):
         if name in _AS_ADDCMUL and node.target.namespace in ("aten", "prims"):
             _make_exact(node, name)
-    for node in module.graph.nodes:
-        if hasattr(node.target, "overloadpacket") and _may_fuse(
-            node, node.target.overloadpacket.__name__
-        ):
+    for node, name in _calls(module):
+        if _may_fuse(node, name):
             node.meta["custom"] = {"compile_with_inductor": {}}
     module.recompile()
     compiled = torch_private.compile_traced_graph(module, inputs, **options)
