@@ -150,7 +150,7 @@ def test_no_step_holds_more_than_a_block_of_scores(monkeypatch):
     monkeypatch.setattr(attention_steps, "_SCORES_ON_CPU", 1)
     q = ordinary([1000, 4])
     steps = attention_steps.Attention(
-        attention_steps.Arithmetic(q.dtype, False), [q, q, q, None], [], True, None
+        attention_steps.Arithmetic(q.dtype, False), [q, q, q, None], [], True, None, 0, None
     )
     with Largest() as largest:
         steps.gradients(q, steps.result(), [True, True, True, False])

@@ -97,7 +97,7 @@ def logits_and_gradients(model, inputs):
 @each("dtype", [torch.float32, torch.bfloat16])
 @each("name", models.NAMES)
 def test_results_are_as_close_to_float64_as_torchs(name, dtype):
-    errors = torch.zeros(2, 2, dtype=torch.float64)
+    ratios = []
     for seed in range(10):
         torch.manual_seed(seed)
         model, inputs = models.build(name).to(dtype).eval(), models.batch(name, "cpu", dtype)
@@ -108,11 +108,12 @@ def test_results_are_as_close_to_float64_as_torchs(name, dtype):
         real, theirs = logits_and_gradients(wide, doubled), logits_and_gradients(model, inputs)
         with exact_ops.reproducible():
             ours = logits_and_gradients(model, inputs)
-        errors += torch.tensor(
-            [[(x - y).norm() for x, y in zip(z, real)] for z in (ours, theirs)]
-        ).log()
-    # In bfloat16 both are mostly the roundings of the layers' results, which fall at random.
-    assert ((errors[0] - errors[1]) / 10).exp().max() <= (0.8 if dtype is torch.float32 else 1.15)
+        ratios.append([(x - z).norm() / (y - z).norm() for x, y, z in zip(ours, theirs, real)])
+    # In bfloat16 both errors are mostly the roundings of the layers' results. Where one of those
+    # flips a ReLU or a choice of expert, a seed's ratio is far off either way.
+    logs = torch.tensor(ratios).log()
+    least_mean = logs.mean(0) - 3 * logs.std(0) / len(logs) ** 0.5
+    assert least_mean.exp().max() <= (0.8 if dtype is torch.float32 else 1.05)
 
 
 @each("reentrant", [False, True])

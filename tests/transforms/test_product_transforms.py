@@ -74,7 +74,7 @@ def test_attention_is_compiled_once_for_all_lengths():
 def test_the_fake_kernels_agree_with_the_real_ones(device):
     x, y, w, b = operands_of_uses(torch.bfloat16, device)
     x, ops, dtype = x.mT.contiguous().mT, torch.ops.exact, torch.bfloat16
-    attention = x, y, y, b, True, None, False
+    attention = x, y, y, b, True, None, False, 0.5, torch.tensor(7)
     for operator, *arguments in (
         (ops._matmul, x.mT, b, False, torch.float32),
         (ops._matmul, w, y.mT, True, torch.float64),
