@@ -17,7 +17,9 @@ from sycl_images import link_got_precision_flags, read_images
 
 USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float|RunBlock"
 # The exact passes of the sums, and the sorting of indices.
-INTEGER_ONLY = r"GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"
+INTEGER_ONLY = (
+    r"Fingerprint|GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"
+)
 
 
 @pytest.fixture(scope="module")
