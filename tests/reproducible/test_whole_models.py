@@ -93,7 +93,9 @@ def smoothed(model):
     for module in list(model.modules()):
         for name in ("activation", "act"):
             own = getattr(module, name, None)
-            if own is torch.nn.functional.relu or isinstance(own, torch.nn.ReLU):
+            if own is torch.nn.functional.relu:
+                setattr(module, name, torch.nn.functional.gelu)
+            elif isinstance(own, torch.nn.ReLU):
                 setattr(module, name, torch.nn.GELU())
     return model
 
