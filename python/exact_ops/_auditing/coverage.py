@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -65,7 +64,7 @@ CURRENT: ContextVar[Coverage | None] = ContextVar("coverage", default=None)
 
 def _note_compiled_call() -> None:
     coverage = CURRENT.get()
-    if coverage and (frame := torch_private.compiled_call(sys._getframe())):
+    if coverage and (frame := torch_private.compiled_call()):
         coverage.compiled[source_line(frame)] = None
 
 

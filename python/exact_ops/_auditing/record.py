@@ -19,6 +19,7 @@ from .._core.torch_private import (
     without_torch_dispatch,
     without_torch_function,
 )
+from .._modes.rules.table import tensors_in
 from . import machine, trace_file
 from .fingerprints import Fingerprints, has_values
 from .places import Places
@@ -31,14 +32,6 @@ _MOST_WAITING, _SECONDS_OF_WAITING = 1024, 1.0
 
 _Arguments = dict[str, Any]
 _Call = tuple[str, list[Value]]  # the text of the arguments, and the tensors among them
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    if isinstance(value, (list, tuple)):
-        return [x for item in value for x in _tensors(item)]
-    return []
 
 
 def _elements(arguments: _Arguments) -> list[_Arguments]:
@@ -80,9 +73,8 @@ class _Recorder(TorchDispatchMode):
             old_bytes = _storage_bytes(args[0]) if role.kind == "resizes" else 0
         result = func(*args, **kwargs)
         with self._lock, without_torch_function(), without_torch_dispatch():
-            for name in role.written:
-                for x in _tensors(arguments.get(name)):
-                    self._fingerprints.forget(x)
+            for x in tensors_in(map(arguments.get, role.written)):
+                self._fingerprints.forget(x)
             if is_recorded and role.kind in ("allocates", "resizes"):
                 _zero_new_memory(result, old_bytes)
             if not any(calls):
@@ -132,9 +124,8 @@ class _Recorder(TorchDispatchMode):
     def _after(
         self, role: Role, arguments: _Arguments, call: _Call, result: Any, place: str
     ) -> None:
-        results = _tensors(result) or [
-            x for name in arguments if name in role.written for x in _tensors(arguments[name])
-        ]
+        written = (x for name, x in arguments.items() if name in role.written)
+        results = [*tensors_in([result])] or [*tensors_in(written)]
         if role.results is not None:
             for x in results[role.results :]:
                 self._fingerprints.mark_as_scratch(x)

@@ -13,6 +13,7 @@ import torch
 
 from .._core.op import NAMESPACE
 from .._core.torch_private import argument_names, out_names, written_names
+from .._modes.rules.table import is_view
 
 Kind = Literal["computes", "left out", "allocates", "resizes", "copies", "bounds"]
 
@@ -32,7 +33,6 @@ _NAMES: dict[Kind, str] = {
     "bounds": "aminmax max min",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
-_TAGS_OF_VIEWS = {torch.Tag.inplace_view, torch.Tag.view_copy}
 # A collective's result is not there when it returns.
 _LIBRARIES_LEFT_OUT = ("c10d", "_c10d_functional", "prim", "profiler")
 _PLACEMENT = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
@@ -82,8 +82,7 @@ def role_of(operator: Any) -> Role:
         library, name = "exact", name.removeprefix("_")  # the kernel hub renames it
     elif library == "aten":
         name = name.removeprefix("_foreach_")
-        is_view = operator.is_view or _TAGS_OF_VIEWS.intersection(operator.tags)
-        kind = _KINDS.get(name, "left out" if is_view else "computes")
+        kind = _KINDS.get(name, "left out" if is_view(operator) else "computes")
         if is_random and ("self" in written or name.endswith("_like")):
             unread.add("self")
         if "batch_norm" in name and "backward" not in name:

@@ -226,15 +226,20 @@ def has_imported_dynamo() -> bool:
 ENTER_COMPILED = "torch._dynamo.eval_frame:_callback_from_stance"
 
 
-def compiled_call(frame: Any) -> Any:
-    """The frame of the innermost call of a compiled function, or None."""
-    while frame and frame.f_code.co_name != "compile_wrapper":
+def _caller(name: str) -> Any:
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != name:
         frame = frame.f_back
     return frame
 
 
+def compiled_call() -> Any:
+    """The frame of the innermost call of a compiled function, or None."""
+    return _caller("compile_wrapper")
+
+
 def is_in_compiler() -> bool:
-    return "torch._dynamo" in sys.modules and torch._guards.TracingContext.try_get() is not None
+    return has_imported_dynamo() and torch._guards.TracingContext.try_get() is not None
 
 
 def run_while_tracing(function: _Function) -> _Function:
@@ -327,25 +332,17 @@ def finished_work(results: list[Tensor]) -> Any:
     return torch._C._distributed_c10d._create_work_from_future(future).boxed()  # type: ignore[attr-defined]
 
 
-def _locals_of_caller(name: str) -> dict[str, Any] | None:
-    frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name != name:
-        frame = frame.f_back
-    return frame.f_locals if frame else None
-
-
 def is_coalescing(group: Any) -> bool:
     """Whether `_coalescing_manager` holds collectives back. Given a device, it does so until it
     has issued those that it collected."""
     collecting = group in torch.distributed.distributed_c10d._world.pg_coalesce_state
-    return collecting or bool((_locals_of_caller("_coalescing_manager") or {}).get("device"))
+    manager = _caller("_coalescing_manager")
+    return collecting or bool(manager and manager.f_locals.get("device"))
 
 
 def is_in_dtensor_factory() -> bool:
     """Such as torch.distributed.tensor.rand, which makes each shard as a plain tensor."""
-    return "torch.distributed.tensor" in sys.modules and bool(
-        _locals_of_caller("_dtensor_init_helper")
-    )
+    return "torch.distributed.tensor" in sys.modules and bool(_caller("_dtensor_init_helper"))
 
 
 def has_dtensor_handler(operator: Any) -> bool:
@@ -371,5 +368,4 @@ def planned_placements(operator: Any, args: Any, kwargs: Any) -> list[Any] | Non
 
 def written_arguments(operator: Any, args: Any, kwargs: Any) -> list[Any]:
     given = dict(zip(argument_names(operator), args), **kwargs)
-    schema = operator._schema.arguments
-    return [given.get(x.name) for x in schema if x.alias_info and x.alias_info.is_write]
+    return [given.get(name) for name in written_names(operator)]

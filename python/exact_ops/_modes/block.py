@@ -144,7 +144,7 @@ class Block(TorchDispatchMode):
 
     def note(self, result: Any) -> None:
         """For `guard_graphs`."""
-        for x in tensors_in(result if isinstance(result, (tuple, list)) else (result,)):
+        for x in tensors_in([result]):
             self.results[id(x)] = x
             if (base := view_base(x)) is not None:
                 self.results[id(base)] = base

@@ -17,10 +17,9 @@ from ..._core.torch_private import (
     mentions_tensors,
     out_names,
 )
-from .table import TABLE, Rule, aten, require, tensors_in
+from .table import TABLE, Rule, aten, is_view, require, tensors_in
 
 _MOVES = Rule("unchanged", takes_any=True)
-_TAGS_OF_MOVES = {torch.Tag.inplace_view, torch.Tag.view_copy}
 _IN_DTYPE_OF_OUT = ("cumprod", "cumsum", "mean", "nansum", "prod", "sum")
 # `_foreach_maximum` takes numbers too.
 _FOR_EACH_ELEMENT = {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm"}
@@ -108,7 +107,7 @@ def rule_for(operator: Any) -> Rule | None:
     rule = TABLE.get(f"{operator.namespace}::{name}")
     if operator.namespace == "aten":
         # `to` is the one view that may compute.
-        if (operator.is_view and name != "to") or _TAGS_OF_MOVES.intersection(operator.tags):
+        if is_view(operator) and name != "to":
             return _MOVES
         rule = _by_name(name)
         if rule is None and name.startswith("_foreach_") and not out_names(operator):

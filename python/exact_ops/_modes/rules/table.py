@@ -16,6 +16,7 @@ from ..._core.promotion import DIMENSIONED, SUPPORTED, ZERO_DIM, Refusal
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 aten: Any = torch.ops.aten
+_TAGS_OF_VIEWS = {torch.Tag.inplace_view, torch.Tag.view_copy}
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,13 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
     for x in values:
         if isinstance(x, Tensor):
             yield x
-        elif type(x) is list:
+        elif isinstance(x, (list, tuple)):
             yield from tensors_in(x)
+
+
+def is_view(operator: Any) -> bool:
+    """Also one that is made in place, or copied."""
+    return operator.is_view or not _TAGS_OF_VIEWS.isdisjoint(operator.tags)
 
 
 def has_no_floats(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> bool:
