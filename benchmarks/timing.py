@@ -5,7 +5,8 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Mapping
-from typing import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Callable
 
 import torch
 
@@ -13,6 +14,8 @@ _ROUNDS = 15  # on the CPU, whose times vary far more than a GPU's
 _FEWEST_ROUNDS = 5
 _SECONDS_PER_ROUND = 0.004
 _SECONDS_PER_RACE = 2
+_SECONDS_PER_LONG_ROUND = 0.03
+_SECONDS_FOR_ONE_SAMPLE = 15  # a step that takes longer is timed once
 
 
 def _seconds(function: Callable[[], object], device: torch.device, calls: int) -> float:
@@ -48,6 +51,38 @@ def race(functions: Mapping[str, Callable[[], object]], device: torch.device) ->
                 function()  # or it would pay for the cache that its predecessor left
             samples[name].append(_seconds(function, device, calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def synchronize(device: torch.device) -> None:
+    torch.get_device_module(device).synchronize(device)
+
+
+def race_long_steps(
+    steps: Mapping[str, tuple[Callable[[], AbstractContextManager[Any]], Callable[[], object]]],
+    device: torch.device,
+) -> dict[str, float]:
+    """As `race`, with fewer calls, for steps that have run before. Each runs in its own block.
+
+    The clock is the host's, as a model's step may be bound by the host.
+    """
+    fewest, most = (_FEWEST_ROUNDS, _ROUNDS) if device.type == "cpu" else (2, _FEWEST_ROUNDS)
+    samples: dict[str, list[float]] = {name: [] for name in steps}
+    deadline = time.monotonic() + _SECONDS_PER_RACE
+    for done in range(most):
+        if done >= fewest and time.monotonic() > deadline:
+            break
+        for name, (block, step) in steps.items():
+            if done and samples[name][0] > _SECONDS_FOR_ONE_SAMPLE:
+                continue
+            calls = max(1, round(_SECONDS_PER_LONG_ROUND / samples[name][-1])) if done else 1
+            with block():
+                synchronize(device)
+                start = time.perf_counter()
+                for _ in range(calls):
+                    step()
+                synchronize(device)
+                samples[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median_low(times) for name, times in samples.items()}
 
 
 def yardstick(side: int, device: torch.device) -> tuple[Callable[[], object], int]:
