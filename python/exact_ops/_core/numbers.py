@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._ops import ops
 from .compile_cache import note_boxed_float
@@ -18,7 +19,9 @@ from .promotion import INTEGERS, Number, Operand
 from .torch_private import (
     check,
     dispatch_mode_count,
+    function_mode_is_on,
     inference_mode,
+    is_jit_tracing,
     without_functorch,
     without_keys,
 )
@@ -88,17 +91,29 @@ def box(op: Op, operands: Sequence[Any]) -> list[Tensor]:
     if not op.family.is_pointwise:
         return list(operands)
     if not dispatch_mode_count():
-        return [x if isinstance(x, Tensor) else _box(op, x, _CPU) for x in operands]
+        if is_dynamo_compiling() or is_jit_tracing() or function_mode_is_on():
+            return [x if isinstance(x, Tensor) else _box(op, x, _CPU) for x in operands]
+        return [x if isinstance(x, Tensor) else _reused_box(op, x) for x in operands]
     # A traced graph cannot become a CUDA graph if it holds a CPU tensor.
     device = next((x.device for x in operands if isinstance(x, Tensor) and x.is_cuda), _CPU)
     return [x if isinstance(x, Tensor) else _box_in_graph(op, x, device) for x in operands]
 
 
+def _reused_box(op: Op, number: Any) -> Tensor:
+    if type(number) not in (float, int):
+        return _box(op, number, _CPU)
+    return boxed_once(op, None, number, not number and math.copysign(1, number))
+
+
 @lru_cache(maxsize=256, typed=True)
-def boxed_once(op: Op, position: int, number: float) -> Tensor:
+def boxed_once(op: Op, position: int | None, number: float, sign_of_zero: float = 0) -> Tensor:
+    """With a position, it checks that the op takes a number there. `sign_of_zero` is for the
+    cache, to which -0.0 equals 0.0."""
+    if position is not None:
+        checked_number(op, position, number)
     # It outlives the transform or inference mode that it is made in.
     with inference_mode(False), without_functorch(), without_keys(_FUNCTIONALIZE):
-        return box(op, [checked_number(op, position, number)])[0]
+        return _box(op, number, _CPU)
 
 
 def _box(op: Op, number: Any, device: torch.device) -> Tensor:

@@ -36,6 +36,7 @@ function_mode_is_on = _C._is_torch_function_mode_enabled
 function_modes = _get_current_function_mode_stack
 dispatch_modes = _get_current_dispatch_mode_stack
 dispatch_mode_count = _C._len_torch_dispatch_stack
+dispatch_mode_at = _C._get_dispatch_stack_at
 functorch_is_active = _C._are_functorch_transforms_active
 functorch_interpreter = _C._functorch.peek_interpreter_stack
 any_autocast_is_on = _C._is_any_autocast_enabled

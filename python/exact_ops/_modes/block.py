@@ -39,8 +39,12 @@ class Settings(NamedTuple):
     trusted: frozenset[str]
 
 
+def flushes_subnormals() -> bool:
+    return _LEAST_FLOAT * 1.0 == 0
+
+
 def check_subnormals() -> None:
-    if _LEAST_FLOAT * 1.0 == 0:
+    if flushes_subnormals():
         raise NotReproducibleError(
             "exact_ops.reproducible: this thread flushes subnormals to zero, which a GPU does not; "
             "call torch.set_flush_denormal(False)"
@@ -176,9 +180,16 @@ class Block(TorchDispatchMode):
 
 
 def _may_get_gradient(args: Sequence[Any]) -> bool:
-    if torch.is_grad_enabled():
-        return any(x.requires_grad for x in tensors_in(args))
-    # Both modes are off in the `forward` of an autograd.Function.
+    if not torch.is_grad_enabled():
+        return is_in_custom_forward()
+    for x in tensors_in(args):  # noqa: SIM110 (any is slower)
+        if x.requires_grad:
+            return True
+    return False
+
+
+def is_in_custom_forward() -> bool:
+    """With grad mode off. Forward mode is off too in the `forward` of an autograd.Function."""
     return not (is_forward_grad_enabled() or torch.is_inference_mode_enabled())
 
 

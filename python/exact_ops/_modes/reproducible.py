@@ -20,6 +20,7 @@ from . import above_autograd, autocast
 from .block import Block, Settings, check_subnormals, current_block
 from .checkpoint import carry_into_checkpoints
 from .rules.random import truncated_normal
+from .shortcuts import SHORTCUTS, take
 from .tracing import passed_on
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -39,6 +40,10 @@ class _Spellings(TorchFunctionMode):
             return torch.div(args[1], x.clone() if x.requires_grad else x)
         if is_dynamo_compiling():
             return passed_on(self, func, args, kwargs or {})
+        if shortcut := SHORTCUTS.get(func):
+            result = take(shortcut, func, args, kwargs or {})
+            if result is not NotImplemented:
+                return result
         if (func is functional.interpolate or func is functional.pad) and (
             level := torch.get_deterministic_debug_mode()
         ):
@@ -48,7 +53,7 @@ class _Spellings(TorchFunctionMode):
                 return func(*args, **(kwargs or {}))
             finally:
                 torch.set_deterministic_debug_mode(level)
-        result = func(*args, **(kwargs or {}))
+        result = func(*args, **kwargs) if kwargs else func(*args)
         # The graph of torch.func.vjp hangs on wrappers that the dispatch mode never sees.
         if torch_private.functorch_is_active() and (block := current_block()):
             block.note(result)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..._core.numbers import box
 from ..._core.op import OPS
+from ..._core.out import write_out
 from ..._core.promotion import FLOATS, INTEGERS, SUPPORTED, Operand, Refusal
 from ..._defs import quantize
+from ..._defs.arithmetic import FMA
 from ..._defs.steps import Arithmetic
 from .table import (
     aten,
@@ -30,6 +34,8 @@ _WITH_COMPLEX = SUPPORTED | {torch.complex64}
 def _rounds_once_in_torch(a: Any, b: Any, alpha: float = 1) -> bool:
     if alpha == 1 and isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype:
         return not a.is_complex()
+    if alpha == 1 and type(b) is float and isinstance(a, Tensor) and a.dtype in FLOATS:
+        return a.dtype.itemsize > 2
     dtype = torch.result_type(a, b)
     return not dtype.is_complex and (dtype not in FLOATS or (alpha == 1 and dtype.itemsize > 2))
 
@@ -42,8 +48,23 @@ def _parts(x: Any, dtype: torch.dtype) -> tuple[Tensor, ...]:
     return torch.view_as_real(x).double().unbind(-1)
 
 
-@for_each(rerouted, "add sub rsub", unless=_rounds_once_in_torch, dtypes=_WITH_COMPLEX)
-def _add(name: str, a: Any, b: Any, alpha: float = 1) -> Tensor:
+def _fma(x: Arithmetic, operands: tuple[Operand, ...], out: Tensor | None) -> Tensor:
+    if out is not None:
+        return write_out(FMA, box(FMA, operands), [x.dtype], out)
+    result = x.fma(*operands)
+    return result if result.dtype is x.dtype else result.to(x.dtype)
+
+
+def _complex(real: Tensor, imaginary: Tensor, out: Tensor | None) -> Tensor:
+    require(out is None, "complex", "the result cannot be stored in a real tensor")
+    return torch.complex(real, imaginary)
+
+
+_arithmetic = partial(rerouted, unless=_rounds_once_in_torch, dtypes=_WITH_COMPLEX, takes_out=True)
+
+
+@for_each(_arithmetic, "add sub rsub")
+def _add(name: str, a: Any, b: Any, alpha: float = 1, *, out: Tensor | None = None) -> Tensor:
     """a ± alpha · b, rounded once. A number becomes float32 first, as in `exact_ops.fma`."""
     x = Arithmetic(torch.result_type(a, b), dual=False)
     a, b = (b, a) if name == "rsub" else (a, b)
@@ -52,18 +73,19 @@ def _add(name: str, a: Any, b: Any, alpha: float = 1) -> Tensor:
         if isinstance(alpha, complex):
             raise Refusal("a complex alpha is not covered")
         pairs = zip(_parts(a, x.dtype), _parts(b, x.dtype))
-        return torch.complex(*(x.wide.fma(q, alpha, p) for p, q in pairs))
-    return x.fma(b, alpha, a).to(x.dtype)
+        real, imaginary = (x.wide.fma(q, alpha, p) for p, q in pairs)
+        return _complex(real, imaginary, out)
+    return _fma(x, (b, alpha, a), out)
 
 
-@rerouted("mul", unless=_rounds_once_in_torch, dtypes=_WITH_COMPLEX)
-def _mul(a: Any, b: Any) -> Tensor:
+@_arithmetic("mul")
+def _mul(a: Any, b: Any, *, out: Tensor | None = None) -> Tensor:
     """a · b, rounded once in the same way. In complex64, (pr - qs) + (ps + qr)i in float64."""
     x = Arithmetic(torch.result_type(a, b), dual=False)
     if x.dtype.is_complex:
         (p, q), (r, s) = _parts(a, x.dtype), _parts(b, x.dtype)
-        return torch.complex((p * r - q * s).float(), (p * s + q * r).float())
-    return x.fma(a, b, -0.0).to(x.dtype)
+        return _complex((p * r - q * s).float(), (p * s + q * r).float(), out)
+    return _fma(x, (a, b, -0.0), out)
 
 
 @rerouted("neg", unless=lambda x: not x.is_complex(), dtypes=_WITH_COMPLEX)
@@ -78,8 +100,10 @@ def _polar(size: Tensor, angle: Tensor) -> Tensor:
     return torch.complex(size * angle.cos(), size * angle.sin())
 
 
-@for_each(rerouted, "addcdiv div floor_divide fmod lerp reciprocal remainder rsqrt sqrt")
-@for_each(rerouted, "addcmul", unless=has_no_floats)
+@for_each(
+    rerouted, "addcdiv div floor_divide fmod lerp reciprocal remainder rsqrt sqrt", takes_out=True
+)
+@for_each(rerouted, "addcmul", unless=has_no_floats, takes_out=True)
 def _exact(name: str, *args: Any, **options: Any) -> Tensor:
     """The exact op. `3 / x` is one division."""
     return OPS[name].function(*args, **options)
@@ -123,7 +147,7 @@ def _angle(name: str, x: Tensor) -> Tensor:
     return x * (math.pi / 180 if name == "deg2rad" else 180 / math.pi)
 
 
-def _casts_alike(x: Operand, dtype: torch.dtype | None) -> bool:
+def casts_alike(x: Operand, dtype: torch.dtype | None) -> bool:
     if dtype is None or not isinstance(x, Tensor) or x.dtype is dtype or dtype in FLOATS:
         return True
     if dtype.is_floating_point:
@@ -133,7 +157,7 @@ def _casts_alike(x: Operand, dtype: torch.dtype | None) -> bool:
 
 def saturated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     """`x`, or if torch's cast to `dtype` would differ by device, ours."""
-    if dtype is None or _casts_alike(x, dtype):
+    if dtype is None or casts_alike(x, dtype):
         return x
     if dtype is torch.float8_e4m3fn:
         return quantize(wide(x), 1.0, dtype)
@@ -146,14 +170,14 @@ def saturated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
 
 
 @for_each(
-    rerouted, "_to_copy", unless=lambda x, dtype=None, **_: _casts_alike(x, dtype), takes_any=True
+    rerouted, "_to_copy", unless=lambda x, dtype=None, **_: casts_alike(x, dtype), takes_any=True
 )
 def _to_copy(name: str, x: Tensor, **options: Any) -> Tensor:
     """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
     return getattr(aten, name)(saturated(x, options["dtype"]), **options)
 
 
-@for_each(rerouted, "copy_ fill_", unless=lambda x, y, *_: _casts_alike(y, x.dtype), takes_any=True)
+@for_each(rerouted, "copy_ fill_", unless=lambda x, y, *_: casts_alike(y, x.dtype), takes_any=True)
 def _copy(name: str, x: Tensor, source: Tensor, *options: Any) -> Tensor:
     """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
     return getattr(x, name)(saturated(source, x.dtype), *options)

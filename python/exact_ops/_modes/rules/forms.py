@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..._core.op import NAMESPACE
+from ..._core.plain import may_meet_autograd
+from ..._core.promotion import FLOATS
 from ..._core.torch_private import (
     argument_names,
     composite_kernel,
@@ -32,18 +35,24 @@ def _store(name: str, target: Tensor, result: Tensor) -> Tensor:
     return target.copy_(result)
 
 
-def _in_place(name: str, run: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    return _store(name, args[0], run(*args, **kwargs))
+def _in_place(name: str, rule: Rule, *args: Any, **kwargs: Any) -> Tensor:
+    target = args[0]
+    is_plain = rule.takes_out and target.dtype in FLOATS and not may_meet_autograd(target)
+    if is_plain and target.numel():
+        # `out=` rejects more, such as an operand that overlaps it, but before it writes anything.
+        with suppress(RuntimeError):
+            return rule.run(*args, **kwargs, out=target)
+    return _store(name, target, rule.run(*args, **kwargs))
 
 
-def _on_copy(run: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return run(x.clone(), *args, **kwargs)
+def _on_copy(rule: Rule, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return rule.run(x.clone(), *args, **kwargs)
 
 
 def _with_out(name: str, names: tuple[str, ...], rule: Rule) -> Rule:
     def split(args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
         outs = [kwargs.pop(name) for name in names]
-        if next(tensors_in(args), None) is None:  # a factory
+        if not tensors_in(args):  # a factory
             kwargs.update(dtype=outs[0].dtype, device=outs[0].device)
         elif name in _IN_DTYPE_OF_OUT and kwargs.get("dtype") is None:
             kwargs["dtype"] = outs[0].dtype
@@ -86,14 +95,14 @@ def _for_each_element(operator: Any, name: str, *args: Any, **kwargs: Any) -> li
     return None if in_place else results
 
 
-def _by_name(name: str) -> Rule | None:
+def rule_named(name: str) -> Rule | None:
     if name in TABLE:
         return TABLE[name]
     twin = TABLE.get(name[:-1] if name.endswith("_") else f"{name}_")
     if twin is None or twin.kind == "unchanged":
         return twin
     form: Any = partial(_in_place, name) if name.endswith("_") else _on_copy
-    return replace(twin, run=partial(form, twin.run))
+    return replace(twin, run=partial(form, twin))
 
 
 @cache
@@ -109,7 +118,7 @@ def rule_for(operator: Any) -> Rule | None:
         # `to` is the one view that may compute.
         if is_view(operator) and name != "to":
             return _MOVES
-        rule = _by_name(name)
+        rule = rule_named(name)
         if rule is None and name.startswith("_foreach_") and not out_names(operator):
             name = name.removeprefix("_foreach_")
             if hasattr(aten, name.removesuffix("_")):

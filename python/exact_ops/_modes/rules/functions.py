@@ -27,7 +27,11 @@ _POWERS_IN_FLOAT64: dict[Any, Any] = {
 }
 
 
-@for_each(rerouted, "cos erf exp exp2 expm1 gelu log log10 log1p log2 sigmoid silu sin tanh")
+@for_each(
+    rerouted,
+    "cos erf exp exp2 expm1 gelu log log10 log1p log2 sigmoid silu sin tanh",
+    takes_out=True,
+)
 def _exact(name: str, x: Tensor, **options: Any) -> Tensor:
     """The exact op."""
     refuse_float64(x)

@@ -30,10 +30,10 @@ def _positions(shape: Sequence[int], device: torch.device) -> Tensor:
     return torch.arange(math.prod(shape), device=device).view(shape)
 
 
-@rerouted("index_add", unless=has_no_floats)
-def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> Tensor:
+@rerouted("index_add", unless=has_no_floats, takes_out=True)
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, **options: Any) -> Tensor:
     """The exact op."""
-    return index_add(x, dim, index, source, alpha=alpha)
+    return index_add(x, dim, index, source, **options)
 
 
 def _last_writers(places: Tensor, size: int) -> Tensor:
@@ -154,7 +154,7 @@ def _embedding_backward(
 ) -> Tensor:
     """The exact sum of each row's gradients, over their count if asked."""
     index, g = index.flatten().long(), g.reshape(index.numel(), g.shape[-1])
-    total = g.new_zeros(rows, g.shape[1]).index_add(0, index, g)
+    total = g.new_zeros(rows, g.shape[1]).index_add_(0, index, g)
     if padding >= 0:
         total[padding] = 0
     return total / index.bincount(None, rows).clamp(min=1)[:, None] if by_count else total

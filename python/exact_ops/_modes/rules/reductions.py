@@ -27,9 +27,9 @@ from .table import (
 
 @for_each(rerouted, "cumsum sum", unless=has_no_floats)
 @for_each(rerouted, "mean")
-def _exact(name: str, x: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
+def _exact(name: str, x: Tensor, *args: Any, **options: Any) -> Tensor:
     """The exact op."""
-    return OPS[name].function(saturated(x, dtype), *args, dtype=dtype)
+    return OPS[name].function(saturated(x, options.get("dtype")), *args, **options)
 
 
 @decomposed("allclose")

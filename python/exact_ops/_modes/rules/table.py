@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial, wraps
 from typing import Any, Callable, Literal, TypeVar
@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from ..._core import promotion
+from ..._core.batches import SHORT_FLOATS
 from ..._core.promotion import DIMENSIONED, SUPPORTED, ZERO_DIM, Refusal
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 aten: Any = torch.ops.aten
+_SCALARS = frozenset({int, float, bool, type(None)})
 _TAGS_OF_VIEWS = {torch.Tag.inplace_view, torch.Tag.view_copy}
 
 
@@ -35,6 +37,8 @@ class Rule:
     # Whether tensors of any dtype, layout and device may be given.
     takes_any: bool = False
     dtypes: frozenset[torch.dtype] = SUPPORTED
+    # Whether `run` takes `out=`, so that the form in place needs no temporary.
+    takes_out: bool = False
 
 
 TABLE: dict[str, Rule] = {}
@@ -81,12 +85,16 @@ def pointwise(names: str, **fields: Any) -> Callable[[_Function], _Function]:
     return register
 
 
-def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    found = []
     for x in values:
+        if type(x) in _SCALARS:  # sooner than isinstance says no
+            continue
         if isinstance(x, Tensor):
-            yield x
+            found.append(x)
         elif isinstance(x, (list, tuple)):
-            yield from tensors_in(x)
+            found += tensors_in(x)
+    return found
 
 
 def is_view(operator: Any) -> bool:
@@ -96,8 +104,10 @@ def is_view(operator: Any) -> bool:
 
 def has_no_floats(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> bool:
     """Integers add and multiply exactly, in any order."""
-    dtypes = [x.dtype for x in tensors_in(args)]
-    return not any(x is not None and x.is_floating_point for x in (dtype, *dtypes))
+    for x in tensors_in(args):
+        if x.dtype.is_floating_point:
+            return False
+    return dtype is None or not dtype.is_floating_point
 
 
 def float_result(*operands: Any) -> torch.dtype:
@@ -114,6 +124,9 @@ def wide(x: Tensor) -> Tensor:
 
 
 def refuse_float64(*operands: Any) -> None:
+    first = operands[0]
+    if len(operands) == 1 and isinstance(first, Tensor) and first.dtype in SHORT_FLOATS:
+        return
     if float_result(*operands) is torch.float64:
         raise Refusal("it has no exact form in float64; convert to float32")
 
