@@ -18,7 +18,7 @@ Real = Any  # mpmath has no annotations
 
 # Significant bits of a coefficient's parts, by what the kernels compute in.
 FORMATS = {"float": (24,), "double": (53,), "pair": (53, 53)}
-POINTS_A_COEFFICIENT = 24
+POINTS_PER_COEFFICIENT = 24
 ROUNDS = 12
 
 
@@ -120,9 +120,9 @@ def alternating_extremes(errors: Sequence[Real], count: int) -> list[int]:
 def minimax(target: Target, above: int, below: int) -> tuple[list[Real], list[Real]]:
     """The numerator's and the denominator's coefficients, from the constant term up."""
     count = above + below + 2
-    points = grid(target, (count - 1) * POINTS_A_COEFFICIENT)
+    points = grid(target, (count - 1) * POINTS_PER_COEFFICIENT)
     values = [target.function(x) for x in points]
-    nodes = list(range(0, len(points), POINTS_A_COEFFICIENT))
+    nodes = list(range(0, len(points), POINTS_PER_COEFFICIENT))
     denominator = [mpf(1)]
     for _ in range(ROUNDS):
         # P - f Q = ±E f Q is linear if the last Q is that of the round before.

@@ -21,7 +21,7 @@ __version__ = "0.1.0"
 __all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
 __all__ += ["NotReproducibleError", "audit_all", "digest", "distributed", "record", "reproducible"]
 __all__ += _defs.__all__
-# `from exact_ops import *` leaves Python's own alone.
+# So that `from exact_ops import *` does not shadow Python's built-ins.
 __all__.remove("pow")
 __all__.remove("sum")
 

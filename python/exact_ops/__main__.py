@@ -29,7 +29,7 @@ _JSON_HELP = "print JSON in place of the table"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """One line, and status 2: 1 means that a result is wrong."""
+        """Prints one line and exits with status 2, as status 1 means that a result is wrong."""
         self.exit(2, f"{self.prog}: error: {printable(message)}\n")
 
 
@@ -130,7 +130,7 @@ def _run_sweeps(parser: _Parser, options: argparse.Namespace) -> int:
         parser.error("verify: --json is for the self-check and the audit only")
     for device in options.device or ():
         _check_device(parser, device)
-    # Newest first, so that the last line is the digest that the first release ended with.
+    # Newest first, so that the last line is the digest that version 0.1.0 printed last.
     families = options.family or list(reversed(FAMILIES))
     return _verify.main(options.device or list(backends()), families, options.full)
 
@@ -196,7 +196,7 @@ def _parser() -> _Parser:
     audit.add_argument("--output", metavar="FILE", help="write the report here, not to stdout")
     audit.set_defaults(run=_audit)
 
-    # PARSER is one word and then all the rest untouched, where REMAINDER would drop a `--`.
+    # PARSER takes one word and passes the rest on untouched. REMAINDER would drop a `--`.
     for command in (run, audit):
         command.add_argument(
             "script",

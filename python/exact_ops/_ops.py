@@ -11,7 +11,7 @@ _backends = ["cpu"]
 if torch.version.cuda:
     _backends.append("cuda")
 if torch.version.xpu:
-    # Such as 20250302. The library is named for its oneAPI release, and fits no other.
+    # The version looks like 20250302. The library works only with the oneAPI release in its name.
     _backends.append(f"xpu_{torch.version.xpu[:4]}_{int(torch.version.xpu[4:6])}")
 
 for _backend in _backends:

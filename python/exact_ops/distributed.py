@@ -53,7 +53,7 @@ def all_reduce(tensor: Tensor, group: dist.ProcessGroup | None = None) -> None:
     with torch.no_grad():
         if tensor.dtype in FLOATS:
             total = sharded_sums.all_reduce(tensor, _defs.sum, group)
-        else:  # which add exactly in any order; no back end has int16
+        else:  # integers add exactly in any order, but no back end reduces int16
             dtype = torch.int32 if tensor.dtype is torch.int16 else tensor.dtype
             total = tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
             dist.all_reduce(total, group=group)

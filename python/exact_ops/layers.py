@@ -30,7 +30,7 @@ class RMSNorm(nn.Module):
     has_backward = True
     can_torch_compile = True
 
-    # The adopting module's.
+    # Attributes of the module that receives this `forward`.
     weight: Tensor
     variance_epsilon: float
 

@@ -1,4 +1,4 @@
-"""Exports a model that calls the ops to ONNX. The bits are then the runtime's."""
+"""Exports a model that calls the ops to ONNX. The bits then depend on the ONNX runtime."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ __all__ = ["translations"]
 
 
 def translations() -> dict[Callable[..., Any], Callable[..., Any]]:
-    """A `custom_translation_table` for torch.onnx.export. Like that, it needs onnxscript."""
+    """A `custom_translation_table` for torch.onnx.export. Both need onnxscript."""
     from ._transforms.onnx import table
 
     return table()

@@ -1,1 +1,1 @@
-"""Operands to test with, and the referee. Nothing here knows how the ops work."""
+"""The referee, which computes each op's correct result independently, and operands to test with."""

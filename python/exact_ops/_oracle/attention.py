@@ -1,4 +1,4 @@
-"""The reference of attention: its formula, in the other references' steps."""
+"""The reference for attention: its formula, built from the references for the other ops."""
 
 from __future__ import annotations
 

@@ -13,10 +13,10 @@ from . import hard_cases, sweeps
 from .closest_operands import CLOSEST
 from .hard_cases import scaled
 from .samples import FORMATS, Sampler
-from .sweeps import DRAWS_A_CHUNK, OperandSet, every_16_bit_value
+from .sweeps import DRAWS_PER_CHUNK, OperandSet, every_16_bit_value
 
 _16_BITS = (torch.float16, torch.bfloat16)
-# Those with kernels of their own, common ones, and integers that float32 cannot hold.
+# Exponents that have kernels of their own, common ones, and integers that float32 cannot hold.
 _EXPONENTS = (2, 3, 0.5, -1, -0.5, 1.5, 4, 0.3, -7, 2**24 + 1, -(2**62) - 1)
 
 
@@ -25,7 +25,7 @@ def _listed(name: str) -> Tensor:
 
 
 def closest(name: str, draw: Sampler, dtype: torch.dtype) -> tuple[Tensor]:
-    """The float32 operands whose results are nearest to a midpoint. In 16 bits, any."""
+    """The float32 operands whose results are nearest to a midpoint; random bits in other dtypes."""
     if dtype is not torch.float32:
         return (draw.patterns(dtype),)
     listed = _listed(name)
@@ -64,7 +64,7 @@ def _powers_in_range(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]
 
 
 def powers(draw: Sampler, dtype: torch.dtype, rare: int = 0) -> tuple[Tensor, Tensor]:
-    """Exact results, ties, and results nearly on a midpoint. Only one in 2^rare is of those."""
+    """Exact results, ties, and results nearly on a midpoint. Only one case in 2^rare is such."""
     if not dtype.is_floating_point:
         small = draw.between(0, 70).to(dtype)
         return draw.structured(dtype), draw.one_of(small, small, draw.structured(dtype))
@@ -101,7 +101,7 @@ def _by_numbers(dtype: torch.dtype, full: bool, chunk: int) -> list[Any]:
 
 
 def _by_integers(full: bool, chunk: int) -> list[Tensor]:
-    draw = Sampler(DRAWS_A_CHUNK, seed=chunk)
+    draw = Sampler(DRAWS_PER_CHUNK, seed=chunk)
     x, y = _powers_in_range(draw, torch.float32)
     whole = y.double().clamp(-(2.0**40), 2.0**40).long() + draw.between(-3, 3)
     return [x, draw.one_of(whole, whole, draw.structured(torch.int64))]
@@ -114,7 +114,7 @@ def of_powers() -> Iterator[OperandSet]:
         return [*every.operands(full, chunk), 3]
 
     def integers(dtype: torch.dtype, full: bool, chunk: int) -> tuple[Tensor, Tensor]:
-        return powers(Sampler(DRAWS_A_CHUNK, seed=chunk), dtype)
+        return powers(Sampler(DRAWS_PER_CHUNK, seed=chunk), dtype)
 
     yield from map(sweeps.bit_patterns, _16_BITS)
     # mpmath takes a thousand times as long as the rest, so the close calls are few.

@@ -1,4 +1,4 @@
-"""The reference of the functions: float64 where that is clear of a midpoint, else mpmath."""
+"""The references for exp and the like: float64 where that is far from a midpoint, else mpmath."""
 
 from __future__ import annotations
 
@@ -24,7 +24,11 @@ _MPMATH_LOCK = threading.Lock()  # it changes its precision as it works
 
 
 def _gated(gate: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """x times the gate. A tiny x gets a stand-in that is likewise just above x / 2."""
+    """x * gate(x), for silu and gelu.
+
+    For a tiny x the true result is above x / 2, by too little for float64 to show. So the gate is
+    replaced by one that keeps the result on that side.
+    """
 
     def formula(x: Tensor) -> Tensor:
         x = x.clamp(min=-1000)
@@ -41,8 +45,8 @@ def _gate_of_gelu_tanh(x: Tensor) -> Tensor:
     return torch.sigmoid(2 * math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
 
 
-# In float64, and in mpmath's context m. The gates stop short of 1, as the true ones do. torch's exp
-# is slow where it overflows.
+# Each function in float64, and in the mpmath context m. The limits on x keep the gates of silu and
+# gelu below 1, as the true ones are, and keep torch's exp from overflowing, which is slow.
 FORMULAS: dict[str, tuple[Callable[..., Tensor], Callable[..., Any]]] = {
     "exp": (lambda x: x.clamp(-200, 200).exp(), lambda m, x: m.exp(x)),
     "exp2": (torch.exp2, lambda m, x: m.power(2, x)),
@@ -88,7 +92,7 @@ def _straight_to(dtype: torch.dtype, values: Tensor) -> Tensor:
 def _round_chunk(name: str, dtype: torch.dtype, *operands: Tensor) -> Tensor:
     operands = tuple(x.double() for x in operands)
     values = FORMULAS[name][0](*operands)
-    # torch's casts are quick, but lead through float32. So in 16 bits they need a wide margin.
+    # torch's casts are fast, but go through float32. So a 16-bit result needs a wide margin.
     margin = _SCREEN_ERROR if dtype is torch.float32 else 2.0**-14
     result, other = ((values * (1 + side * margin)).to(dtype) for side in (-1, 1))
     is_nan = result.isnan()

@@ -117,7 +117,7 @@ def added_products(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, T
 
 
 def added_quotients(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """Hard quotients, after an addend that cancels them and so lays their last bit bare."""
+    """An addend, and a hard quotient that it cancels, so that the quotient's last bit matters."""
     a, b = quotients(draw, dtype)
     cancelling = draw.nudged(_ratio(-a.double(), b.double(), dtype))
     return draw.one_of(cancelling, draw.structured(dtype)), a, b

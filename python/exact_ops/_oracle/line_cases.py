@@ -1,7 +1,7 @@
 """Inputs for the sums and the row-wise ops, with a different difficulty in each row.
 
-They are made from integers, so they are the same on every machine. They make the published digests,
-so neither their values nor their order may change.
+They are made from integers, so they are the same on every machine. The published digests depend on
+them, so neither their values nor their order may change.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from .samples import FORMATS, Sampler
 from .sweeps import FLOATS, OperandSet
 
 ROW = 256  # the length of a row in `hard_cases`, `judge_kernel` and the self-check
-_TERMS_A_CHUNK, _MOST_ROWS = 1 << 15, 1000
-# Either side of where the kernels change their method.
+_TERMS_PER_CHUNK, _MOST_ROWS = 1 << 15, 1000
+# Row lengths on both sides of each threshold at which a kernel changes its method.
 _LENGTHS = (3, 1000, 33, 70_001, 8, 4096, 1, 257, 256_000, 2, 64, 12_289, 17, 128, 32_768, 640)
 _QUICK_CHUNKS = 7
 # In the full tier, each length starts with each kind of row.
@@ -38,14 +38,14 @@ def _for_each_row(values: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _row_by_row(draw: Sampler, shape: Sequence[int], kinds: Sequence[Tensor], first: int) -> Tensor:
-    """The kinds take turns, and each row is shuffled."""
+    """Takes row i from kind number first + i, cyclically, and shuffles each row."""
     rows = torch.arange(shape[0])
     chosen = torch.stack([x.view(*shape) for x in kinds])[(rows + first) % len(kinds), rows]
     return chosen.gather(1, draw.between(0, 2**62).view(*shape).argsort(dim=1, stable=True))
 
 
 def _cancelling(values: Tensor, shape: Sequence[int], *survivors: Tensor) -> Tensor:
-    """Rows that start with the survivors, and go on in pairs that cancel."""
+    """Rows whose sum is that of the survivors: all their other terms cancel in pairs."""
     rows = torch.zeros(*shape, dtype=values.dtype)
     start = min(len(survivors), shape[1])
     for k in range(start):
@@ -70,7 +70,7 @@ def summands(draw: Sampler, dtype: torch.dtype, shape: Sequence[int], first: int
     is_rare = draw.between(0, shape[1]) < 2
     kinds = [
         noise(draw, dtype),
-        _cancelling(anywhere, shape, at(centre), half_ulp, tiny),  # a tie, broken from afar
+        _cancelling(anywhere, shape, at(centre), half_ulp, tiny),  # a tiny term breaks a tie
         near,
         _cancelling(near, shape, at(centre), half_ulp),  # a tie
         anywhere,
@@ -120,7 +120,7 @@ def hard_rows(draw: Sampler, dtype: torch.dtype) -> Sequence[Tensor]:
     return [_in_rows(activations, draw, dtype)]
 
 
-def _sent_to_rows(draw: Sampler, lines: Tensor, width: int) -> list[Tensor]:
+def _index_add_operands(draw: Sampler, lines: Tensor, width: int) -> list[Tensor]:
     """input, index and source for dimension 0, such that each line's terms meet in one element."""
     terms = lines[: len(lines) // width * width].unflatten(0, (-1, width)).transpose(1, 2)
     index = torch.arange(len(terms)).repeat_interleave(terms.shape[1] - 1)
@@ -130,7 +130,7 @@ def _sent_to_rows(draw: Sampler, lines: Tensor, width: int) -> list[Tensor]:
 
 def hard_index_sums(draw: Sampler, dtype: torch.dtype) -> Sequence[Tensor]:
     lines = _in_rows(summands, draw, dtype)
-    return _sent_to_rows(draw, lines, min(len(lines), 16))
+    return _index_add_operands(draw, lines, min(len(lines), 16))
 
 
 def _length(chunk: int) -> int:
@@ -141,7 +141,7 @@ def _is_transposed(chunk: int) -> bool:
     return chunk % 3 == 2
 
 
-def _swept(
+def _operand_sets(
     dtypes: Sequence[torch.dtype],
     fill: Callable[..., Tensor],
     full_chunks: int,
@@ -151,14 +151,14 @@ def _swept(
     for dtype in dtypes:
 
         def operands(full: bool, chunk: int, dtype: torch.dtype = dtype) -> Sequence[Any]:
-            shape = min(max(_TERMS_A_CHUNK // _length(chunk), 1), _MOST_ROWS), _length(chunk)
+            shape = min(max(_TERMS_PER_CHUNK // _length(chunk), 1), _MOST_ROWS), _length(chunk)
             draw = Sampler(math.prod(shape), seed=chunk)
             return arrange(draw, fill(draw, dtype, shape, chunk // len(_LENGTHS)), chunk)
 
         yield OperandSet(dtype, _QUICK_CHUNKS, full_chunks, operands, chunk_options=options)
 
 
-def _either_way(draw: Sampler, rows: Tensor, chunk: int) -> Sequence[Tensor]:
+def _rows_or_columns(draw: Sampler, rows: Tensor, chunk: int) -> Sequence[Tensor]:
     return [rows.T.contiguous() if _is_transposed(chunk) else rows]
 
 
@@ -167,25 +167,25 @@ def _along(chunk: int) -> dict[str, Any]:
 
 
 def reductions() -> Iterator[OperandSet]:
-    return _swept(FLOATS, summands, _SUM_CHUNKS, _either_way, _along)
+    return _operand_sets(FLOATS, summands, _SUM_CHUNKS, _rows_or_columns, _along)
 
 
 def scans() -> Iterator[OperandSet]:
-    return _swept(FLOATS, summands, _SUM_CHUNKS, _either_way, _along)
+    return _operand_sets(FLOATS, summands, _SUM_CHUNKS, _rows_or_columns, _along)
 
 
 def index_sums() -> Iterator[OperandSet]:
     def arrange(draw: Sampler, rows: Tensor, chunk: int) -> Sequence[Tensor]:
-        return _sent_to_rows(draw, rows, min(len(rows), 100))
+        return _index_add_operands(draw, rows, min(len(rows), 100))
 
     def options(chunk: int) -> dict[str, Any]:
         return {"dim": 0, "alpha": (1, 1, -0.3, 1, 2**-20)[chunk % 5]}
 
-    return _swept(FLOATS, summands, _SUM_CHUNKS, arrange, options)
+    return _operand_sets(FLOATS, summands, _SUM_CHUNKS, arrange, options)
 
 
 def softmaxes() -> Iterator[OperandSet]:
-    return _swept(FLOATS[:3], activations, _ROW_CHUNKS, _either_way, _along)
+    return _operand_sets(FLOATS[:3], activations, _ROW_CHUNKS, _rows_or_columns, _along)
 
 
 def norms(weights: int) -> Iterator[OperandSet]:
@@ -198,11 +198,11 @@ def norms(weights: int) -> Iterator[OperandSet]:
     def options(chunk: int) -> dict[str, Any]:
         return {"normalized_shape": [_length(chunk)], "eps": (1e-5, 1e-12, 0.0)[chunk % 7 % 3]}
 
-    return _swept(FLOATS[:3], activations, _ROW_CHUNKS, arrange, options)
+    return _operand_sets(FLOATS[:3], activations, _ROW_CHUNKS, arrange, options)
 
 
 def tamed(x: Tensor) -> Tensor:
-    """Without the huge values, each of which would decide a whole row."""
+    """Removes NaNs and huge values, as one of those would dominate a whole row."""
     return x.nan_to_num(0).clamp(-8, 8) if x.is_floating_point() else x
 
 

@@ -1,6 +1,6 @@
 """Inputs for the products and attention.
 
-They make the published digests, so neither their values nor their order may change.
+The published digests depend on them, so neither their values nor their order may change.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .line_cases import ROW, activations, as_rows, noise, summands
 from .samples import FORMATS, Sampler
 from .sweeps import FLOATS, OperandSet
 
-# Rows, terms and columns, either side of where the kernels change their method.
+# Rows, terms and columns, on both sides of each threshold at which a kernel changes its method.
 _SHAPES = (
     (70, 48, 130),
     (1, 1000, 67),
@@ -42,7 +42,7 @@ def _bell(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tensor:
 
 
 def _hard_sums(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tensor:
-    """Rows that are hard to sum, by columns that mostly keep them so."""
+    """In a, rows that are hard to sum. Most of b's columns are constant, which keeps them hard."""
     own = summands(draw, dtype, (lines, draw.count // lines), int(draw.between(0, 12)[0]))
     if is_a:
         return own
@@ -52,7 +52,7 @@ def _hard_sums(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Ten
 
 
 def _cancelling(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tensor:
-    """Large terms that cancel, between small ones. Row by row, float64 loses more of those."""
+    """Small terms between large ones that cancel. The larger those are, the more float64 loses."""
     x = _bell(draw, dtype, lines, is_a)
     third = x.shape[1] // 3
     most = 12 if dtype is torch.float16 else 44
@@ -82,7 +82,7 @@ def _outliers(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tens
 
 
 def _broken_ties(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> Tensor:
-    """Three terms: a tie, and one that is either side of the last that float64 can add to it."""
+    """Two terms that sum to a tie, and a third that float64 can just, or just not, add to them."""
     ones = torch.ones(lines, dtype=torch.float64)
     last = 2.0**-21 * (draw.between(0, 1)[:lines] * 2 - 1).double()
     if is_a:
@@ -172,7 +172,7 @@ def attentions() -> Iterator[OperandSet]:
 
 
 def hard_attention(draw: Sampler, dtype: torch.dtype) -> Sequence[Tensor]:
-    """Heads of 32 tokens by 64 elements. Only the queries have hard rows, as a key spoils all."""
+    """Heads of 32 tokens by 64 elements. Only queries are hard: a hard key ruins every row."""
     heads = -(-draw.count // (32 * ROW))
     draw.count = heads * 32 * 64
     rows = activations(draw, dtype, (heads * 32, 64)), noise(draw, dtype), noise(draw, dtype)

@@ -1,7 +1,7 @@
-"""The reference of matmul and linear, in integers.
+"""The references for matmul and linear, in integer arithmetic.
 
-A finite factor is a whole number of float32's least subnormal. It is cut into digits, whose
-products torch adds up in int64 without overflow, and Python's integers join those.
+A finite factor is an integer multiple of float32's least subnormal. That integer is cut into 16-bit
+digits. torch sums their products in int64 without overflow, and Python's integers combine the sums.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _UNIT_BITS = 149
 
 
 def _digits(x: Tensor) -> dict[int, Tensor]:
-    """By their place, leaving out those that are zero throughout."""
+    """Maps each digit's position to its signed values. Positions that are all zero are left out."""
     significands, shifts, _ = significands_and_shifts(x)
     shifted, lowest = significands.abs() << shifts % _DIGIT_BITS, shifts // _DIGIT_BITS
     digits: dict[int, Tensor] = {}
@@ -31,7 +31,7 @@ def _digits(x: Tensor) -> dict[int, Tensor]:
     return digits
 
 
-def _unbounded(a: Tensor, b: Tensor, present: Tensor) -> Tensor:
+def _non_finite_sums(a: Tensor, b: Tensor, present: Tensor) -> Tensor:
     """What the infinite and NaN terms of each result add up to."""
 
     def any_term(of_a: Tensor, of_b: Tensor) -> Tensor:
@@ -68,15 +68,15 @@ def product(a: Any, b: Any, dtype: torch.dtype, bias: Any = None, present: Any =
         for j, y in of_b.items():
             places[i + j] = places.get(i + j, 0) + x @ y
     is_finite = a.isfinite().all() and b.isfinite().all()
-    others = torch.zeros(shape, device="cpu") if is_finite else _unbounded(a, b, present)
+    others = torch.zeros(shape, device="cpu") if is_finite else _non_finite_sums(a, b, present)
 
     addend = _as_float32(torch.zeros((), dtype=dtype) if bias is None else bias).expand(shape)
-    significands, shifts, unbounded = (x.flatten() for x in significands_and_shifts(addend))
+    significands, shifts, non_finite = (x.flatten() for x in significands_and_shifts(addend))
     totals = [*map(int.__lshift__, significands.tolist(), (shifts + _UNIT_BITS).tolist())]
     for place, sums in places.items():
         shift = place * _DIGIT_BITS
         totals = [total + (own << shift) for total, own in zip(totals, sums.flatten().tolist())]
-    values = zip(totals, (others.flatten() + unbounded).tolist())
+    values = zip(totals, (others.flatten() + non_finite).tolist())
     return rounded(values, 2**_UNIT_BITS, torch.float32, dtype).view(shape)
 
 

@@ -12,12 +12,12 @@ from torch import Tensor
 from .hard_cases import inverse_of_odd, scaled
 from .referee import as_cpu_tensor, converted, evaluate
 from .samples import FORMATS, Sampler
-from .sweeps import DRAWS_A_CHUNK, FULL_DRAWS, QUICK_STRIDE, OperandSet, every_16_bit_value
+from .sweeps import DRAWS_PER_CHUNK, FULL_DRAWS, QUICK_STRIDE, OperandSet, every_16_bit_value
 
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32)
 # Bits of precision, and the exponents of the least normal and the largest number.
 _FLOAT8 = {torch.float8_e4m3fn: (4, -6, 8), torch.float8_e5m2: (3, -14, 15)}
-_SCALES_A_CHUNK = 8
+_SCALES_PER_CHUNK = 8
 
 
 def _limits(dtype: torch.dtype) -> Any:
@@ -69,7 +69,7 @@ def beside_boundaries(
     precision, exponent_bits, _ = FORMATS[dtype]
     limit = 2 ** (exponent_bits - 1)
     m, e = _boundaries(draw, codes)
-    # The bits of m * scale that x has no room for are to be a few units from zero.
+    # Choose the scale so that the low bits of m * scale, which x cannot hold, are nearly zero.
     low = (1 << m.double().frexp().exponent.long().clamp(max=precision - 1)) - 1
     significand = draw.between(2 ** (precision - 1), 2**precision - 1)
     significand = significand & ~low | draw.between(-2, 2) * inverse_of_odd(m) & low
@@ -85,10 +85,10 @@ def _every_input(
     dtype: torch.dtype, codes: torch.dtype, in_pairs: bool, full: bool, chunk: int
 ) -> tuple[Any, ...]:
     """A row of all 16-bit inputs for each scale: of their own dtype, or float32."""
-    x = every_16_bit_value(dtype).repeat(_SCALES_A_CHUNK, 1)
-    draw = Sampler(_SCALES_A_CHUNK, seed=chunk)
+    x = every_16_bit_value(dtype).repeat(_SCALES_PER_CHUNK, 1)
+    draw = Sampler(_SCALES_PER_CHUNK, seed=chunk)
     if in_pairs:
-        patterns = torch.arange(_SCALES_A_CHUNK) + chunk * _SCALES_A_CHUNK
+        patterns = torch.arange(_SCALES_PER_CHUNK) + chunk * _SCALES_PER_CHUNK
         return x, (patterns * (1 if full else QUICK_STRIDE)).short().view(dtype)[:, None], 0
     ordinary = draw.floats(torch.float32, draw.between(-14, 2))
     scale = draw.one_of(ordinary, ordinary, draw.structured(torch.float32))[:, None]
@@ -97,14 +97,14 @@ def _every_input(
 
 def _drawn(dtype: torch.dtype, codes: torch.dtype, full: bool, chunk: int) -> tuple[Any, ...]:
     """Three quarters beside boundaries. Odd chunks have zero points, some to cancel a huge x."""
-    draw = Sampler(DRAWS_A_CHUNK // 4, seed=chunk)
+    draw = Sampler(DRAWS_PER_CHUNK // 4, seed=chunk)
     parts = [beside_boundaries(draw, dtype, codes) for _ in range(3)]
     parts.append((draw.structured(dtype), draw.structured(dtype)))
     x, scale = (torch.cat(column) for column in zip(*parts))
     if codes in _FLOAT8 or chunk % 2 == 0:
         return x, scale, 0
-    draw = Sampler(DRAWS_A_CHUNK, seed=chunk)
-    cancels = (torch.arange(DRAWS_A_CHUNK) // 1024) % 4 == 3
+    draw = Sampler(DRAWS_PER_CHUNK, seed=chunk)
+    cancels = (torch.arange(DRAWS_PER_CHUNK) // 1024) % 4 == 3
     x = torch.where(cancels, scaled(x.double(), draw.between(0, 56), dtype), x)
     quotient = (x.double() / scale.double()).nan_to_num(0).clamp(-(2.0**63), 2.0**63 - 2048)
     return x, scale, draw.between(-128, 255) - (quotient * cancels).long()
@@ -119,11 +119,11 @@ def operand_sets() -> Iterator[OperandSet]:
     for dtype in (torch.float16, torch.bfloat16):
         for codes in (torch.int8, torch.float8_e4m3fn):
             pairs = partial(_every_input, dtype, codes, True)
-            yield operand_set(dtype, codes, "/pairs", 2, 2**16 // _SCALES_A_CHUNK, pairs)
+            yield operand_set(dtype, codes, "/pairs", 2, 2**16 // _SCALES_PER_CHUNK, pairs)
         for codes in (*_INTEGERS, *_FLOAT8):
             rows = partial(_every_input, dtype, codes, False)
-            yield operand_set(dtype, codes, "", 1, 2048 // _SCALES_A_CHUNK, rows)
+            yield operand_set(dtype, codes, "", 1, 2048 // _SCALES_PER_CHUNK, rows)
     for dtype in (torch.float32, torch.float64):
         for codes in (*_INTEGERS, *_FLOAT8):
-            chunks = -(-FULL_DRAWS // DRAWS_A_CHUNK) // (1 if dtype is torch.float32 else 8)
+            chunks = -(-FULL_DRAWS // DRAWS_PER_CHUNK) // (1 if dtype is torch.float32 else 8)
             yield operand_set(dtype, codes, "", 2, chunks, partial(_drawn, dtype, codes))

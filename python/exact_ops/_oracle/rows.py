@@ -1,4 +1,4 @@
-"""The reference of softmax and the norms: their formulas, in the other references' steps."""
+"""The references for softmax and the norms: their formulas, built from those for the other ops."""
 
 from __future__ import annotations
 

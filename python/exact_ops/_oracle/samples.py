@@ -1,4 +1,4 @@
-"""Seeded values near the edges of a format, which random inputs rarely hit."""
+"""Seeded test values, above all near the limits of a dtype, which random inputs rarely hit."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""The reference of the sums, in Python's integers.
+"""The references for the sums, in Python's integers.
 
-A finite float is a whole number of its dtype's least subnormal. An infinity or a NaN is kept apart,
-as a Python float, and decides any sum that it is in.
+A finite float is an integer multiple of its dtype's least subnormal. Infinities and NaNs are added
+separately, as Python floats, and determine any sum that they are in.
 """
 
 from __future__ import annotations
@@ -24,7 +24,10 @@ def _least_exponent(dtype: torch.dtype) -> int:
 
 
 def significands_and_shifts(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of the finite elements, and then the other elements, with 0 in the gaps of each."""
+    """Splits x so that a finite element is (significand << shift) times the least subnormal.
+
+    An infinity or a NaN has the significand 0, and is in the third tensor, which is 0 elsewhere.
+    """
     precision, exponent_bits, integer = FORMATS[x.dtype]
     bits = x.contiguous().view(integer).long()
     field, fraction = bits >> precision - 1 & 2**exponent_bits - 1, bits & 2 ** (precision - 1) - 1
@@ -34,7 +37,7 @@ def significands_and_shifts(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _terms(rows: Tensor) -> Iterable[tuple[list[int], list[float]]]:
-    """For each row of a matrix, its finite terms and the others."""
+    """For each row of a matrix, its finite terms as integers, and its infinities and NaNs."""
     for significands, shifts, other in zip(*(x.tolist() for x in significands_and_shifts(rows))):
         yield [*map(int.__lshift__, significands, shifts)], other
 
@@ -42,7 +45,11 @@ def _terms(rows: Tensor) -> Iterable[tuple[list[int], list[float]]]:
 def rounded(
     values: Iterable[tuple[int, float]], divisor: int, unit: torch.dtype, dtype: torch.dtype
 ) -> Tensor:
-    """Each value is in least subnormals of `unit`, unless the float beside it is not 0."""
+    """Rounds each value / divisor to `dtype`.
+
+    A value is a pair: an integer that counts least subnormals of `unit`, and a float that is 0 or
+    else an infinity or a NaN, which then takes the integer's place.
+    """
     precision, exponent_bits, integer = FORMATS[dtype]
     sign = 1 << precision + exponent_bits - 1
     infinity = 2**exponent_bits - 1 << precision - 1
@@ -84,7 +91,7 @@ def _as_rows(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.permute([*kept, *dims]).reshape(*sizes)
 
 
-def _in_order(x: Tensor, shape: Sequence[int]) -> Tensor:
+def _contiguous_copy(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format).view(shape)
 
 
@@ -137,7 +144,7 @@ def prefix_sums(
         result = rounded(values, 1, x.dtype, straight_to or x.dtype)
     else:
         result = _wrapped((value for row in rows.tolist() for value in accumulate(row)), x.dtype)
-    return _in_order(result.view(last.shape).movedim(-1, dim), x.shape)
+    return _contiguous_copy(result.view(last.shape).movedim(-1, dim), x.shape)
 
 
 def _added_floats(rows: Tensor, alpha: Any, straight_to: torch.dtype | None) -> Tensor:
@@ -145,15 +152,15 @@ def _added_floats(rows: Tensor, alpha: Any, straight_to: torch.dtype | None) -> 
     # In float64, where subnormals of float32 are safe from the floating-point mode.
     compute = torch.float64 if rows.dtype is torch.float64 else torch.float32
     held = converted(converted(as_cpu_tensor(alpha), compute), torch.float64)
-    (([numerator], [unbounded]),) = _terms(held.view(1, 1))
+    (([numerator], [non_finite]),) = _terms(held.view(1, 1))
     common = math.gcd(numerator, 2**1074)
     numerator, divisor = numerator // common, 2**1074 // common
 
     def value(finite: list[int], others: list[float]) -> tuple[int, float]:
         added, other = sum(finite[1:]), sum(others[1:])
-        if other or unbounded:
+        if other or non_finite:
             signs = [(n > 0) - (n < 0) for n in (numerator, added)]
-            other = (unbounded or signs[0]) * (other or signs[1])
+            other = (non_finite or signs[0]) * (other or signs[1])
         return finite[0] * divisor + numerator * added, others[0] + other
 
     values = (value(*row) for row in _terms(rows))
@@ -182,4 +189,4 @@ def index_add(
         else:
             new = _wrapped((own + int(alpha) * sum(rest) for own, *rest in rows.tolist()), x.dtype)
         result[row] = new.view(x.shape[1:])
-    return _in_order(result.movedim(0, dim), input.shape)
+    return _contiguous_copy(result.movedim(0, dim), input.shape)

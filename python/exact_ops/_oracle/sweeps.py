@@ -1,6 +1,6 @@
 """The sets of operands that `python -m exact_ops verify` runs through.
 
-Their values and order make the published digests, so neither may change.
+The published digests depend on their values and their order, so neither may change.
 """
 
 from __future__ import annotations
@@ -18,17 +18,17 @@ FLOATS = tuple(FORMATS)
 # Takes a Sampler and the operands' dtype.
 HardCases = Callable[..., Sequence[Tensor]]
 
-_PATTERNS_A_CHUNK = 1 << 20
+_PATTERNS_PER_CHUNK = 1 << 20
 QUICK_STRIDE = 4099  # a prime, so that both halves of a pattern take every value
-DRAWS_A_CHUNK = 1 << 16
+DRAWS_PER_CHUNK = 1 << 16
 FULL_DRAWS = 10**8
-# The formulas treat 1 apart, and the powers of two keep a hard case hard.
+# For `value=`. addcmul treats 1 specially, and a power of two keeps a hard case hard.
 _VALUES = (1, -0.3, -1, 0.5, 1 + 2**-23, 1e-30, 3e30)
 
 
 @dataclass(frozen=True, eq=False)
 class OperandSet:
-    """Operands in numbered chunks. `operands` takes whether the tier is full, and the number."""
+    """Operands in numbered chunks. operands(full, chunk) makes one, for the full or quick tier."""
 
     dtype: torch.dtype
     quick_chunks: int
@@ -36,7 +36,7 @@ class OperandSet:
     operands: Callable[[bool, int], Sequence[Any]]
     options: dict[str, Any] = field(default_factory=dict)
     label: str = ""  # if the dtype's name is not enough
-    chunk_options: Callable[[int], dict[str, Any]] = lambda chunk: {}  # more, by the chunk's number
+    chunk_options: Callable[[int], dict[str, Any]] = lambda chunk: {}  # further options for a chunk
 
 
 def every_16_bit_value(dtype: torch.dtype) -> Tensor:
@@ -47,13 +47,13 @@ def bit_patterns(dtype: torch.dtype) -> OperandSet:
     """All 32-bit patterns, each as one float32 or as two 16-bit floats."""
 
     def operands(full: bool, chunk: int) -> Sequence[Tensor]:
-        indices = torch.arange(chunk * _PATTERNS_A_CHUNK, (chunk + 1) * _PATTERNS_A_CHUNK)
+        indices = torch.arange(chunk * _PATTERNS_PER_CHUNK, (chunk + 1) * _PATTERNS_PER_CHUNK)
         patterns = (indices * (1 if full else QUICK_STRIDE)).int()
         if dtype is torch.float32:
             return [patterns.view(dtype)]
         return [half.short().view(dtype) for half in (patterns, patterns >> 16)]
 
-    return OperandSet(dtype, 1, 2**32 // _PATTERNS_A_CHUNK, operands)
+    return OperandSet(dtype, 1, 2**32 // _PATTERNS_PER_CHUNK, operands)
 
 
 def byte_pairs(dtype: torch.dtype, least_divisor: int) -> OperandSet:
@@ -73,7 +73,7 @@ def drawn(hard: HardCases, *dtypes: torch.dtype, scaled: bool = False) -> Iterat
     for dtype in dtypes:
 
         def operands(full: bool, chunk: int, dtype: torch.dtype = dtype) -> Sequence[Any]:
-            tensors = hard_and_structured(hard, dtype, Sampler(DRAWS_A_CHUNK // 2, seed=chunk))
+            tensors = hard_and_structured(hard, dtype, Sampler(DRAWS_PER_CHUNK // 2, seed=chunk))
             return [*tensors, _VALUES[chunk % len(_VALUES)]] if scaled else tensors
 
-        yield OperandSet(dtype, 2, -(-FULL_DRAWS // DRAWS_A_CHUNK), operands)
+        yield OperandSet(dtype, 2, -(-FULL_DRAWS // DRAWS_PER_CHUNK), operands)

@@ -15,12 +15,12 @@ def bits(tensor: Tensor) -> Tensor:
 
 
 def differs(results: Tensor, references: Tensor) -> Tensor:
-    """Where the bits do, with any NaN standing for any other."""
+    """A mask of where the bits differ. All NaNs count as equal."""
     return (bits(results) != bits(references)) & ~(results.isnan() & references.isnan())
 
 
-def _offset_gaps(results: Tensor, references: Tensor) -> Tensor:
-    """The steps between representable values in each pair, less 2^63: they may need all 64 bits."""
+def _biased_distances(results: Tensor, references: Tensor) -> Tensor:
+    """Each pair's distance in ulps, minus 2^63 so that it fits in int64."""
     ranks = []
     for values in (results, references):
         if values.is_floating_point():
@@ -35,15 +35,15 @@ def _offset_gaps(results: Tensor, references: Tensor) -> Tensor:
 
 
 def worst_error(results: Tensor, references: Tensor) -> tuple[float, int]:
-    """The most steps between representable values in any pair, and that pair's position."""
+    """The largest distance in ulps of any pair, and that pair's position."""
     one_is_nan = results.isnan() != references.isnan()
     if bool(one_is_nan.any()):
         return math.inf, int(one_is_nan.byte().argmax())
-    gap, position = _offset_gaps(results, references).max(0)
+    gap, position = _biased_distances(results, references).max(0)
     return int(gap) + 2**63, int(position)
 
 
 def exceeds(results: Tensor, references: Tensor, ulps: int) -> Tensor:
-    return (_offset_gaps(results, references) > ulps - 2**63) | (
+    return (_biased_distances(results, references) > ulps - 2**63) | (
         results.isnan() != references.isnan()
     )

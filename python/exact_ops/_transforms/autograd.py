@@ -22,7 +22,7 @@ from .derivatives import backward_formulas, gradients, needs, tangent
 
 
 class _PlainCall:
-    """A call without its tensors, from the fast path: no transform or forward mode is active."""
+    """An op and its non-tensor arguments, for a call with no transform or forward mode active."""
 
     may_have_tangents = False
 
@@ -36,7 +36,7 @@ class _PlainCall:
 
 
 class _DispatchedCall(_PlainCall):
-    """A call that has reached the Autograd key."""
+    """The same for a call that came through the dispatcher's Autograd key."""
 
     may_have_tangents = True
 
@@ -61,7 +61,7 @@ def _below_autograd(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Tens
 
 @cache
 def _positions_to_save(op: Op, needs_input_grad: tuple[bool, ...]) -> list[int]:
-    """Among the operands and then the result."""
+    """The tensors that backward needs, as indices into (*operands, result)."""
     formulas = backward_formulas(op, needs_input_grad[1:])
     names = {name for formula in formulas for name in needs(formula)}
     return [k for k, name in enumerate((*"abcd"[: op.arity], "result")) if name in names]
@@ -91,7 +91,8 @@ class ExactOp(torch_private.SingleLevelFunction):
         known = {call.names[k]: x for k, x in zip(ctx.saved, ctx.saved_tensors)}
         known.update(call.named_settings, likes=ctx.likes, wanted=wanted)
         if gradient.layout is not torch.strided:
-            # As from a sparse embedding. to_dense alone loses a single column of expanded values.
+            # A sparse embedding gives such a gradient. Without the product, to_dense loses its
+            # values if they are a single expanded column.
             gradient = (gradient * 1).to_dense()
         # The engine casts each of these to its operand's dtype.
         return None, *gradients(call.op, Arithmetic(call.dtype, dual=False), gradient, known)

@@ -1,13 +1,18 @@
 """Evaluates an op's derivatives, for both modes of autograd.
 
-A formula is `lambda x, g, ...`, in the steps of `x`, an `Arithmetic`. So derivatives too have the
-same bits on every device. The further parameters name what it needs, and only that is saved: the
-native operator's arguments (the operands are `a` to `d`), the `result`, the operands' `likes`, or
-which of them are `wanted`.
+A derivative is a function `lambda x, g, ...`. It computes only with the exact operations of `x`, an
+`Arithmetic`, so it too has the same bits on every device. `g` is the incoming gradient or tangent.
+The names of its other parameters say what it needs, and only that is saved for backward:
 
-Each of a pointwise op's `partials` is a partial derivative times the gradient or tangent `g`. Any
-other op has `Derivatives`: from the result's gradient to those of the operands, in one formula or
-one for each, and from the list of their tangents to the result's.
+- `a` to `d`: the operands
+- any other argument of the native operator, by its name
+- `result`
+- `likes`: the operands' shapes and dtypes
+- `wanted`: for each operand, whether it needs a gradient
+
+A pointwise op has `partials`: for each operand, the partial derivative times `g`. They serve both
+modes. Any other op has `Derivatives`. Its `gradients` are one formula for all operands, or one for
+each, and its `tangent` takes the list of the operands' tangents.
 """
 
 from __future__ import annotations
@@ -25,6 +30,7 @@ from .._defs.steps import Arithmetic
 
 @cache
 def needs(formula: Callable[..., Any]) -> tuple[str, ...]:
+    """The names of the formula's parameters after `x` and `g`."""
     code = formula.__code__
     return code.co_varnames[2 : code.co_argcount]
 

@@ -1,8 +1,9 @@
 """Decides whether Inductor may fuse the ops, on whichever torch this is.
 
-Its hooks are private, and its code may round differently from one version to the next. So the hooks
-must load, and a probe must compile to the native kernels' bits. If not, we warn, and compiled code
-calls the native operators, which is slower and as exact.
+Inductor's hooks are private, and its code may round differently from one version to the next. So
+the hooks must load, and a test function (the probe, in inductor/probe.py) must give the native
+kernels' bits when it is compiled. If not, we warn, and compiled code calls the native operators,
+which is slower but just as exact.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ from .._core import compile_cache, torch_private
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _PROBE_SECONDS = 600
-# A process of its own, because Inductor is in the middle of the user's graph, with their settings.
-# It loads the package by path, as the kernel hub does.
+# The probe runs in a new process, because Inductor is in the middle of the user's graph, with their
+# settings. It loads the package by path, as the kernel hub does.
 _PROBE = """
 import importlib, importlib.util, sys
 name, path, device, *sys.path[:] = sys.argv[1:]
@@ -40,7 +41,7 @@ importlib.import_module(name + "._transforms.inductor.probe").main(device)
 is_probing = False
 
 
-def _records() -> Path:
+def _records_folder() -> Path:
     return Path(torch_private.inductor_cache_dir(), "exact_ops")
 
 
@@ -55,8 +56,12 @@ def _warn(cause: str) -> None:
 
 @cache
 def _failures_so_far() -> int:
-    """Part of the caches' key, or they would serve an unfused graph for good, with no warning."""
-    log = _records() / "failures.log"
+    """Changes with each failed probe.
+
+    It is part of the compile caches' key. Otherwise they would go on serving an unfused graph,
+    with no warning.
+    """
+    log = _records_folder() / "failures.log"
     return log.stat().st_size if log.exists() else 0
 
 
@@ -68,7 +73,7 @@ def _register_lowerings() -> None:
 
 
 def install_hooks() -> str | None:
-    """Returns why they cannot be, if so."""
+    """Registers the lowerings and the cache key. Returns None, or the reason why that failed."""
     try:
         compile_cache.add_to_key(f".{_failures_so_far()}")
         _register_lowerings()
@@ -86,7 +91,7 @@ def _pass_record(device: torch.device) -> Path:
         # torch pins its Triton, so that needs no entry.
         target = (torch.cuda.get_device_name(device), torch.version.cuda, None)
     facts = (compile_cache.source_digest(), torch.__version__, torch.version.git_version, target)
-    return _records() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.passed"
+    return _records_folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.passed"
 
 
 def _run_probe(device: torch.device, **variables: str) -> str | None:
@@ -110,16 +115,19 @@ def _run_probe(device: torch.device, **variables: str) -> str | None:
 
 @cache
 def why_not_fused(device: torch.device) -> str | None:
-    """None if the probe passes for the device. A pass is kept with Inductor's caches."""
+    """None if the probe passes for the device. A pass is remembered in Inductor's cache folder."""
     if is_probing or _pass_record(device).exists():
         return None
-    # Inductor's trials of the compiler take half of the time, and only a failure calls for them.
+    # Inductor's checks of the C++ compiler take half of the time, so skip them unless the probe
+    # then fails to compile.
     cause = _run_probe(device, TORCHINDUCTOR_VEC_ISA_OK="1")
     if cause and "did not compile" in cause:
         cause = _run_probe(device)
     with suppress(OSError):  # the next process then probes again
-        _records().mkdir(exist_ok=True)
-        with open(_records() / "failures.log" if cause else _pass_record(device), "a") as record:
+        _records_folder().mkdir(exist_ok=True)
+        with open(
+            _records_folder() / "failures.log" if cause else _pass_record(device), "a"
+        ) as record:
             print(f"{device}: {cause!a}" if cause else "", file=record)
     if cause:
         _warn(f"on {device}, {cause}")

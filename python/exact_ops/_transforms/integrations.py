@@ -1,6 +1,7 @@
-"""Registers with the compiler and DTensor once they are in use, as each takes seconds to import.
+"""Registers the ops with the compiler and DTensor lazily, as each takes seconds to import.
 
-Both run an op's fake kernel before they look for its lowering or its sharding, so that calls here.
+Both run an op's fake kernel before they look for its lowering or its sharding rule. So it is early
+enough for the fake kernels to do the registering.
 """
 
 from __future__ import annotations
@@ -52,6 +53,7 @@ def _skip_aliasing_check() -> None:
 
 
 def join_those_in_use() -> None:
+    """Registers with DTensor if it is imported, and with the compiler if it is running."""
     if "torch.distributed.tensor" in sys.modules:
         _register_shardings()
     if torch_private.is_in_compiler():

@@ -17,7 +17,7 @@ from .._core.op import OPS, Op
 from .._defs import arithmetic, formulas, functions
 from .._defs.quantization import QUANTIZE
 
-Value = Any  # a tensor in the graph that is being written
+Value = Any  # a tensor in the graph that is being built
 Type = ir.DataType
 onnx: Any = opset19  # its annotations are for scripts, not for traced graphs
 
@@ -46,9 +46,11 @@ def _is_negative(x: Value) -> Value:
     return onnx.Less(x, _like(x, 0))
 
 
-def _unit(x: Value) -> Value:
-    """1 with the sign of x, even of a zero. Signs go on by products, as runtimes drop a -0 that
-    passes through Where."""
+def _unit_sign(x: Value) -> Value:
+    """1 with the sign of x, even of a zero.
+
+    Signs are applied by multiplying with this, as runtimes turn a -0 into +0 in Where.
+    """
     negative = onnx.Or(_is_negative(x), _is_negative(onnx.Reciprocal(x)))
     return onnx.Where(negative, _like(x, -1), _like(x, 1))
 
@@ -60,24 +62,25 @@ def _split(x: Value, bits: int) -> tuple[Value, Value]:
     return high, onnx.Sub(x, high)
 
 
-def _excess(a: Value, b: Value, quotient: Value) -> Value:
+def _quotient_error(a: Value, b: Value, quotient: Value) -> Value:
     """Has the sign of a / b - quotient, if that is small, and b has 26 bits at most."""
     high, low = _split(quotient, 26)
-    return onnx.Mul(onnx.Sub(onnx.Sub(a, onnx.Mul(high, b)), onnx.Mul(low, b)), _unit(b))
+    return onnx.Mul(onnx.Sub(onnx.Sub(a, onnx.Mul(high, b)), onnx.Mul(low, b)), _unit_sign(b))
 
 
 def _rounded(x: Value, error: Callable[[Value, Value], Value], to: Type) -> Value:
-    """A real number near the float64 x, rounded once.
+    """Correctly rounds a real number, of which x is a float64 approximation.
 
-    It is cut to a short number, as every midpoint is, and moved a little to the side that
-    error(short, x - short) gives. Then no cast can land on a midpoint, even by way of float32.
+    x is rounded to `short`, which has just enough bits to hold any midpoint of `to`. That is then
+    nudged toward the real number: error(short, x - short) has the sign of the real number minus
+    `short`. So no cast can wrongly land on a midpoint, even one that goes through float32.
     """
     bits = 25 if to == _SINGLE else 12
     short, rest = _split(x, bits)
-    side = onnx.Sign(onnx.Mul(error(short, rest), _unit(x)))
+    side = onnx.Sign(onnx.Mul(error(short, rest), _unit_sign(x)))
     moved = onnx.Mul(short, onnx.Add(_like(x, 1), _times(side, 2.0 ** -(bits + 2))))
     magnitude = onnx.Where(onnx.IsNaN(short), onnx.Abs(x), onnx.Abs(moved))
-    return _cast(onnx.Mul(magnitude, _unit(x)), to)
+    return _cast(onnx.Mul(magnitude, _unit_sign(x)), to)
 
 
 def _fma(a: Value, b: Value, c: Value, to: Type = _SINGLE) -> Value:
@@ -89,9 +92,9 @@ def _fma(a: Value, b: Value, c: Value, to: Type = _SINGLE) -> Value:
 
 
 def _floor(a: Value, b: Value) -> Value:
-    """Of float32 values, in float64. An infinite `a` gives the quotient."""
+    """floor(a / b) for float32 values held in float64. An infinite `a` gives the quotient."""
     n = onnx.Floor(onnx.Div(a, b))
-    excess = onnx.Where(_is(n, 0), onnx.Mul(a, _unit(b)), _excess(a, b, n))
+    excess = onnx.Where(_is(n, 0), onnx.Mul(a, _unit_sign(b)), _quotient_error(a, b, n))
     return onnx.Sub(n, onnx.CastLike(_is_negative(excess), n))
 
 
@@ -104,18 +107,18 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 def _trunc_divide(a: Value, b: Value) -> Value:
     magnitude = _floor(*(_cast(onnx.Abs(x), _DOUBLE) for x in (a, b)))
-    return onnx.Mul(_cast(magnitude, _SINGLE), onnx.Mul(_unit(a), _unit(b)))
+    return onnx.Mul(_cast(magnitude, _SINGLE), onnx.Mul(_unit_sign(a), _unit_sign(b)))
 
 
 def _remainder(a: Value, b: Value) -> Value:
-    rest = onnx.Mul(onnx.Mod(a, b, fmod=1), _unit(b))
+    rest = onnx.Mul(onnx.Mod(a, b, fmod=1), _unit_sign(b))
     step = onnx.Where(_is_negative(rest), onnx.Abs(b), _like(b, 0))
-    return onnx.Mul(onnx.Abs(onnx.Add(rest, step)), _unit(b))
+    return onnx.Mul(onnx.Abs(onnx.Add(rest, step)), _unit_sign(b))
 
 
 def _select(condition: Value, first: Value, second: Value) -> Value:
     magnitude = onnx.Where(condition, onnx.Abs(first), onnx.Abs(second))
-    return onnx.Mul(magnitude, onnx.Where(condition, _unit(first), _unit(second)))
+    return onnx.Mul(magnitude, onnx.Where(condition, _unit_sign(first), _unit_sign(second)))
 
 
 def _lerp(start: Value, end: Value, weight: Value) -> Value:
@@ -156,7 +159,7 @@ def _integer_ratio(a: Value, b: Value, to: Type) -> Value:
 
     def error(short: Value, rest: Value) -> Value:
         residual = onnx.Sub(onnx.Sub(a, onnx.Mul(short, high)), onnx.Mul(short, low))
-        return onnx.Mul(residual, _unit(b))
+        return onnx.Mul(residual, _unit_sign(b))
 
     return _rounded(quotient, error, to)
 
@@ -181,13 +184,13 @@ def _plus(x: Value, number: float) -> Value:
 
 
 def _log1p(x: Value) -> Value:
-    """Below 2^-26 the series is as good as the logarithm of a rounded sum is above."""
+    """Below 2^-26, x itself is accurate enough. Above it, so is log(1 + x) in float64."""
     is_small = onnx.Less(onnx.Abs(x), _like(x, 2.0**-26))
     return _select(is_small, x, onnx.Log(_plus(x, 1)))
 
 
 def _erf(x: Value) -> Value:
-    return _cast(onnx.Erf(_cast(x, _SINGLE)), _DOUBLE)  # onnxruntime has no other
+    return _cast(onnx.Erf(_cast(x, _SINGLE)), _DOUBLE)  # onnxruntime has Erf only in float32
 
 
 def _over_one_plus_exp(a: Value, minus: Value) -> Value:
@@ -199,7 +202,7 @@ def _gelu_tanh(x: Value) -> Value:
     return _over_one_plus_exp(x, _times(inner, -2 * math.sqrt(2 / math.pi)))
 
 
-def _not_far_below(x: Value) -> Value:
+def _clamped_below(x: Value) -> Value:
     return onnx.Clip(x, _like(x, -1000), _like(x, math.inf))
 
 
@@ -217,11 +220,11 @@ _FUNCTIONS: dict[Op, Callable[..., Value]] = {
     functions.TANH: onnx.Tanh,
     functions.ERF: _erf,
     functions.SIGMOID: lambda x: _over_one_plus_exp(_like(x, 1), onnx.Neg(x)),
-    functions.SILU: lambda x: _over_one_plus_exp(_not_far_below(x), onnx.Neg(x)),
+    functions.SILU: lambda x: _over_one_plus_exp(_clamped_below(x), onnx.Neg(x)),
     functions.GELU: lambda x: onnx.Mul(
-        _times(_not_far_below(x), 0.5), _plus(_erf(_times(x, math.sqrt(0.5))), 1)
+        _times(_clamped_below(x), 0.5), _plus(_erf(_times(x, math.sqrt(0.5))), 1)
     ),
-    functions.GELU_TANH: lambda x: _gelu_tanh(_not_far_below(x)),
+    functions.GELU_TANH: lambda x: _gelu_tanh(_clamped_below(x)),
     functions.POW: onnx.Pow,
 }
 
@@ -268,7 +271,7 @@ def _quantize(a: Value, b: Value, c: Value, min: float, max: float, dtype: int) 
         return _rounded(clamped, lambda short, rest: rest, to)
     whole = onnx.Round(quotient)
     fraction = onnx.Sub(quotient, whole)
-    is_past_tie = onnx.Equal(_times(fraction, 2), onnx.Sign(_excess(x, scale, quotient)))
+    is_past_tie = onnx.Equal(_times(fraction, 2), onnx.Sign(_quotient_error(x, scale, quotient)))
     whole = onnx.Add(whole, onnx.Where(is_past_tie, _times(fraction, 2), _like(x, 0)))
     whole = onnx.Where(onnx.IsNaN(quotient), _like(x, 0), whole)
     return _cast(onnx.Clip(onnx.Add(whole, _cast(c, _DOUBLE)), *bounds), to)

@@ -1,4 +1,4 @@
-"""Attention of DTensors: whole, or cut along the batch or the heads."""
+"""Sharding rules for attention: replicated, or sharded along the batch or the heads."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from torch.distributed.tensor.experimental import register_sharding
 from .._defs.attention import ATTENTION, BACKWARD
 
 
-def _choices(operands: Sequence[Any], wants_mask: bool) -> Iterator[tuple[Any, list[Any]]]:
-    """The placements of the result and of the operands."""
+def _strategies(operands: Sequence[Any], wants_mask: bool) -> Iterator[tuple[Any, list[Any]]]:
+    """Yields each valid strategy: the result's placement, and those of q, k, v and the mask."""
     (q, k, v), mask, ranks = (x.shape for x in operands[:3]), operands[3], operands[0].mesh.size()
     whole_mask = None if mask is None else Replicate()
     yield Replicate(), [*[Replicate()] * 3, whole_mask]
@@ -25,7 +25,7 @@ def _choices(operands: Sequence[Any], wants_mask: bool) -> Iterator[tuple[Any, l
 
 
 def _forward(*given: Any) -> list[Any]:
-    return [([own], [*inputs, *[None] * 6]) for own, inputs in _choices(given[:4], False)]
+    return [([own], [*inputs, *[None] * 6]) for own, inputs in _strategies(given[:4], False)]
 
 
 def _backward(g: Any, result: Any, wanted: int, *given: Any) -> list[Any]:
@@ -34,7 +34,7 @@ def _backward(g: Any, result: Any, wanted: int, *given: Any) -> list[Any]:
             [x if wanted >> k & 1 else Replicate() for k, x in enumerate(inputs)],
             [own, own, None, *inputs, *[None] * 5],
         )
-        for own, inputs in _choices(given[:4], bool(wanted >> 3))
+        for own, inputs in _strategies(given[:4], bool(wanted >> 3))
     ]
 
 

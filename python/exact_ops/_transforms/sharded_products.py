@@ -1,8 +1,10 @@
-"""matmul and linear of DTensors. A product that is split along its terms has one process's bits.
+"""matmul and linear of DTensors, with the bits of a single process.
 
-Each rank estimates its share of every result, unrounded and with an error bound. The ranks then
-share out the results, add up the estimates exactly, and round. The few that stay open are redone
-from each rank's exact sum, which travels as a handful of float64 values.
+The hard case is a product that is sharded along the contracted dimension, here called its terms.
+Each rank computes a float64 estimate of its partial sum of every result, with an error bound. Each
+then takes a share of the results, adds their estimates exactly, and rounds. Where the bounds leave
+the rounding undecided, which is rare, the ranks exchange their exact partial sums, each as a few
+float64 values.
 """
 
 from __future__ import annotations
@@ -30,12 +32,12 @@ _TERMS_AT_ONCE = 1 << 22
 
 
 def _total(terms: Tensor, dtype: torch.dtype) -> Tensor:
-    """Over the first dimension."""
+    """The exact sum over the first dimension, rounded once to `dtype`."""
     return SUM.bare(terms, 1, False, dtype)
 
 
 def _exact_parts(terms: Tensor) -> Tensor:
-    """Rows of float64 whose exact sum is that of the rows of `terms`."""
+    """Compresses the rows of `terms` into _MOST_PARTS float64 rows with the same exact sum."""
     work = torch.cat([terms.new_zeros(_MOST_PARTS, terms.shape[1]), terms])
     for i in range(_MOST_PARTS):
         work[i] = -_total(work, torch.float64)
@@ -44,10 +46,10 @@ def _exact_parts(terms: Tensor) -> Tensor:
     return -work[:_MOST_PARTS]
 
 
-def _repaired(
+def _exact_results(
     rows: Tensor, columns: Tensor, bias: Tensor, where: Tensor, group: Any, dtype: torch.dtype
 ) -> Tensor:
-    """`rows` and `columns` have the results' shape and then the terms. `where` indexes both."""
+    """The exact results at `where`. `rows` and `columns` have the shape (*results, terms)."""
     parts = []
     for chunk in where.split(max(_TERMS_AT_ONCE // max(rows.shape[-1], 1), 1)):
         a, b = (_widened(x[tuple(chunk.T)]) for x in (rows, columns))
@@ -75,13 +77,13 @@ def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torc
     own_bias = torch.nn.functional.pad(bias.flatten(), (0, padding)).view_as(values)[group.rank()]
     ends = [_total(torch.cat([values, x, own_bias[None]]), dtype) for x in (-errors, errors)]
     bits = [x.view(FORMATS[dtype][2]) for x in ends]
-    result, is_open = (
+    result, is_undecided = (
         gathered(x, group).flatten()[:count].view(shape) for x in (ends[0], bits[0] != bits[1])
     )
 
-    if len(where := is_open.nonzero()):
+    if len(where := is_undecided.nonzero()):
         rows, columns = (x.expand(*shape, -1) for x in (a.unsqueeze(-2), b.unsqueeze(-3)))
-        result[tuple(where.T)] = _repaired(rows, columns, bias, where, group, dtype)
+        result[tuple(where.T)] = _exact_results(rows, columns, bias, where, group, dtype)
     return result
 
 
@@ -100,8 +102,11 @@ def _local_split_product(op: Op, operands: Sequence[Any], group: Any, dtype: Any
     return ops._split_product(a, b, bias, group.group_name, dtype).squeeze(dropped)
 
 
-def _roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list[list[Any]]:
-    """For each dimension of each operand: the result's that it becomes, "terms", or None."""
+def _dimension_roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list[list[Any]]:
+    """For each dimension of each operand, the dimension of the result that it maps to.
+
+    That is "terms" for the contracted dimension, and None for one that is broadcast.
+    """
     shape, batch = result_shape(op, a, b), max(a.dim(), b.dim(), 2) - 2
 
     def broadcast(sizes: Sequence[int], end: int) -> list[Any]:
@@ -116,13 +121,13 @@ def _roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list[list[Any]
 
 
 def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTensor:
-    """Along each dimension of the mesh, the larger factor stays as it is, if it is sharded."""
+    """On each dimension of the mesh, the largest sharded factor keeps its placement."""
     operands: list[Any] = [*given[:2], given[2] if op is LINEAR else None]
     a, b, bias = operands
     if not all(x is None or isinstance(x, DTensor) for x in operands):
         raise op.error("if one operand is a DTensor, all must be")
     shape, mesh = result_shape(op, a, b), a.device_mesh
-    roles = _roles(op, a, b, bias, len(shape))
+    roles = _dimension_roles(op, a, b, bias, len(shape))
     chosen: list[Any] = []
     for pair in zip(a.placements, b.placements):
         sharded = [

@@ -1,8 +1,8 @@
 """Sums over the ranks of a process group, rounded once.
 
 Each rank receives every rank's terms for its share of the results, and adds them exactly. So the
-back end only moves data, and as much of it as a ring does. Each step is ordered on the current
-stream.
+back end only moves data, and about as much as a ring all-reduce does. Each step is ordered on the
+current stream.
 """
 
 from __future__ import annotations

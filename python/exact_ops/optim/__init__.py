@@ -15,9 +15,9 @@ from ._step import MOMENTS, Batch, Options, local_shards, run
 
 __all__ = ["Adam", "AdamW"]
 
-_PLAIN = (torch.nn.Parameter, Tensor)
-# Each asks for another of torch's implementations. The values are those of torch's default one.
-_OTHER_BITS = {"fused": None, "capturable": False, "differentiable": False}
+_PLAIN_TENSOR_TYPES = (torch.nn.Parameter, Tensor)
+# Each of these selects another of torch's implementations. These values select the default one.
+_IMPLEMENTATION_FLAGS = {"fused": None, "capturable": False, "differentiable": False}
 
 
 def _number(name: str, value: Any) -> float:
@@ -64,20 +64,20 @@ class Adam(torch.optim.Adam):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if isinstance(param_group, dict):
             try:
-                _read_options(self.defaults | param_group, _OTHER_BITS)
+                _read_options(self.defaults | param_group, _IMPLEMENTATION_FLAGS)
             except ValueError as cause:
-                raise ValueError(self._named(cause)) from None
+                raise ValueError(self._error_text(cause)) from None
         super().add_param_group(param_group)
 
     def state_dict(self) -> dict[str, Any]:
         for group in self.param_groups:
-            group["capturable"] = False  # undoes Dynamo, or torch would go on with other bits
+            group["capturable"] = False  # Dynamo sets it, and torch would resume with other bits
         return super().state_dict()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A checkpoint of any of torch's implementations continues as one of the default.
         for group in state["param_groups"]:
-            group.update(_OTHER_BITS)
+            group.update(_IMPLEMENTATION_FLAGS)
         super().__setstate__(state)
         for group in self.param_groups:
             for param in group["params"]:
@@ -100,9 +100,11 @@ class Adam(torch.optim.Adam):
             with torch.no_grad():
                 self._step_all_or_none()
         except KeyError as name:
-            raise RuntimeError(self._named(f"a parameter's state or group has no {name}")) from None
+            raise RuntimeError(
+                self._error_text(f"a parameter's state or group has no {name}")
+            ) from None
         except (RuntimeError, ValueError) as error:
-            error.args = (self._named(error),)
+            error.args = (self._error_text(error),)
             raise
 
     def _step_all_or_none(self) -> None:
@@ -124,21 +126,21 @@ class Adam(torch.optim.Adam):
                     _check_tensors(state)
                 elif not state["step"].is_cpu:  # someone moved the whole state
                     state = replaced[param] = state | {"step": state["step"].cpu()}
-                if type(param) not in _PLAIN:
+                if type(param) not in _PLAIN_TENSOR_TYPES:
                     wrappers += [param, *(state[name] for name in MOMENTS if name in state)]
                     param, grad, state = local_shards(param, grad, state)
                 batches[param.device].add(param, grad, state, index, amsgrad)
         try:
             run(batches, options)
         except RuntimeError:
-            for state in self.state.values():  # not ahead of each step, which it would slow
+            for state in self.state.values():  # only after a failure, to keep steps fast
                 _check_tensors(state)
             raise
         increment_versions(wrappers)
         for param, state in replaced.items():
             self.state.setdefault(param, {}).update(state)
 
-    def _named(self, cause: object) -> str:
+    def _error_text(self, cause: object) -> str:
         return f"exact_ops.optim.{'AdamW' if isinstance(self, AdamW) else 'Adam'}: {cause}"
 
 

@@ -19,7 +19,7 @@ _STEP = ops._adam_step.default
 
 
 class Options(NamedTuple):
-    """A parameter group's, in the operator's order."""
+    """A parameter group's options, in the order of the operator's arguments."""
 
     lr: float
     beta1: float

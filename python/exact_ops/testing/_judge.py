@@ -14,7 +14,7 @@ from .._core.op import OPS, Op
 from .._core.promotion import FLOATS
 from .._core.torch_private import in_reproducible_block, without_dispatch_modes
 from .._oracle.referee import as_cpu_tensor, converted
-from ._verdict import Verdict, compare, shown
+from ._verdict import Verdict, compare, operands_to_show
 
 OpName = Union[str, Callable[..., Any]]
 
@@ -27,7 +27,7 @@ _BY_ANY_NAME = {
 
 
 def find(op: OpName) -> Op:
-    """Takes torch's names too: true_divide, div_, __truediv__, aten.div.Tensor."""
+    """The op of this name, or of one of torch's: true_divide, div_, aten.div.Tensor, and so on."""
     name = op if isinstance(op, str) else getattr(op, "__name__", repr(op))
     for word in re.split("[.:]", name):
         if found := _BY_ANY_NAME.get(word.strip("_").removeprefix("special_")):
@@ -35,7 +35,7 @@ def find(op: OpName) -> Op:
     raise ValueError(f"the referee knows no op {name!r}, only {', '.join(_PUBLIC)}")
 
 
-def _built_in(argument: Any) -> Any:
+def _from_numpy_scalar(argument: Any) -> Any:
     is_numpy_scalar = type(argument).__module__ == "numpy" and not argument.ndim
     return argument.item() if is_numpy_scalar else argument
 
@@ -51,13 +51,15 @@ def bind(
         if option not in (*op.defaults, *by_name):
             raise TypeError(f"{op.name} takes no option {option!r}")
     try:
-        return op.bind([*map(_built_in, args)], {k: _built_in(x) for k, x in options.items()})
+        return op.bind(
+            [*map(_from_numpy_scalar, args)], {k: _from_numpy_scalar(x) for k, x in options.items()}
+        )
     except RuntimeError as error:
         raise ValueError(error) from None
 
 
 @contextmanager
-def _unwatched() -> Iterator[None]:
+def _outside_reproducible() -> Iterator[None]:
     """reproducible() would refuse the references' float64 steps."""
     with without_dispatch_modes() if in_reproducible_block() else nullcontext():
         yield
@@ -67,7 +69,7 @@ def _is_narrower(dtype: Any, own: torch.dtype) -> bool:
     return dtype in FLOATS and own in FLOATS and dtype.itemsize < own.itemsize
 
 
-@_unwatched()
+@_outside_reproducible()
 def _reference(
     op: Op,
     operands: Sequence[Any],
@@ -85,7 +87,7 @@ def _reference(
         )
     if round_once:
         return op.reference(*operands, **options, straight_to=result_dtype)
-    return converted(own, result_dtype)  # the cast of rule 9
+    return converted(own, result_dtype)  # as `out=` casts
 
 
 def expected(
@@ -95,10 +97,10 @@ def expected(
     round_once: bool = False,
     **options: Any,
 ) -> Tensor:
-    """The contract's result, on the CPU. An integer division by zero gives 0, as on a GPU.
+    """The correct result, on the CPU. An integer division by zero gives 0, as on a GPU.
 
-    A narrower `result_dtype` gets the op's result cast to it, as `out=` does. With `round_once` it
-    gets the real result, rounded straight to it.
+    With a narrower `result_dtype`, the op's result is cast to it, as `out=` does. With `round_once`
+    as well, the real result is rounded straight to it.
     """
     return _reference(*bind(find(op), operands, options), result_dtype, round_once)
 
@@ -115,8 +117,8 @@ def judge(
 ) -> Verdict:
     """Compares the bits of `result`, on any device, with those of `expected`.
 
-    Any NaN stands for any other, unless `strict_nan` asks for the contract's one NaN. A `max_ulps`
-    above 0 lets results be that many representable values away.
+    All NaNs count as equal, unless `strict_nan` asks for the very NaN that the ops return. A
+    `max_ulps` above 0 lets results be that many representable values away.
     """
     if not isinstance(result, Tensor):
         raise TypeError(f"the result must be a tensor, not {type(result).__name__}")
@@ -128,16 +130,20 @@ def judge(
     if result.dtype is not reference.dtype:
         as_cpu_tensor(result)  # a dtype that no op has is a TypeError
     if (result.dtype, result.shape) != (reference.dtype, reference.shape):
-        advice = f"; pass result_dtype={result.dtype} if that is meant"
+        is_narrower = _is_narrower(result.dtype, reference.dtype)
+        advice = f"; pass result_dtype={result.dtype} if that is meant" if is_narrower else ""
         raise ValueError(
             f"{public.name} of these operands is {reference.dtype} {list(reference.shape)}, "
-            f"but the result is {result.dtype} {list(result.shape)}"
-            + advice
-            * _is_narrower(result.dtype, reference.dtype)
+            f"but the result is {result.dtype} {list(result.shape)}{advice}"
         )
     result = as_cpu_tensor(result, float8=True)
     return compare(
-        public.name, result, reference, shown(public, operands), strict_nan, int(max_ulps)
+        public.name,
+        result,
+        reference,
+        operands_to_show(public, operands),
+        strict_nan,
+        int(max_ulps),
     )
 
 

@@ -1,4 +1,4 @@
-"""Operands that find a kernel's faults, and a run of a kernel through all of them."""
+"""Operands that expose a kernel's rounding errors, and `judge_kernel`, which tries them all."""
 
 from __future__ import annotations
 
@@ -76,13 +76,15 @@ def judge_kernel(
 ) -> Verdict:
     """Calls kernel(*operands) once, on contiguous vectors of `count` elements, and judges it.
 
-    Hard cases, edge cases, random bits and ordinary values take turns. `options` are those of
-    `judge` and of the op; they do not reach the kernel. An op that is not pointwise gets its
-    `hard_cases` alone, which hold all those kinds.
+    The vectors interleave hard cases, edge cases, random bits and ordinary values. `options` are
+    those of `judge` and of the op; they do not reach the kernel. An op that is not pointwise gets
+    only its `hard_cases`, which include all those kinds.
     """
     found = find(op)
     if found.family.is_pointwise:
-        operands = _mixed(found, dtype, count, seed, result_dtype, options.get("rounding_mode"))
+        operands = _mixed_operands(
+            found, dtype, count, seed, result_dtype, options.get("rounding_mode")
+        )
     else:
         operands = list(hard_cases(found.name, dtype, count, seed=seed))
     result = kernel(*(x.to(device, copy=True) for x in operands))
@@ -91,7 +93,7 @@ def judge_kernel(
     return judge(result, found.name, **options)
 
 
-def _mixed(
+def _mixed_operands(
     found: Op, dtype: torch.dtype, count: int, seed: int, result_dtype: Any, rounding_mode: Any
 ) -> list[Tensor]:
     each = -(-count // 4)
@@ -107,7 +109,7 @@ def _mixed(
         for x in hard
     ]
     if dtype in INTEGERS and (found.divides_integers or rounding_mode):
-        # Both of these trap in hardware.
+        # A zero divisor and MIN / -1 both trap in hardware.
         a, b = operands
         b[(b == 0) | (b == -1) & (a == torch.iinfo(dtype).min)] = 1
     return operands

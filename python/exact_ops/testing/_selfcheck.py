@@ -58,18 +58,22 @@ def _rows(device: str) -> Iterator[dict[str, Any]]:
         for example in op.examples:
             for dtype in dtypes:
                 if op.takes(dtype):
-                    row = {"device": device, "op": example.label or op.name, "dtype": _short(dtype)}
+                    row = {
+                        "device": device,
+                        "op": example.label or op.name,
+                        "dtype": _dtype_name(dtype),
+                    }
                     yield row | _judge_both(op, example, samples[dtype])
 
 
-def _short(dtype: torch.dtype) -> str:
+def _dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
 def run() -> dict[str, Any]:
     found = backends()
     trained = {device: _training.training_digest(device) for device in found if has_float64(device)}
-    with ThreadPoolExecutor() as pool:  # a first run mostly waits for the probes of fusion
+    with ThreadPoolExecutor() as pool:  # a first run mostly waits for fusion.py's probes
         rows = pool.submit(lambda: [row for device in found for row in _rows(device)])
         states, results = fusion.states(found), rows.result()
     return {
@@ -103,7 +107,7 @@ def render(report: dict[str, Any]) -> str:
         )
         for row in report["results"]
     }
-    names = [_short(dtype) for dtype in _DTYPES]
+    names = [_dtype_name(dtype) for dtype in _DTYPES]
     for device in report["backends"]:
         lines += ["", f"{device:<15}" + "".join(f"{name:>13}" for name in names)]
         for label in dict.fromkeys(row["op"] for row in report["results"]):

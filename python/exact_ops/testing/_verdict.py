@@ -44,10 +44,10 @@ class Offender:
 
 @dataclass(frozen=True)
 class Verdict:
-    """True if no result is wrong, by more than `tolerance` if that is not 0.
+    """True if no result is wrong. With a `tolerance`, results within that many ulps are not wrong.
 
-    `max_ulps` counts steps between representable values, for tolerated results too. A zero of the
-    wrong sign is wrong by 0, and a NaN in place of a number, or the reverse, by infinity.
+    `max_ulps` is the largest error, tolerated or not, in steps between representable values. A zero
+    of the wrong sign is wrong by 0, and a NaN in place of a number, or the reverse, by infinity.
     """
 
     op: str
@@ -80,8 +80,8 @@ def _hex(element: Tensor) -> str:
     return f"0x{int(bits(element)) % 16**digits:0{digits}x}"
 
 
-def shown(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
-    """The operands that an offender lists. A sum has too many."""
+def operands_to_show(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands that an Offender lists: none for a sum or a product, which has too many."""
     return operands if op.family.is_pointwise else ()
 
 

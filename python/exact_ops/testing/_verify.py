@@ -1,4 +1,4 @@
-"""Runs the sweeps against the referee, and sums each up in a digest of its results."""
+"""Runs the sweeps against the referee, and prints a digest of each sweep's results."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from .._core.call import call
 from .._core.op import FAMILIES, OPS, Op
 from .._core.promotion import FLOATS
 from .._defs.functions import FUNCTIONS
-from ._verdict import compare, shown
+from ._verdict import compare, operands_to_show
 
 # Takes the names of ops, their CPU operands and their options, and gives each op's result.
 Candidate = Callable[..., Iterable[Tensor]]
 
-_BAR = 40
+_BAR_WIDTH = 40
 
 
 def _computes_in_float64(name: str) -> bool:
@@ -83,11 +83,11 @@ def on_device(device: torch.device | str) -> Candidate:
     return run
 
 
-def _chained(*parts: str) -> str:
+def _hash_of_strings(*parts: str) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
 
 
-def _digest(tensor: Tensor) -> str:
+def _hash_of_bytes(tensor: Tensor) -> str:
     return hashlib.sha256(
         (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
     ).hexdigest()
@@ -98,12 +98,14 @@ def _check(
 ) -> Iterator[Row]:
     """A row for each candidate's result. The referee runs once for all of them."""
     right = op.reference(*operands, **options)
-    right_digest = _digest(right)
+    right_digest = _hash_of_bytes(right)
     for result in results:
         row = Row(op.name, "", right.numel(), digest=right_digest)
         if not torch.equal(result.view(torch.uint8), right.view(torch.uint8)):
-            verdict = compare(op.name, result, right, shown(op, operands), strict_nan=True)
-            row.wrong, row.first, row.digest = verdict.wrong, str(verdict), _digest(result)
+            verdict = compare(
+                op.name, result, right, operands_to_show(op, operands), strict_nan=True
+            )
+            row.wrong, row.first, row.digest = verdict.wrong, str(verdict), _hash_of_bytes(result)
         yield row
 
 
@@ -118,8 +120,8 @@ def _check_chunk(sweep: Sweep, candidates: Sequence[Candidate], chunk: int) -> l
 @contextmanager
 def _pool() -> Iterator[ThreadPoolExecutor]:
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # whole chunks share out better than the steps within one
-    # torch's ops make the operands, and must not flush them.
+    torch.set_num_threads(1)  # one chunk for each thread scales better than threads within an op
+    # torch's ops make the operands, and must not flush subnormals to zero.
     pool = ThreadPoolExecutor(threads, initializer=partial(torch.set_flush_denormal, False))
     try:
         yield pool
@@ -133,7 +135,7 @@ def verify(
     chosen: Sequence[Sweep],
     progress: Callable[[float], None] = lambda share: None,
 ) -> Iterator[list[Row]]:
-    """For each op of each sweep, as the sweep ends: a row for each candidate."""
+    """After each sweep, yields a list for each of its ops, with a row for each candidate."""
     done, total = 0, sum(sweep.chunks * len(sweep.ops) for sweep in chosen)
     for sweep in chosen:
         sums = [[Row(op, sweep.name) for _ in candidates] for op in sweep.ops]
@@ -143,7 +145,7 @@ def verify(
                     for whole, part in zip(own_sums, own_rows):
                         whole.cases += part.cases
                         whole.wrong += part.wrong
-                        whole.digest = _chained(whole.digest, part.digest)
+                        whole.digest = _hash_of_strings(whole.digest, part.digest)
                         whole.first = whole.first or part.first
                 done += len(sweep.ops)
                 progress(done / total)
@@ -151,7 +153,7 @@ def verify(
 
 
 def total(rows: Sequence[Row]) -> Row:
-    digest = _chained(*(row.digest for row in rows))
+    digest = _hash_of_strings(*(row.digest for row in rows))
     return Row("all", "", sum(row.cases for row in rows), sum(row.wrong for row in rows), digest)
 
 
@@ -161,7 +163,7 @@ def _show_on_last_line(text: str) -> None:
 
 
 def _show_progress(share: float) -> None:
-    _show_on_last_line(f"[{'#' * int(share * _BAR):<{_BAR}}] {share:6.1%}")
+    _show_on_last_line(f"[{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:6.1%}")
 
 
 def _print_rows(devices: Sequence[str], rows: Sequence[Row]) -> None:

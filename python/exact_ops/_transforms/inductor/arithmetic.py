@@ -1,4 +1,4 @@
-"""The exact steps that a lowering is made of, as far as both back ends spell them alike."""
+"""The exact operations that lowerings are built from. cpp.py and ptx.py supply the rest."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 
 from ..._core.torch_private import inductor_ops as ops
 
-Value = Any  # a value in a kernel that Inductor is writing
+Value = Any  # a value in the kernel that Inductor is generating
 
 
 class Arithmetic(ABC):
@@ -57,7 +57,8 @@ class Arithmetic(ABC):
     def sticky_quotient(self, a: Value, b: Value) -> Value:
         """As csrc/math/quantize/sticky_quotient.h, for float32.
 
-        The rounded quotient is on the right side of every number of 19 bits, unless it is one.
+        The rounded quotient and the real one lie on the same side of every 19-bit number, unless
+        the rounded one is such a number. Then it is moved toward the real one.
         """
         one = self.constant(1)
         # Keeps the residual from underflow.

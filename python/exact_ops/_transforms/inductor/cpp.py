@@ -48,7 +48,7 @@ class CppArithmetic(Arithmetic):
         sticky = ops.where(ops.gt(ops.abs(error), self.constant(0)), one, zero)
         return self.from_bits(ops.bitwise_or(truncated, sticky))
 
-    # The next three do without bit casts, for which Inductor takes a vector apart.
+    # The next three avoid bit casts, which Inductor does element by element.
     def flip_sign(self, a: Value, by: Value) -> Value:
         return self.mul(a, ops.copysign(self.constant(1), by))
 

@@ -1,4 +1,4 @@
-"""Decides whether a call can be fused with its bits kept, and builds its loop body if so."""
+"""Decides whether a call can be fused without changing a bit, and builds its loop body if so."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ from .ptx import PtxArithmetic
 from .quantize import LARGEST_ZERO_POINT, quantize
 
 _16_BITS = (torch.float16, torch.bfloat16)
-# What Triton asks of an NVIDIA GPU.
+# The compute capability that Triton needs for each of these dtypes.
 _CAPABILITIES = {torch.bfloat16: (8, 0), **dict.fromkeys(FLOAT8, (8, 9))}
 
 
 @dataclass(frozen=True)
 class _Operand:
     dtype: torch.dtype
-    is_single: bool
+    is_0_dim: bool
     constant: Tensor | None  # a real 0-dim tensor, if the value is known now
 
 
@@ -61,7 +61,7 @@ def _converted(constant: Tensor, dtype: torch.dtype) -> Any:
     with without_dispatch_modes():
         if not dtype.is_floating_point:
             return constant.to(dtype).item()
-        # Our own division by 1.0 converts as rule 4 says, whatever the floating-point mode.
+        # Our division by 1.0 converts as the kernels do, even if torch flushes subnormals.
         return DIV.bare(constant, torch.ones((), device="cpu"), dtype).item()
 
 
@@ -106,8 +106,8 @@ def _keeps_bits(op: Op, x: Arithmetic, operands: Sequence[_Operand], dtype: torc
         return False
     if on_cpu and op in (REMAINDER, FMOD):
         return False  # they need a loop
-    # The vector conversion of int64 rounds twice.
-    return not (on_cpu and any(o.dtype is torch.int64 and not o.is_single for o in operands))
+    # On the CPU, Inductor's vector conversion from int64 rounds twice.
+    return not (on_cpu and any(o.dtype is torch.int64 and not o.is_0_dim for o in operands))
 
 
 def _reader(

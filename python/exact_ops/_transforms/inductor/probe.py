@@ -19,7 +19,8 @@ from ..._oracle.ulps import differs
 from .. import fusion
 from .formulas import OF_FLOATS
 
-# Every op once, and the steps that only other dtypes or a last argument bring in.
+# The op, the dtype, and a last argument if there is one. Every op appears once in float32; the
+# other calls reach code that only their dtype or argument uses.
 _CALLS: tuple[tuple[Op, torch.dtype, Any], ...] = (
     *((op, torch.float32, 0.3 if op.takes_value else None) for op in OF_FLOATS),
     (DIV, torch.float32, 0.1),

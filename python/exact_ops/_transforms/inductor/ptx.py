@@ -42,7 +42,8 @@ class PtxArithmetic(Arithmetic):
     def truncating_div(self, a: Value, b: Value) -> Value:
         return self._asm(f"div.s{self.width} $0, $1, $2;", a, b, dtype=self.integer)
 
-    # These two keep zeros from the slow subroutine, as csrc/math/portable.h does.
+    # div and sqrt avoid the slow subroutine that PTX calls for a zero, as csrc/math/portable.h
+    # does.
     def div(self, a: Value, b: Value) -> Value:
         small = self._literal(2.0**-30 if self.width == 32 else 2.0**-60)
         text = f"""
@@ -53,8 +54,9 @@ class PtxArithmetic(Arithmetic):
 
     def div_of_bfloat16(self, a: Value, b: Value) -> Value:
         # A quotient of 8-bit significands is a relative 2^-17 or more from any midpoint, unless it
-        # is a subnormal tie; and a reciprocal good to half an ulp lands on that exactly. A per-row
-        # divisor so costs two multiplications an element, as Triton's inexact division does.
+        # is a subnormal tie, which a reciprocal that is good to half an ulp hits exactly. So with
+        # one divisor for each row, an element costs two multiplications, as in Triton's inexact
+        # division.
         one = self._literal(1)
         text = f"""
             .reg .pred huge, tiny, special; .reg .F size, scale, b, estimate, e, r, a;
@@ -70,7 +72,8 @@ class PtxArithmetic(Arithmetic):
         return self._asm(text, a, b)
 
     def sticky_quotient(self, a: Value, b: Value) -> Value:
-        # The native kernel's steps. What depends on `b` alone stands apart, to be done once a row.
+        # The native kernel's steps. Those that depend only on `b` are separate statements, so that
+        # the compiler can do them once for each row.
         factor = self._asm(
             """.reg .b32 t; mov.b32 t, $1; not.b32 t, t; and.b32 t, t, 0x60000000;
             or.b32 t, t, 0x10000000; mov.b32 $0, t;""",
@@ -93,8 +96,8 @@ class PtxArithmetic(Arithmetic):
         return self._asm(text, a)
 
     def rsqrt(self, a: Value) -> Value:
-        # The quick path of csrc/math/arithmetic/rsqrt.h, for float32; float64 settles what that
-        # leaves open.
+        # The quick path of csrc/math/arithmetic/rsqrt.h, for float32. Where that cannot decide the
+        # rounding, float64 does.
         slack = self._literal(2.0**-41)
         text = f"""
             .reg .pred open, special; .reg .f64 wide;

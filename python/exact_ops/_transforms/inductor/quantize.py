@@ -9,7 +9,8 @@ import torch
 from ..._core.torch_private import inductor_ops as ops
 from .arithmetic import Arithmetic, Value
 
-# A larger one may cancel a quotient that float32 cannot place between two half-integers.
+# A larger zero point could bring into range a quotient that is too large for float32 to round to
+# the right integer.
 LARGEST_ZERO_POINT = 2**17
 
 
@@ -32,7 +33,7 @@ def quantize(
     scale: Value,
     zero_point: Value,
 ) -> Value:
-    """The code's value, which any cast to `dtype` leaves as it is."""
+    """The quantised value as a float, which any cast to `dtype` converts exactly."""
     quotient, zero = x.sticky_quotient(a, scale), x.constant(0)
     is_nan = ops.ne(quotient, quotient)
     if not dtype.is_floating_point:
