@@ -1,7 +1,7 @@
 """Builds the SYCL kernels for Arc B-series cards, and checks their machine code. Needs no card.
 
-Every float32 and 16-bit divide and root must be the correctly rounded sequence, with subnormals
-kept. Needs icpx, ocloc 26.27 or later, CMake, Ninja and pybind11.
+Every floating-point divide and root must be the correctly rounded sequence, with subnormals kept.
+Needs icpx, ocloc 26.27 or later, CMake, Ninja and pybind11.
 """
 
 from __future__ import annotations
@@ -24,18 +24,23 @@ ROOT = Path(__file__).resolve().parents[1]
 # What icpx, or the runtime, makes of the two flags at the device link.
 _ROUND_CORRECTLY = "-ze-fp32-correctly-rounded-divide-sqrt"
 
-# A correctly rounded divide is `math.invm` and a root `math.rsqtm`, each refined by seven `madm`.
-_SEQUENCE = re.compile(r"math\.(invm|rsqtm)\b(.*?)\bjoin\b", re.DOTALL)
-_REFINEMENTS = 7
+# A correctly rounded divide is `math.invm` and a root `math.rsqtm`, each refined by `madm` steps.
+# The groups are the instruction, its type (f for float32, df for float64) and the steps.
+_SEQUENCE = re.compile(r"math\.(invm|rsqtm)\b[^:]*:(\w+)(.*?)\bjoin\b", re.DOTALL)
+_REFINEMENTS = {"f": 7, "df": 10}
 _APPROXIMATE = re.compile(r"math\.(?:inv|fdiv|sqt|rsqt)\b")
-_KEEPS_SUBNORMALS = 0x80  # in the control register
+_KEEPS_SUBNORMALS = 0xC0  # the control register's bits for float32 and float64
 
-# Arc divides wide integers by correcting an approximate reciprocal, which is exact.
-_INTEGER_DIVISION = re.compile(r"RoundedDivision<\(Part\)\d, (int|long),")
-_NO_DIVIDE = re.compile(
-    r"<(Fma|ShortProductFma|Lerp|Addcmul|Sqrt|ByDivider|SquareOrCube|HalfPower|IntegerPow)<"
+# The rest match kernels' names. Arc divides wide integers, such as indices, by correcting the
+# approximate `math.inv`, which is exact. None of these kernels has a float32 divide.
+_DIVIDES_INTEGERS = re.compile(
+    r"RoundedDivision<\(Part\)\d, (int|long),|<(Fingerprint|Sums|PrefixSums|Tiles|MergeParts)"
 )
-_TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt<|HalfPower<|Adam<")
+_DIVIDES_FLOATS = re.compile(
+    r"<(Div|Reciprocal|Addcdiv|Rsqrt|Rsqrt16|RoundedDivision|\w+Ratio|QuantizeThread)<"
+    r"|Adam<|rows::(Softmax>|Norm)"
+)
+_TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt|HalfPower<|Adam<|rows::Norm")
 
 
 def build(folder: Path) -> Path:
@@ -68,44 +73,53 @@ def compile_for_arc(image: Image, options: str) -> tuple[str, str]:
         return assembly, (folder / ".ze_info").read_text()
 
 
-def find_faults(kernel: str, assembly: str, resources: str) -> Iterator[str]:
+def find_slow_code(image: Image, assembly: str, resources: str) -> Iterator[str]:
+    """Only for Adam and the pointwise kernels without float64. The others need scratch memory."""
+    if not image.kernel.startswith("RunThreads") or 64 in image.float_widths:
+        return
     if re.search("private_size|spill_size", resources):
         yield "uses scratch memory"
-    if re.search(r"Packing<(?!1,)|FlatThread|DenseAdam", kernel) and not re.search(
+    if re.search(r"Packing<(?!1,)|FlatThread|DenseAdam", image.kernel) and not re.search(
         r"load\.ugm\.(d32x[24]|d64|d64x2)\.a64", assembly
     ):
         yield "has no vector load"
-    if _INTEGER_DIVISION.search(kernel):
-        return
+
+
+def find_faults(image: Image, assembly: str) -> Iterator[str]:
+    divides_integers = _DIVIDES_INTEGERS.search(image.kernel)
     for instruction in sorted(set(_APPROXIMATE.findall(assembly))):
-        yield f"has the approximate {instruction}"
+        if not (divides_integers and instruction == "math.inv"):
+            yield f"has the approximate {instruction}"
     sequences = _SEQUENCE.findall(assembly)
-    if any(body.count("madm") != _REFINEMENTS for _, body in sequences):
+    if any(steps.count("madm") != _REFINEMENTS.get(dtype) for _, dtype, steps in sequences):
         yield "has a divide or root that is not fully refined"
-    found = {kind for kind, _ in sequences}
-    if "invm" not in found and not _NO_DIVIDE.search(kernel):
+    found = {instruction for instruction, _, _ in sequences}
+    if "invm" not in found and _DIVIDES_FLOATS.search(image.kernel) and not divides_integers:
         yield "has no correctly rounded divide"
-    if "rsqtm" not in found and _TAKES_ROOT.search(kernel):
+    if "rsqtm" not in found and _TAKES_ROOT.search(image.kernel):
         yield "has no correctly rounded root"
     mode = re.search(r"\bor \S+ +cr0\.0\S+ +cr0\.0\S+ +(0x\w+)", assembly)
-    if not mode or not int(mode[1], 16) & _KEEPS_SUBNORMALS:
+    if not mode or int(mode[1], 16) & _KEEPS_SUBNORMALS != _KEEPS_SUBNORMALS:
         yield "flushes subnormals"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build/arc", help="CMake's folder")
-    binary = build(parser.parse_args().build)
+    parser.add_argument("--library", type=Path, help="check this libexact_xpu, and build nothing")
+    arguments = parser.parse_args()
+    binary = arguments.library or build(arguments.build)
+    if not binary.is_file():
+        parser.error(f"{binary} is not a file")
     images = read_images(binary)
     options = _ROUND_CORRECTLY if link_got_precision_flags(binary) else ""
-    # The flags do not concern float64.
-    images = [image for image in images if 64 not in image.float_widths]
     failed = sequences = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         compiled = pool.map(lambda image: compile_for_arc(image, options), images)
         for image, (assembly, resources) in zip(images, compiled):
             sequences += len(_SEQUENCE.findall(assembly))
-            if faults := list(find_faults(image.kernel, assembly, resources)):
+            faults = [*find_faults(image, assembly), *find_slow_code(image, assembly, resources)]
+            if faults:
                 failed += 1
                 print(f"{image.kernel} {'; '.join(faults)}", flush=True)
     print(
