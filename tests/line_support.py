@@ -31,7 +31,7 @@ def activations(rows, length, dtype, device="cpu", first=0):
 
 
 def layouts(x):
-    """The same values, laid out in other ways. What lies between them would spoil any result."""
+    """The same values in several layouts. The gaps hold NaN or 99, so reading one shows."""
     backwards = [*reversed(range(x.dim()))]
     yield x
     yield x.permute(backwards).contiguous().permute(backwards)
@@ -42,7 +42,8 @@ def layouts(x):
 
 
 INDEX = (3, 0, 3, 3, 1)
-# For x of shape [..., 5, 6], y of the same, and w and b of shape [6]. `ops` is a namespace.
+# Sample calls. x and y have the shape [..., 5, 6], and w and b [6]. `ops` is a module, such as
+# exact_ops or torch.
 USES = {
     "sum": lambda ops, x, y, w, b: ops.sum(x, -1),
     "sum of all": lambda ops, x, y, w, b: ops.sum(x),

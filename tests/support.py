@@ -1,6 +1,8 @@
 """What the tests share: the list of calls, and comparison of bits."""
 
+import contextlib
 import functools
+import json
 import math
 import platform
 import re
@@ -75,7 +77,7 @@ FORMULAS = (
     Call("addcmul", 3, {"value": 0.1}),
 )
 CALLS = (*BINARY, Call("div", 2, {"rounding_mode": "floor"}), *UNARY, FMA, *FORMULAS)
-# Most tests run through CALLS, so an op that is not named above joins by its definition.
+# Most tests loop over CALLS. The other pointwise ops are added from their definitions.
 CALLS += tuple(
     Call(op.public_name, len(op.positional), op.keywords | op.examples[0].options)
     for op in OPS.values()
@@ -172,6 +174,43 @@ def every_float32_significand():
     patterns = torch.cat([torch.arange(0x3F800000, 0x40800000), torch.arange(0, 1 << 23, 3)])
     operands = patterns.int().view(torch.float32)
     return operands, exact_ops.testing.expected("rsqrt", operands)
+
+
+@contextlib.contextmanager
+def thread_count(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def flushing_subnormals():
+    assert torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def large_allocations(function):
+    """The sizes of the blocks that it allocates, except the 8 bytes of each Python number."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        function()
+    events = profile.profiler.kineto_results.events()
+    return [x.nbytes() for x in events if x.name() == "[memory]" and x.nbytes() > 8]
+
+
+def read_reported_case(name):
+    """The operands and the right result of a case that another library got wrong."""
+    path = ROOT.parent / "shared" / "reported_functions.json"
+    if not path.exists():
+        pytest.skip("../shared/reported_functions.json is not beside this checkout")
+    (case,) = (case for case in json.loads(path.read_text()) if case["op"] == name)
+    return [eval(text, {"torch": torch}) for text in (*case["operands"], case["result"])]
 
 
 def read_vectors(name):

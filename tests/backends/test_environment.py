@@ -1,4 +1,4 @@
-"""Rule 8: nothing around a call changes a bit."""
+"""No setting of torch, the compiler or the environment changes a bit."""
 
 import os
 import shutil
@@ -18,9 +18,12 @@ from support import (
     assert_same_bits,
     calls_in,
     each,
+    flushing_subnormals,
+    large_allocations,
     operands_for,
     run_python,
     structured,
+    thread_count,
 )
 
 
@@ -36,12 +39,9 @@ def test_flush_denormal_is_ignored_and_kept(target, dtype):
     ]
     before = [call(*arguments) for call, arguments in calls]
     tiny = torch.tensor(1e-40)
-    assert torch.set_flush_denormal(True)
-    try:
+    with flushing_subnormals():
         during = [call(*arguments) for call, arguments in calls]
         still_flushing = (tiny * 1).view(torch.int32).item() == 0
-    finally:
-        torch.set_flush_denormal(False)
     assert still_flushing
     for result, wanted in zip(during, before):
         assert_same_bits(result, wanted)
@@ -62,13 +62,9 @@ def test_worker_threads_that_were_started_flushing():
 @each("threads", [1, 3, 7])
 def test_thread_count(threads):
     a, b = operands_for(DIV, [701, 703])
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    with thread_count(threads):
         DIV.check(a, b)
         DIV.check(a.T, b.view(703, 701))
-    finally:
-        torch.set_num_threads(before)
 
 
 def test_calls_from_many_threads(device):
@@ -129,14 +125,5 @@ def test_no_memory_beyond_the_output(device, call):
     a, b, c = operands_for(FMA, [256, 256], device=device)
     operands = [a.T, b[:, :1], c if call.name == "lerp" else c.bfloat16()][-call.arity :]
     out = torch.empty(256, 256, dtype=torch.float64, device=device)
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-    ) as profile:
-        result = call(*operands)
-        call(*operands, out=out)
-    sizes = [
-        event.nbytes()
-        for event in profile.profiler.kineto_results.events()
-        if event.name() == "[memory]"
-    ]
-    assert [size for size in sizes if size > 8] == [result.nbytes]  # a Python number takes 8 bytes
+    sizes = large_allocations(lambda: (call(*operands), call(*operands, out=out)))
+    assert sizes == [call(*operands).nbytes]

@@ -48,7 +48,7 @@ def test_device_link_got_both_precision_flags(library):
     assert link_got_precision_flags(library)
 
 
-def test_only_kernels_that_say_so_name_double(images):
+def test_only_the_expected_kernels_use_double(images):
     assert len(images) > 200
     assert {image.kernel for image in images if 64 in image.float_widths} == {
         image.kernel
@@ -57,7 +57,7 @@ def test_only_kernels_that_say_so_name_double(images):
     }
 
 
-def test_no_kernel_names_half(images):
+def test_no_kernel_uses_half(images):
     # Intel's compiler narrows half(float(a) / float(b)) to an approximate half divide.
     assert set().union(*(image.float_widths for image in images)) == {32, 64}
 

@@ -1,4 +1,4 @@
-"""Each op's definition is complete, so that nothing which follows from it can be left out."""
+"""Each op's definition is complete. Exports, sweeps and most tests are generated from it."""
 
 import builtins
 import dataclasses

@@ -1,6 +1,5 @@
 """exp, log, pow and the activations, beyond the sweeps of `verify`."""
 
-import json
 import math
 from fractions import Fraction
 
@@ -16,12 +15,13 @@ from support import (
     FUNCTIONS,
     INTEGERS,
     POW,
-    ROOT,
     assert_same_bits,
     each,
     each_call_in,
+    flushing_subnormals,
     jit_traces,
     ordinary,
+    read_reported_case,
     read_vectors,
     specials,
     structured,
@@ -41,13 +41,7 @@ def test_public_vectors(target, call):
 
 @each("name", ["exp", "expm1", "tanh", "sigmoid", "pow", "gelu"])
 def test_reported_cases(target, name):
-    path = ROOT.parent / "shared" / "reported_functions.json"
-    if not path.exists():
-        pytest.skip("../shared/reported_functions.json is not beside this checkout")
-    (case,) = (case for case in json.loads(path.read_text()) if case["op"] == name)
-    *operands, result = (
-        eval(text, {"torch": torch}) for text in (*case["operands"], case["result"])
-    )
+    *operands, result = read_reported_case(name)
     operands = [x.to(target) if torch.is_tensor(x) else x for x in operands]
     for namespace in (exact_ops, torch.ops.exact):
         assert_same_bits(getattr(namespace, name)(*operands), result)
@@ -264,8 +258,5 @@ def test_the_mode_leaves_them_to_torch():
 def test_the_reference_ignores_flush_denormal():
     x = structured(300_000, torch.float32, "cpu", 1)[0]
     wanted = expected("silu", x)
-    torch.set_flush_denormal(True)
-    try:
+    with flushing_subnormals():
         assert_same_bits(expected("silu", x), wanted)
-    finally:
-        torch.set_flush_denormal(False)

@@ -1,4 +1,4 @@
-"""Rule 5: integers and bools."""
+"""The pointwise ops on integers and bools."""
 
 import math
 

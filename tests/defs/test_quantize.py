@@ -21,6 +21,8 @@ from support import (
     assert_same_bits,
     bits,
     each,
+    flushing_subnormals,
+    large_allocations,
     ordinary,
     specials,
 )
@@ -262,24 +264,14 @@ def test_flush_to_zero_and_autocast_change_nothing(target):
     x = (torch.arange(-640, 640) * 2.0**-140).to(target)
     wanted = expected("quantize", x, 3e-42, INT8)
     assert len(wanted.unique()) > 200
-    torch.set_flush_denormal(True)
-    try:
-        with torch.autocast(target.type):
-            result = quantize(x, 3e-42, INT8)
-    finally:
-        torch.set_flush_denormal(False)
+    with flushing_subnormals(), torch.autocast(target.type):
+        result = quantize(x, 3e-42, INT8)
     assert_same_bits(result, wanted)
 
 
 def test_the_result_is_the_only_large_allocation(device):
     x, scale = ordinary((256, 256), torch.bfloat16, device), ordinary((256, 1), device=device)
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-    ) as profile:
-        result = quantize(x.T, scale, INT8, zero_point=3)
-    events = profile.profiler.kineto_results.events()
-    sizes = [event.nbytes() for event in events if event.name() == "[memory]"]
-    assert [size for size in sizes if size > 8] == [result.nbytes]
+    assert large_allocations(lambda: quantize(x.T, scale, INT8, zero_point=3)) == [x.numel()]
 
 
 def test_past_two_to_the_31_elements(device):

@@ -96,7 +96,10 @@ def test_masked_padding_changes_no_bit(device, name):
 
 
 def test_the_exponential_of_softmax_is_right_for_every_operand(device):
-    """It has no rounding test. Where the gradient sums to -1, that of log_softmax shows it."""
+    """The kernel does not check its rounding, so this tries every operand.
+
+    If the incoming gradient sums to -1, log_softmax's backward returns the exponential itself.
+    """
     count = 1 << (18 if device.type == "cpu" else 26)
     gradient = torch.zeros(count // 1024, 1025, device=device)
     gradient[:, -1] = -1

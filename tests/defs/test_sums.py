@@ -1,7 +1,6 @@
 """sum, mean, cumsum and index_add give the real result, rounded once."""
 
 import itertools
-import json
 import math
 from fractions import Fraction
 
@@ -13,7 +12,18 @@ from hypothesis import strategies as st
 import exact_ops
 from exact_ops.testing import expected
 from line_support import checked, layouts, summands
-from support import DTYPES, FLOATS, INTEGERS, ROOT, assert_same_bits, each, ordinary, specials
+from support import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    assert_same_bits,
+    each,
+    flushing_subnormals,
+    ordinary,
+    read_reported_case,
+    specials,
+    thread_count,
+)
 
 ALONG = ("sum", "mean", "cumsum")
 INF, NAN = math.inf, math.nan
@@ -77,11 +87,7 @@ def test_known_means(target):
 
 
 def test_reported_case(target):
-    path = ROOT.parent / "shared" / "reported_functions.json"
-    if not path.exists():
-        pytest.skip("../shared/reported_functions.json is not beside this checkout")
-    (case,) = (case for case in json.loads(path.read_text()) if case["op"] == "sum")
-    x, total = (eval(text, {"torch": torch}) for text in (*case["operands"], case["result"]))
+    x, total = read_reported_case("sum")
     for namespace in (exact_ops, torch.ops.exact):
         assert_same_bits(namespace.sum(x.to(target)), total)
 
@@ -175,7 +181,7 @@ def test_order_padding_and_shape_change_no_bit(device, dtype, length, kind, rand
 
 @each("threads", [1, 2, 3, 7])
 def test_threads_change_no_bit(threads):
-    x, before = summands(13, 30_000, torch.float32), torch.get_num_threads()
+    x = summands(13, 30_000, torch.float32)
     index = torch.arange(30_000) ** 2 % 11
 
     def results():
@@ -184,23 +190,17 @@ def test_threads_change_no_bit(threads):
         return [added, *(getattr(exact_ops, name)(*line) for name in ALONG for line in lines)]
 
     wanted = results()
-    torch.set_num_threads(threads)
-    try:
+    with thread_count(threads):
         for result, same in zip(results(), wanted):
             assert_same_bits(result, same)
-    finally:
-        torch.set_num_threads(before)
 
 
 def test_flushing_subnormals_changes_no_bit():
     x = summands(13, 100, torch.float32)
     calls = [(name, x) for name in (*ALONG, "softmax")] + [("sum", x.double() / 3)]
     wanted = [expected(name, y, 1, dtype=torch.float32) for name, y in calls]
-    torch.set_flush_denormal(True)
-    try:
+    with flushing_subnormals():
         results = [getattr(exact_ops, name)(y, 1, dtype=torch.float32) for name, y in calls]
-    finally:
-        torch.set_flush_denormal(False)
     for result, same in zip(results, wanted):
         assert_same_bits(result, same)
 

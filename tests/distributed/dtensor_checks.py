@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from mesh_support import mesh_on, spread
 from sum_oracle import real_sum
 from torch import nn
 from torch.nn import functional
@@ -13,16 +14,6 @@ from torch.nn import functional
 import exact_ops
 from exact_ops import NotReproducibleError, digest
 from support import assert_same_bits
-
-
-def mesh_on(device):
-    return dist.init_device_mesh(device.type, (dist.get_world_size(),))
-
-
-def spread(tensor, mesh, *placements):
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(tensor.detach().clone(), mesh, placements, src_data_rank=None)
 
 
 def llama(dtype):

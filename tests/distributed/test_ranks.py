@@ -4,7 +4,10 @@ import os
 from datetime import timedelta
 
 import collective_checks as collectives
+import direct_call_checks as direct_calls
 import dtensor_checks as dtensors
+import optimizer_checks as optimizers
+import product_checks as products
 import pytest
 import torch
 import torch.distributed as dist
@@ -14,6 +17,21 @@ from support import needs_cuda, run_python
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="torch has no distributed package")
 
 ALWAYS = [*collectives.AT_ANY_SIZE, dtensors.check_partial]
+# These run first, so that they also show that a new process registers its sharding rules in time.
+PRODUCTS = [products.check_split_terms, products.check_traffic]
+OUTSIDE_REPRODUCIBLE = {
+    2: [
+        direct_calls.check_pointwise,
+        direct_calls.check_sums_and_rows,
+        *PRODUCTS,
+        products.check_uses_on_two_ranks,
+        products.check_compiled,
+        optimizers.check_fsdp2,
+        optimizers.check_dtensor,
+    ],
+    3: [],
+    4: [*PRODUCTS, products.check_uses_on_a_two_by_two_mesh],
+}
 BY_WORLD_SIZE = {
     2: [dtensors.check_llama, *dtensors.OF_SINGLE_OPS, dtensors.check_no_needless_traffic],
     3: [collectives.check_subgroup],
@@ -29,7 +47,7 @@ def _rank(rank, ranks, store, backend, device, checks):
     options = {"rank": rank, "world_size": ranks, "timeout": timedelta(seconds=120)}
     dist.init_process_group(backend, f"file://{store}", **options)
     for check in checks:
-        print(check.__name__, flush=True)  # for a crash or a timeout
+        print(check.__module__, check.__name__, flush=True)  # for a crash or a timeout
         check(device)
     dist.barrier()
     dist.destroy_process_group()
@@ -45,7 +63,8 @@ def run_ranks(ranks, folder, checks, backend="gloo", device="cpu"):
 def test_gloo(tmp_path, ranks):
     if dtensors.check_llama in BY_WORLD_SIZE[ranks]:
         pytest.importorskip("transformers", reason="it comes with the test extra")
-    run_ranks(ranks, tmp_path, [*ALWAYS, collectives.check_traffic, *BY_WORLD_SIZE[ranks]])
+    checks = *OUTSIDE_REPRODUCIBLE[ranks], *ALWAYS, collectives.check_traffic, *BY_WORLD_SIZE[ranks]
+    run_ranks(ranks, tmp_path, checks)
 
 
 @needs_cuda

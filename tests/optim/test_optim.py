@@ -14,7 +14,17 @@ from adam_support import (
 )
 from exact_ops import optim
 from exact_ops.optim._step import MOMENTS
-from support import FLOATS, SIGNED, assert_same_bits, each, ordinary, specials, structured
+from support import (
+    FLOATS,
+    SIGNED,
+    assert_same_bits,
+    each,
+    flushing_subnormals,
+    ordinary,
+    specials,
+    structured,
+    thread_count,
+)
 
 # Between them they take both sides of every choice in the step.
 GROUPS = [
@@ -162,12 +172,8 @@ def test_state_has_the_parameters_memory_format(device):
 def test_thread_count(threads):
     params = make_params([[70_001], [5], [300, 301], [40_000], [2]])
     params.append(ordinary([290, 310]).T)
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    with thread_count(threads):
         check_steps(optim.AdamW(params), 1)
-    finally:
-        torch.set_num_threads(before)
 
 
 @each("dtype", FLOATS)
@@ -175,11 +181,8 @@ def test_flush_denormal_is_ignored(target, dtype):
     eps = 1e-310 if dtype == torch.float64 else 1e-40
     optimizer = with_state(structured(70_000, dtype, target, 5), eps=eps)
     wanted = defined_snapshot(optimizer)
-    assert torch.set_flush_denormal(True)
-    try:
+    with flushing_subnormals():
         optimizer.step()
-    finally:
-        torch.set_flush_denormal(False)
     assert_same_snapshot(snapshot(optimizer), wanted)
 
 

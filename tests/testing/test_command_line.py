@@ -1,5 +1,6 @@
 """python -m exact_ops ends with one line and status 2 when it cannot do its job."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -31,8 +32,14 @@ def test_bad_instruction_set(command):
     assert_one_line(process.returncode, process.stderr, "EXACT_OPS_CPU_ISA is 'x'")
 
 
-@each("command", [["--json"], VERIFY, ["audit", os.devnull]])
-@each("cause", ["Broken pipe", "No space left"])
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["--json"], "No space left"),  # once, as the self-check is slow
+        *itertools.product([VERIFY, ["audit", os.devnull]], ["Broken pipe", "No space left"]),
+    ],
+    ids=str,
+)
 def test_output_that_cannot_be_written(command, cause):
     if cause == "Broken pipe":
         reader, output = os.pipe()

@@ -12,7 +12,7 @@ from exact_ops import __main__
 from exact_ops._core.op import FAMILIES
 from exact_ops.testing import _verify
 from exact_ops.testing._verify import sweeps
-from support import ROOT, each
+from support import ROOT, assert_all_same, each
 
 QUICK = list(sweeps("arithmetic", full=False))
 # The sweeps of the other families vary their own shapes and layouts.
@@ -46,11 +46,13 @@ def test_quick_digests(target, family):
     assert_has_documented_digests(_verify.on_device(target), family)
 
 
-def test_the_first_release_keeps_its_digest_on_the_last_line(capsys):
+def test_the_first_release_keeps_its_digest_on_the_last_line(monkeypatch, capsys):
+    # test_quick_digests runs the other families.
+    monkeypatch.setattr(_verify, "sweeps", lambda family, full: QUICK * (family == "arithmetic"))
     assert __main__.main(["verify", "--device", "cpu"]) == 0
-    totals = re.findall(r"^all .* (\w{16})$", capsys.readouterr().out, re.MULTILINE)
-    assert totals == [documented(family)["all", ""][0] for family in reversed(FAMILIES)]
-    assert totals[-1] == "c25a0533112ed162"
+    printed = capsys.readouterr().out
+    assert re.findall(r"quick tier, (\w+)", printed) == list(reversed(FAMILIES))
+    assert printed.split()[-1] == "c25a0533112ed162"
 
 
 def test_a_row_is_printed_before_the_next_sweep_begins(monkeypatch, capsys):
@@ -87,10 +89,15 @@ def in_rows(device, columns, pitch):
 ROWS = {"whole packs": (256, 264), "ragged packs": (301, 302), "single elements": (1, 2)}
 
 
-@pytest.mark.parametrize("rows", ROWS)
 @each("family", ELEMENTWISE)
-def test_quick_digests_in_other_layouts(target, rows, family):
-    assert_has_documented_digests(in_rows(target, *ROWS[rows]), family)
+def test_other_layouts_give_the_bits_of_contiguous_operands(target, family):
+    for sweep in sweeps(family, full=False):
+        for chunk in range(sweep.chunks):
+            arguments = sweep.ops, sweep.operands(chunk)
+            options = sweep.options | sweep.chunk_options(chunk)
+            wanted = list(_verify.on_device(target)(*arguments, **options))
+            for columns, pitch in ROWS.values():
+                assert_all_same(in_rows(target, columns, pitch)(*arguments, **options), wanted)
 
 
 @each("family", ELEMENTWISE)
@@ -142,10 +149,8 @@ def require(*programs):
 
 
 def build_core(compiler, csrc, program, families, *flags):
-    runner, shared = (
-        "runner",
-        ("cpu/isa", "cpu/run", "cpu/staging", "layout/kernel_choice", "layout/plan"),
-    )
+    runner = "runner"
+    shared = "cpu/isa", "cpu/run", "cpu/staging", "layout/kernel_choice", "layout/plan"
     if families == ["products"]:
         runner, shared = "product_runner", ("cpu/isa", "layout/products")
     sources = [path for family in families for path in csrc.glob(f"cpu/{family}*.cpp")]
@@ -184,7 +189,7 @@ def as_candidate(*command):
 
 
 def wrong_products(*command):
-    """In the quick tier's float32 sweep of matmul."""
+    """How many results the program gets wrong in the quick tier's float32 sweep of matmul."""
 
     def run(names, operands, out_dtype):
         a, b = operands
@@ -217,7 +222,8 @@ def test_quick_digests_on_arm(tmp_path):
     build_core(compiler, ROOT / "csrc", tmp_path / "products", ["products"], "-O3", "-static")
     assert wrong_products("qemu-aarch64", tmp_path / "products") == 0
     # The rest of the CPU library compiles for Arm too.
-    rest = [path for folder in ("cpu", "layout") for path in (ROOT / "csrc" / folder).glob("*.cpp")]
+    sources = (path for name in ("cpu", "layout") for path in (ROOT / "csrc" / name).glob("*.cpp"))
+    rest = [x for x in sources if not re.search("/cpu/(arithmetic|functions|products)", str(x))]
     subprocess.run([compiler, "-std=c++17", "-fsyntax-only", *rest], check=True)
 
 

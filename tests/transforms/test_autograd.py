@@ -22,6 +22,7 @@ from support import (
     calls_in,
     each,
     each_call_in,
+    flushing_subnormals,
     jit_traces,
     operands_for,
     ordinary,
@@ -201,11 +202,8 @@ def test_sparse_gradient():
 
 def test_subnormal_tangent_under_flush_denormal():
     x, tangent = torch.ones(3), torch.full([3], 1e-40)
-    torch.set_flush_denormal(True)
-    try:
+    with flushing_subnormals():
         _, result = func.jvp(lambda x: DIV(x, 1), (x,), (tangent,))
-    finally:
-        torch.set_flush_denormal(False)
     assert_same_bits(result, tangent)
 
 

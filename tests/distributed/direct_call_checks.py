@@ -1,33 +1,21 @@
-"""DTensor operands give the bits of one process. Two gloo processes talk over loopback."""
+"""Outside reproducible(), the ops give the bits of one process for DTensors on two ranks."""
 
 import itertools
-import os
 from functools import partial
 
-import pytest
 import torch
-import torch.distributed as dist
+from mesh_support import mesh_on, spread
 
 import exact_ops
 from line_support import INDEX, USES, gradient_for, gradients, operands_of_uses, summands
 from support import CALLS, DIV, FLOOR, assert_same_bits, ordinary
 
 
-def spread(tensor, mesh, placement):
-    from torch.distributed.tensor import DTensor, distribute_tensor
-
-    if not placement.is_partial():
-        return distribute_tensor(tensor, mesh, [placement], src_data_rank=None)
-    # Shares that add up exactly, and round differently from the whole.
-    high = tensor.bfloat16().to(tensor.dtype)
-    return DTensor.from_local(high if dist.get_rank() == 0 else tensor - high, mesh, [placement])
-
-
-def check_everything(mesh):
+def check_pointwise(device):
     from torch.distributed.tensor import Partial, Replicate, Shard
     from torch.distributed.tensor.debug import CommDebugMode
 
-    placements = (Shard(0), Shard(1), Replicate(), Partial())
+    mesh, placements = mesh_on(device), (Shard(0), Shard(1), Replicate(), Partial())
     a, b, c = (ordinary([5, 6], seed=seed) for seed in range(3))  # five rows shard unevenly
     for call, first, rest in itertools.product(CALLS, placements, placements):
         whole = (a, b, c)[: call.arity]
@@ -73,11 +61,11 @@ def check_everything(mesh):
             assert_same_bits(gradient.full_tensor(), single)
 
 
-def check_lines(mesh):
+def check_sums_and_rows(device):
     from torch.distributed.tensor import Partial, Replicate, Shard
     from torch.distributed.tensor.debug import CommDebugMode
 
-    whole = operands_of_uses()
+    mesh, whole = mesh_on(device), operands_of_uses()
     index = spread(torch.tensor(INDEX), mesh, Replicate())
     uses = USES | {"index_add": lambda ops, x, y, w, b: ops.index_add(x, 1, index, y, alpha=0.75)}
     for name, placement in itertools.product(uses, (*map(Shard, range(3)), Replicate(), Partial())):
@@ -106,17 +94,3 @@ def check_lines(mesh):
     g = spread(hard.T[:, :13].contiguous(), mesh, Shard(0))
     (found,) = torch.autograd.grad(exact_ops.fma(g, 1, scale[:13]), scale, g)
     assert_same_bits(found.full_tensor()[:13], exact_ops.sum(hard, 1))
-
-
-def worker(rank, store):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-    mesh = dist.init_device_mesh("cpu", (2,))
-    check_everything(mesh)
-    check_lines(mesh)
-    dist.destroy_process_group()
-
-
-@pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
-def test_two_processes(tmp_path):
-    torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)

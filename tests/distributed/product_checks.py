@@ -1,12 +1,11 @@
-"""Products and attention of DTensors have the bits of one process. Gloo talks over loopback."""
+"""Products and attention of DTensors have the bits of one process, outside reproducible()."""
 
 import itertools
-import os
 from functools import partial
 
-import pytest
 import torch
 import torch.distributed as dist
+from mesh_support import mesh_on, spread
 
 import exact_ops
 from line_support import gradient_for, gradients
@@ -14,16 +13,10 @@ from product_support import KINDS, USES, factors, operands_of_uses
 from support import assert_same_bits
 
 
-def spread(tensor, mesh, *placements):
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
-
-
-def check_split_terms(mesh):
+def check_split_terms(device):
     from torch.distributed.tensor import Replicate, Shard
 
-    terms = Shard(1)
+    mesh, terms = mesh_on(device), Shard(1)
     for kind, dtype in itertools.product(KINDS, (torch.float32, torch.bfloat16)):
         a, b = factors(kind, (13, 101, 7), dtype)
         operands = spread(a, mesh, terms), spread(b, mesh, terms), spread(b[:, 0], mesh, Shard(0))
@@ -37,10 +30,11 @@ def check_split_terms(mesh):
     assert_same_bits(result.to_local(), exact_ops.linear(a, b))
 
 
-def check_traffic(mesh):
+def check_traffic(device):
     from torch.distributed.tensor import Replicate, Shard
     from torch.distributed.tensor.debug import CommDebugMode
 
+    mesh = mesh_on(device)
     a, b = factors("bell", (3, 600, 50), torch.float32)
     with CommDebugMode() as communication:
         result = exact_ops.linear(spread(a, mesh, Replicate()), spread(b, mesh, Shard(0)))
@@ -52,7 +46,7 @@ def check_traffic(mesh):
     assert 0 < sum(torch.Size(shape).numel() for shape in sent) < 4 * 3 * 50
 
 
-def check_uses(mesh, choices):
+def compare_uses(mesh, choices):
     from torch.distributed.tensor import Replicate
 
     whole = operands_of_uses()
@@ -69,9 +63,10 @@ def check_uses(mesh, choices):
             assert torch.equal(gradient.full_tensor(), single), (name, placements)
 
 
-def check_compiled(mesh):
+def check_compiled(device):
     from torch.distributed.tensor import Shard
 
+    mesh = mesh_on(device)
     a, b = factors("cancelling", (6, 60, 6), torch.float32)
     compiled = torch.compile(
         lambda x, w: exact_ops.linear(x, w), backend="aot_eager", fullgraph=True
@@ -80,26 +75,17 @@ def check_compiled(mesh):
     assert_same_bits(found.full_tensor(), exact_ops.linear(a, b))
 
 
-def worker(rank, ranks, store):
+def check_uses_on_two_ranks(device):
     from torch.distributed.tensor import Replicate, Shard
 
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
-    mesh, whole = dist.init_device_mesh("cpu", (ranks,)), Replicate()
-    check_split_terms(mesh)
-    check_traffic(mesh)
-    if ranks == 2:
-        choices = [[[Shard(d)], [Shard(d)], [Shard(d % 2)], [whole]] for d in range(4)]
-        check_uses(mesh, [*choices, [[whole], [Shard(1)], [whole], [Shard(0)]]])
-        check_compiled(mesh)
-    else:
-        grid = [[Shard(1), Shard(3)], [Shard(3), Shard(3)], [whole, Shard(1)], [whole, whole]]
-        check_uses(dist.init_device_mesh("cpu", (2, 2)), [grid])
-    dist.destroy_process_group()
+    whole = Replicate()
+    choices = [[[Shard(d)], [Shard(d)], [Shard(d % 2)], [whole]] for d in range(4)]
+    compare_uses(mesh_on(device), [*choices, [[whole], [Shard(1)], [whole], [Shard(0)]]])
 
 
-@pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_processes(tmp_path, ranks):
-    torch.multiprocessing.spawn(worker, (ranks, tmp_path / "store"), nprocs=ranks)
+def check_uses_on_a_two_by_two_mesh(device):
+    from torch.distributed.tensor import Replicate, Shard
+
+    whole = Replicate()
+    grid = [[Shard(1), Shard(3)], [Shard(3), Shard(3)], [whole, Shard(1)], [whole, whole]]
+    compare_uses(dist.init_device_mesh(device.type, (2, 2)), [grid])
