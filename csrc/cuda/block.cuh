@@ -1,4 +1,4 @@
-// Launches kernels whose threads work together. gpu/team.h says what they need of a block.
+// Launches kernels whose threads cooperate. gpu/team.h describes the interface of `Block`.
 #pragma once
 
 #undef NDEBUG
@@ -40,7 +40,8 @@ struct Block {
     return reinterpret_cast<uint32_t*>(memory);
   }
 
-  // The assembler would read a slow special register for each use of shared().
+  // As shared(), but kept in a register. ptxas reads a slow special register for each use of
+  // shared().
   __device__ uint32_t* shared_in_register() const {
     const uint32_t address =
         __shfl_sync(kAllLanes, uint32_t(__cvta_generic_to_shared(shared())), 0);

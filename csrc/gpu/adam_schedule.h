@@ -1,4 +1,4 @@
-// The host's half of the Adam kernels: turns updates into launches.
+// The host side of the Adam kernels: turns updates into launches.
 #pragma once
 
 #include "adam_thread.h"

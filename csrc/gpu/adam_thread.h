@@ -1,5 +1,5 @@
-// The device's half of the Adam kernels. CUDA and SYCL only launch them: each has a `Job`, its
-// arguments, and a `run` for one of a block's kThreads threads.
+// The device side of the Adam kernels. CUDA and SYCL only launch them. Each has a `Job`, which
+// holds its arguments, and a `run` for one of a block's kThreads threads.
 #pragma once
 
 #include "../layout/adam_update.h"
@@ -59,7 +59,7 @@ struct DenseAdam {
     const Parameter& parameter = job.parameters[index];
     const uint32_t start = (block - job.first_blocks[index]) * kBlockElements;
     const uint32_t count = parameter.count;
-    // Otherwise a thread's elements lie kThreads apart, so that neighbours still share cache lines.
+    // Without packs, a thread's elements lie kThreads apart, so that a warp's loads still coalesce.
     const bool in_packs = parameter.aligned && start + kBlockElements <= count;
     const uint32_t first = start + (in_packs ? thread * kLength : thread);
     if (first >= count) return;

@@ -8,7 +8,8 @@
 
 namespace exact::gpu {
 
-// It asks again whether the quick path holds, which spares the kernel a register for each answer.
+// Runs the quick path again to learn whether it holds, so that the kernel need not keep each
+// element's flag in a register.
 template <class Op, class... Operands>
 EXACT_RARE Compute<typename Op::Result> fix_up(Operands... operands) {
   const auto quick = Op::quick(operands...);

@@ -1,16 +1,19 @@
-// The kernel for one run of whole packs, whose inputs are adjacent elements or numbers. It has no
-// indices to work out and few arguments to fetch, which shows while the tensors fit in L2.
+// The pointwise kernel for a whole number of packs, with inputs that are contiguous or numbers. It
+// has no index arithmetic and few arguments, which is measurably faster while the tensors fit in
+// L2.
 #pragma once
 
 #include "evaluate.h"
 
 namespace exact::gpu {
 
-// A pack as it was loaded. `get` waits for the loads, so a kernel starts all others first.
+// A pack whose loads are in flight. `get` waits for them, so a kernel issues all its other loads
+// first.
 template <class T, int Length>
 struct Arriving {
   Pack<T, Length> pack;
-  // Whether `pack` is one 16-bit element ahead, and `first` the one that it lacks.
+  // Whether `pack` starts one 16-bit element late, for alignment. `first` is then the skipped
+  // element.
   bool is_ahead = false;
   uint32_t first = 0;
 
@@ -26,8 +29,8 @@ struct Arriving {
   }
 };
 
-// As load_unaligned, but 10% quicker here for 16 bits. In the kernel for any layout, this form
-// makes ptxas wait for each pack's load before the next, also where they are aligned.
+// As load_unaligned, but 10% faster here for 16-bit types. In the general kernel, this form makes
+// ptxas wait for each pack's load before it issues the next, even where they are aligned.
 template <int Length, class T>
 EXACT_INLINE Arriving<T, Length> start_unaligned_load(const T* first) {
   if constexpr (sizeof(T) == 2) {

@@ -1,7 +1,8 @@
-// The arguments of one kernel launch.
+// A job holds the arguments of one launch of a pointwise kernel.
 //
-// The work is rows of `columns` elements, cut into packs; a row's number stands for the indices of
-// all outer dimensions. Every pack has a slot, and consecutive threads take consecutive slots.
+// The work consists of rows of `columns` elements; a row's number encodes the indices of all outer
+// dimensions. Rows are cut into packs, which are adjacent elements that move as one vector. The
+// packs are numbered by their slots, and consecutive threads take consecutive slots.
 #pragma once
 
 #include "../math/dtype.h"
@@ -47,6 +48,7 @@ enum class Access : uint32_t {
   immediate,         // passed by value, in the compute type
 };
 
+// One operand, or `out`: its address and strides, and how to read it.
 struct Stream {
   union {
     char* data;
@@ -81,11 +83,11 @@ struct FlatJob {
   uint32_t packs;
 };
 
-// The three kernels that run a Job. A thread takes kCount packs of kLength elements.
+// The three variants of the general kernel. A thread takes kCount packs of kLength elements.
 template <int Length, int Count, bool Ragged>
 struct Packing {
   static constexpr int kLength = Length, kCount = Count;
-  // Whether a row may start and end inside a pack. Its packs are aligned in `out` all the same.
+  // Whether a row may start and end inside a pack. Packs are then still aligned in `out`.
   static constexpr bool kRagged = Ragged;
 };
 

@@ -1,4 +1,4 @@
-// Where a kernel finds a line, and a position in it. Offsets have 64 bits.
+// Index arithmetic of the kernels that work on lines. Offsets have 64 bits.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +30,7 @@ struct LongDivider {
   }
 };
 
-// In elements, for each role. The compiler drops those that a kernel does not use.
+// An offset for each operand, in elements. The compiler drops those that a kernel does not use.
 struct Offsets {
   int64_t of[kRoles];
 
@@ -72,14 +72,15 @@ struct KernelLoops {
   }
 };
 
-// What the jobs of all kernels on lines begin with. It names no double, for Arc A's sake.
+// The arguments that all kernels on lines share. It has no double, as Arc A-series would refuse
+// that.
 struct LineJob {
   char* data[kRoles];
   KernelLoops across, along;
   int64_t lines, length;
   TeamShape team;
-  // A derived job would put members into padding here, and DPC++ then gets the arguments' sizes
-  // wrong.
+  // Fills the tail padding. A derived job would put members there, and DPC++ then gets the
+  // arguments' sizes wrong.
   uint32_t unused = 0;
 
   explicit LineJob(const LinePlan& plan)

@@ -11,12 +11,12 @@ inline constexpr int kBlockBits = 8, kLargestBlockBits = 10;
 // parts; four times as many parts make a whole sum 4% slower.
 inline constexpr int64_t kThreadsOfDevice = 1 << 17;
 
-// A thread of a sum along memory has at least this many packs, to pay for its merges: with two,
-// bfloat16 rows of 128 take twice as long.
+// In a sum of adjacent elements, a thread takes at least this many packs, to amortise the merges
+// between threads. With two, bfloat16 rows of 128 take twice as long.
 inline constexpr int kLeastPacksOfThread = 8;
-// A team grows once its threads have this many terms. Scanning costs more than merging.
+// A line gets more threads once each has this many terms. A scan costs more than a merge.
 inline constexpr int kSumTermsOfThread = 256, kScanTermsOfThread = 512;
-// The parts of a cumsum go to single warps, whose scans need no barrier, and which all run at once.
+// Each part of a cumsum goes to one warp, whose scans need no barrier. All parts run at once.
 inline constexpr int kScanPartBits = 5;
 inline constexpr int64_t kThreadsOfScanParts = 3 << 15;
 
@@ -34,7 +34,7 @@ inline constexpr int kLeastRowBlockBits = 6;
 // With fewer rows, latency counts for more than throughput.
 inline constexpr int kFewRows = 128;
 
-// Up to this many rows for one index are added by a single thread.
+// In index_add, a single thread adds up to this many source rows that have the same index.
 inline constexpr int kShortRun = 64;
 
 }  // namespace exact::gpu

@@ -46,7 +46,8 @@ struct alignas(sizeof(T) * Length < kPackBytes ? sizeof(T) * Length : kPackBytes
   static EXACT_INLINE int shift(int i) { return i % kPerWord * 8 * sizeof(T); }
 };
 
-// The compiler works out anew what follows from this, and so need not hold it in registers.
+// An optimisation barrier. The compiler must recompute whatever depends on the result, and so does
+// not keep earlier values of it in registers.
 template <class Word>
 EXACT_INLINE Word opaque(Word word) {
 #ifdef __CUDA_ARCH__
@@ -166,7 +167,8 @@ EXACT_INLINE Pack<T, Length> narrow_pack(const Compute<T> (&values)[Length]) {
   return pack;
 }
 
-// The converting path. Each is a call, to keep a switch over every type out of the kernels.
+// For operands of another type. These are not inlined, to keep a switch over every dtype out of the
+// kernels.
 template <class C>
 EXACT_RARE C load_converted(const char* data, DType dtype, uint32_t offset) {
   return read_as<C>(data + uint64_t(offset) * size_of(dtype), dtype);

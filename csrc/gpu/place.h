@@ -1,4 +1,4 @@
-// Where in each stream a thread finds its packs.
+// Index arithmetic: from a thread's slots (see job.h) to the offsets of its packs in each operand.
 #pragma once
 
 #include "job.h"
@@ -10,7 +10,8 @@ template <int Arity, class Packing>
 struct Place {
   uint32_t offsets[1 + Arity];  // of the pack's first element, in each stream
   bool active;
-  // In a ragged row. The first element's column wraps if the pack starts before the row.
+  // Only for ragged packs. `column` is that of the first element, and wraps around if the pack
+  // starts before the row.
   uint32_t column, columns;
 
   EXACT_INLINE bool has(int i) const { return column + i < columns; }

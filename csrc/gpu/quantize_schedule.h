@@ -1,4 +1,4 @@
-// The host's half of quantize's kernels.
+// The host side of quantize's kernels: turns a plan into launches.
 #pragma once
 
 #include "quantize_thread.h"

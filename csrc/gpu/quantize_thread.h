@@ -1,5 +1,5 @@
-// What one thread of quantize does. With three bytes of traffic an element, an H100 has time for
-// about 30 instructions, so work on a scale that a whole pack shares must be done once.
+// One thread of quantize. With three bytes of traffic for each element, an H100 has time for about
+// 30 instructions on it, so work on a scale that a whole pack shares must be done only once.
 #pragma once
 
 #include "../math/quantize/family.h"
@@ -36,9 +36,9 @@ EXACT_INLINE uint32_t four_bytes(const F* placed) {
 }
 
 enum class QuantizeRows {
-  whole,      // a scale or zero point has one value for a pack
+  whole,      // the scale and the zero point are constant within a pack
   ragged,     // likewise, but a row may start and end inside a pack, at the same place in all parts
-  by_column,  // it may be a pack itself, and is the same in all parts
+  by_column,  // they may vary within a pack, but are the same in all parts
 };
 
 // The work is cut into Count parts along its outermost dimension, and a thread takes one pack of
@@ -55,7 +55,7 @@ class QuantizeThread {
  public:
   using Packing = gpu::Packing<Length, 1, kRows == QuantizeRows::ragged>;
 
-  // Its base describes the first part.
+  // The base class describes the first part.
   struct Job : gpu::Job<Quantize::kArity> {
     uint32_t steps[1 + Quantize::kArity];  // from one part to the next, in each stream
     uint32_t slots_in_all;                 // the last parts may be short or empty
@@ -145,7 +145,8 @@ class QuantizeThread {
                : load_converted<C>(stream.data, stream.dtype, offset);
   }
 
-  // Types other than the Usual ones take a call, and so do not come in packs.
+  // Loads scales or zero points. A dtype that is not among `Usual` costs a function call, and is
+  // never read in packs.
   template <class... Usual, class Offset>
   static EXACT_INLINE void load(const Stream& stream, Offset offset, F (&values)[kValues]) {
     const auto load_each = [&](auto value_at) {

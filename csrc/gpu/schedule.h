@@ -1,4 +1,4 @@
-// The host's half of the GPU kernel: turns a plan into launches.
+// The host side of the pointwise kernels: turns a plan into launches.
 #pragma once
 
 #include <algorithm>
@@ -36,7 +36,7 @@ inline int dimension_to_split(const Plan& plan) {
   return -1;
 }
 
-// Or near it, to keep the alignment.
+// About half of `size`, rounded so that the second half stays aligned.
 inline int64_t middle_of(int64_t size) { return size < 1024 ? size / 2 : size / 512 * 256; }
 
 inline Plan slice(Plan plan, int dimension, int64_t begin, int64_t end) {
@@ -59,7 +59,7 @@ inline bool is_in_step(const Plan& plan, const Operand& operand, const Operand* 
   return lags % length == 0;
 }
 
-// Empty if no pack of this length can be read.
+// How the kernel reads this input. Empty if it cannot be read in packs of this length.
 template <class T>
 std::optional<Access> choose_access(const Plan& plan, const Operand& input, int length) {
   const bool native = input.dtype == kDTypeOf<T>;
@@ -197,7 +197,7 @@ void schedule(const Plan& plan, Launch launch) {
   run(Singles{});
 }
 
-// For a plan of this family whose result has the type R. One that is not pointwise overloads it.
+// Schedules a plan of this family whose result has the type R. quantize overloads it.
 template <class R, class Family, class Launch>
 void schedule_family(Family, const Plan& plan, Launch launch) {
   Family::template visit<R>(plan.kernel, [&](auto op) { schedule<decltype(op)>(plan, launch); });

@@ -1,4 +1,5 @@
-// Threads of a block that share one line of a tensor.
+// A team is a group of 2^n threads in one block that work together on one line of a tensor (see
+// math/line_op.h). Its threads are its members.
 //
 // A back end's `Block` gives a thread its `index`, `thread` and `threads`, and:
 //   exchange(words, bit)  swaps a few words with the thread whose number differs in that bit
@@ -19,8 +20,9 @@ inline constexpr int kExchangeWords = 6;
 inline int ceil_log2(int64_t count) { return count <= 1 ? 0 : 64 - leading_zeros(count - 1); }
 inline int64_t ceil_div(int64_t count, int64_t each) { return (count + each - 1) / each; }
 
-// The members of a team differ in `bits` bits of their threads' numbers, from `first_bit` up. Those
-// are the lowest if a line lies along memory, and else the highest.
+// The thread numbers of a team's members differ in `bits` bits, from `first_bit` up. To coalesce
+// loads, those are the lowest bits if a line's elements are adjacent in memory, and otherwise the
+// highest.
 struct TeamShape {
   uint32_t threads, first_bit, bits;
 
@@ -47,7 +49,8 @@ EXACT_INLINE void exchange_through_memory(const Block& block, uint32_t (&words)[
   block.sync();
 }
 
-// A team of one. A barrier, even one that never runs, must not stand where threads part ways.
+// A team of one thread, for divergent code, which must not contain a barrier even if that never
+// runs.
 struct Alone {
   EXACT_INLINE uint32_t size() const { return 1; }
   EXACT_INLINE uint32_t member() const { return 0; }
@@ -66,21 +69,22 @@ struct Team {
   EXACT_INLINE uint32_t size() const { return 1u << bits; }
   EXACT_INLINE uint32_t member() const { return block.thread() >> first_bit & (size() - 1); }
 
-  // Among the teams of all blocks, if this is in block number `index`.
+  // This team's number among the teams of all blocks, if its block has the number `index`.
   EXACT_INLINE int64_t number(uint32_t index) const {
     const uint32_t own = first_bit ? block.thread() % (1u << first_bit) : block.thread() >> bits;
     return int64_t(index) * (block.threads() >> bits) + own;
   }
 
-  // Every thread of the block must reach the calls below, unless `any` has turned it away.
+  // The calls below synchronise. Every thread of the block must make them, except threads that have
+  // returned because `any` gave false.
   EXACT_INLINE bool any(bool flag) const { return block.any(flag, first_bit + bits); }
 
-  // For a flag on which a team's members agree.
+  // As `any`, but cheaper, for a flag that is the same in all members of a team.
   EXACT_INLINE bool any_team(bool flag) const {
     return size() == block.threads() ? flag : any(flag);
   }
 
-  // Gives each member the merge of all members' values.
+  // An all-reduce: merges the values of all members, and gives each of them the result.
   template <class Value>
   EXACT_INLINE void merge(Value& value) const {
     uint32_t end = first_bit + bits;
@@ -96,7 +100,7 @@ struct Team {
     for (uint32_t bit = first_bit; bit < end; ++bit) value.merge(partners(value, bit));
   }
 
-  // The same, and merges the values of the earlier members into `before`.
+  // As `merge`, and also an exclusive scan: merges the values of the earlier members into `before`.
   template <class Value>
   EXACT_INLINE void scan(Value& value, Value& before) const {
     EXACT_KEEP_LOOP

@@ -1,4 +1,5 @@
-// What one thread of the kernel for any layout does. CUDA and SYCL only launch it.
+// One thread of the general pointwise kernel, which handles any layout. CUDA and SYCL only launch
+// it.
 #pragma once
 
 #include "evaluate.h"
@@ -24,7 +25,7 @@ class Thread {
     Place places[kCount];
     locate<R>(job, first_slot, places);
 
-    // Nothing may use a load before all are under way: they would wait for one another.
+    // Issue all loads before using any of them, so that their latencies overlap.
     Loaded loaded[kArity][kCount];
 #pragma unroll
     for (int k = 0; k < kArity; ++k) load(job.streams[1 + k], 1 + k, places, loaded[k]);
@@ -42,7 +43,8 @@ class Thread {
  private:
   using Place = gpu::Place<kArity, Packing>;
 
-  // Stored elements, or in its first word one value of the compute type. The access says which.
+  // Holds either stored elements or, at its start, one value of the compute type. The stream's
+  // `access` says which.
   using Loaded = Pack<T, (kLength * sizeof(T) < sizeof(C) ? sizeof(C) / sizeof(T) : kLength)>;
 
   static EXACT_INLINE void load(const Stream& stream, int k, const Place (&places)[kCount],
@@ -96,7 +98,7 @@ class Thread {
     }
   }
 
-  // Such as bfloat16 beside a float32 scale.
+  // For an input of another type than the op's, such as bfloat16 divided by a float32 scale.
   static EXACT_INLINE void load_and_convert(const Stream& stream, int k,
                                             const Place (&places)[kCount],
                                             Loaded (&loaded)[kCount]) {

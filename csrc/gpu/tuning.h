@@ -14,23 +14,25 @@ inline constexpr int kThreads = 256;
 // nothing.
 inline constexpr int kPackBytes = 16;
 inline constexpr int kPacksPerThread = 2;
-// The kernel for any layout moves single elements, and so needs more of them in flight.
+// The variant of the kernel that moves single elements needs more loads in flight.
 inline constexpr int kSinglesPerThread = 4;
 
-// In the flat kernel. With 16 elements a thread, most ops are 5 to 10% slower on tensors that fit
-// in L2; with four packs of int64, Arc spills. The functions' registers leave room for half the
-// threads, so each takes twice the elements, which is up to 20% quicker. Capping the registers
-// instead is up to twice as slow.
+// For flat_thread.h. With 16 elements a thread, most ops are 5 to 10% slower on tensors that fit in
+// L2; with four packs of int64, Arc spills registers. exp and the other functions use so many
+// registers that only half the threads fit, so each takes twice the elements, which is up to 20%
+// faster. Capping their registers instead is up to twice as slow.
 template <class Op, int PackLength>
 inline constexpr int kFlatPacksPerThread = (PackLength >= 8 ? 1 : 2) * (Op::kNeedsFloat64 ? 2 : 1);
 
-// Rows that do not start and end on a pack waste up to two; below this many, singles are quicker.
+// A row that starts and ends inside a pack wastes up to two packs. For a row of fewer packs than
+// this, single elements are faster.
 inline constexpr int kMinRaggedPacks = 8;
 
 // A row this long runs as whole packs, and the few elements left over get a launch of their own.
 inline constexpr int64_t kMinRowWithOwnTail = 1 << 23;
 
-// Ops on narrower types seldom meet a tensor of another type, and leave it to the single elements.
+// Whether an op on T reads an input of another type in packs. Ops on narrower types seldom get such
+// an input, and read it element by element.
 template <class T>
 inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 
@@ -39,10 +41,11 @@ inline constexpr bool kConvertsPacks = sizeof(T) >= 4;
 inline constexpr int kTileColumnsLog2 = 2;
 inline constexpr int kTileRowsLog2 = 6;
 
-// Packs for a thread of quantize, which share its indexing and any per-column scales. With four,
-// bfloat16 to int8 reaches 0.91 to 0.99.
+// Packs for each thread of quantize. They share the index arithmetic and any per-column scales.
+// With four, bfloat16 to int8 reaches 0.91 to 0.99.
 inline constexpr int kQuantizeParts = 4;
-// A single row has no ragged packs in quantize, so a second launch pays sooner.
+// quantize cannot use ragged packs for a single row, so a second launch for the tail pays off for
+// shorter rows.
 inline constexpr int64_t kMinQuantizeRowWithOwnTail = 1 << 18;
 
 // Dimensions that the kernel itself loops over. A plan with more takes several launches.

@@ -13,7 +13,7 @@ FingerprintPlan make_fingerprint_plan(const View& view, uint64_t largest, uint64
     if (view.sizes[d] > 1) loops[rank++] = {view.sizes[d], view.strides[d], plan.count * kKeyStep};
     plan.count *= view.sizes[d];
   }
-  // A stride of 0 wraps, so broadcast dimensions go outermost.
+  // Subtracting 1 makes a stride of 0 the largest, so broadcast dimensions go outermost.
   std::sort(loops, loops + rank, [](const Loop& a, const Loop& b) {
     return uint64_t(a.stride) - 1 < uint64_t(b.stride) - 1;
   });

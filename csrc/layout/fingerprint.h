@@ -1,4 +1,4 @@
-// A walk over one tensor in the order of its memory, which also knows each element's key.
+// Loops that visit a tensor's elements in memory order, and track each element's key for the hash.
 #pragma once
 
 #include "../math/fingerprint.h"
@@ -39,7 +39,7 @@ struct FingerprintPlace {
   uint64_t key;
 };
 
-// Of the walk's element number `index`.
+// The offset and key of the element that the loops visit at position `index`.
 template <class Index>
 EXACT_INLINE FingerprintPlace place_in(const FingerprintPlan& plan, Index index) {
   FingerprintPlace place{0, kKeyStep};

@@ -1,4 +1,5 @@
-// Picks the kernel for an operator from its operands' types, and the values of its numbers.
+// Picks an operator's kernel, or one of its shortcuts (math/op.h), from the operands' dtypes and
+// the values of those that are Python numbers.
 #pragma once
 
 #include "../math/family.h"

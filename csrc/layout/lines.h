@@ -1,4 +1,4 @@
-// A call of a sum or a row-wise op, as a set of lines of one length.
+// A call of a sum or a row-wise op, described as a set of lines of equal length (math/line_op.h).
 #pragma once
 
 #include <functional>
@@ -50,7 +50,7 @@ using DimensionSet = uint64_t;
 struct LinePlan {
   LineOp op;
   DType dtype;    // of kX and kSecond
-  DType result;   // another only for sum and weight_gradient
+  DType result;   // differs from `dtype` only for sum and weight_gradient
   DType weights;  // of kWeight and kBias: `dtype` or float32
   char* data[kRoles] = {};
   Loops across, along;  // from line to line, and within one
@@ -68,7 +68,8 @@ struct LinePlan {
   bool is_across_memory() const;
   bool is_regular() const;
 
-  // From a position in a line: on through the line's innermost loop, or through the next lines.
+  // Both start at a position in a line. along_of continues through that line's innermost loop, and
+  // across_of through the same position of the following lines.
   Strided along_of(Role role, int64_t line, int64_t position = 0) const {
     const DType own = role == kOut ? result : role >= kWeight ? weights : dtype;
     const int64_t offset = across.offset(role, line) + along.offset(role, position);

@@ -94,8 +94,9 @@ bool overlaps_itself(const View& view) {
   return false;
 }
 
-// Counting the input's indices from its last element turns "an element of out starts less than an
-// element away from one of the input" into a bound on a sum of non-negative terms.
+// The views overlap if an element of `out` starts less than one element away from an element of the
+// input. With the input's indices counted from its last element, that is a bound on a sum of
+// non-negative terms.
 bool overlaps_partly(const View& out, const View& input) {
   if (ends_before(out, input) || ends_before(input, out) || is_same_view(out, input)) return false;
   SumSet sums;

@@ -17,8 +17,8 @@ struct Plan {
   KernelId kernel;
   DType result;        // the op rounds to this type, and the store casts that to the type of `out`
   Shape shape;         // at least two dimensions, of which only padding has size 1
-  bool in_float64;     // whether the kernel computes in it
-  double settings[2];  // numbers that are no operands, for a family that has such
+  bool in_float64;     // whether the kernel computes in float64
+  double settings[2];  // scalar arguments that are not operands, such as quantize's bounds
   int arity;
   Operand operands[1 + kMaxInputs];  // `out`, then the inputs
 

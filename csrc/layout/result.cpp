@@ -41,7 +41,7 @@ std::optional<Shape> broadcast_shape(const Inputs& inputs) {
 void choose_strides(const Shape& shape, const Inputs& inputs, int64_t* strides) {
   int order[kMaxRank];  // innermost first
   for (int i = 0; i < shape.rank; ++i) order[i] = shape.rank - 1 - i;
-  // The comparison is no strict order, so this is torch's insertion sort and not std::sort.
+  // The comparison is not a strict weak order, so this is torch's insertion sort and not std::sort.
   for (int i = 1; i < shape.rank; ++i) {
     int moving = i;
     for (int j = i - 1; j >= 0; --j) {

@@ -28,7 +28,7 @@ struct View {
   int rank;
   const int64_t* sizes;
   const int64_t* strides;
-  bool on_host;  // a GPU kernel gets such an operand, which has no dimensions, by value
+  bool on_host;  // a GPU kernel takes a CPU operand, which is then 0-dim, by value
 
   // The step along dimension `d` of a shape of rank `outer_rank` that this view is broadcast to.
   int64_t stride_in(int outer_rank, int d) const {

@@ -6,7 +6,7 @@
 
 namespace exact {
 
-// What all elements of a parameter share, at its t-th step.
+// The scalars of step t, which all elements of a parameter share.
 template <class F>
 struct AdamScalars {
   F decay;        // wd if `decays_gradient`, else the parameter's factor: 1 - lr * wd
@@ -20,8 +20,9 @@ struct AdamScalars {
   bool decays_gradient;
 };
 
-// The value of widen(narrow<T>(x)), without leaving the compute type; a NaN stays some NaN. x is
-// worked out from values of type T, and from options that are not NaN.
+// Rounds x to T without leaving the compute type, as widen(narrow<T>(x)) does, except that a NaN
+// may have any payload. x must have been computed from values of type T and from options that are
+// not NaN.
 template <class T>
 EXACT_INLINE Compute<T> as_stored(Compute<T> x) {
   if constexpr (std::is_same_v<T, BFloat16>) {
@@ -58,8 +59,8 @@ struct AdamElement {
   F p, m, v, max_v;
 };
 
-// The step, in stages. Together they are one long chain of dependent instructions, which a CPU gets
-// through quicker if it runs each stage over many elements.
+// The step is one long chain of dependent instructions. It is split into stages because a CPU is
+// faster if it runs each stage over many elements.
 template <class T, bool Amsgrad, class F = Compute<T>>
 struct Adam {
   static EXACT_INLINE AdamElement<F> take_gradient(const AdamScalars<F>& s, F p, F g, F m, F v,

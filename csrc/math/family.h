@@ -1,4 +1,5 @@
-// A family's kernels are compiled apart from those of the others. Only this list is common to all.
+// A family is a group of ops whose kernels are compiled together. This header, which only numbers
+// the families, is all that they share.
 #pragma once
 
 #include "op.h"
@@ -20,7 +21,8 @@ struct Operator {
   KernelId kernel;
 };
 
-// Calls visit(op), for the op itself or one of its shortcuts.
+// Calls visit(op) with the op's shortcut of this number, or with the op itself if that shortcut
+// does not exist here. op.h says what a shortcut is.
 template <class Op, class... Shortcuts, class Visitor>
 void visit_shortcut(FirstOf<Shortcuts...>, int shortcut, Visitor visit) {
   int place = 0;

@@ -9,8 +9,8 @@ namespace exact {
 // An element's key is (its row-major position + 1) times this.
 inline constexpr uint64_t kKeyStep = 0x9e3779b97f4a7c15;
 
-// Bits of a magnitude above `largest` are a NaN. The mix is that of SplitMix64. It is one to one,
-// so a change of a single element always changes the sum.
+// An element whose magnitude bits exceed `largest` is a NaN, and all NaNs hash alike. The mixing
+// function is SplitMix64's. It is one to one, so changing a single element always changes the sum.
 template <class Bits>
 EXACT_INLINE uint64_t fingerprint_term(Bits bits, Bits largest, uint64_t key) {
   constexpr Bits kAllSet = Bits(~Bits(0));

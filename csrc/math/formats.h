@@ -51,7 +51,7 @@ EXACT_INLINE bool is_finite(F x) {
   return libm::fabs(x) < bit_cast<F>(Format<F>::kExponent);
 }
 
-// The nearest integer, for |x| <= 2^(p - 2), is in the low bits of x plus this.
+// For |x| <= 2^(p - 2), adding this to x leaves the nearest integer in the sum's low bits.
 template <class F>
 inline constexpr F kRoundingBias = F(0.75) * Format<F>::kIntegerLimit;
 
@@ -153,7 +153,7 @@ EXACT_INLINE T narrow(Compute<T> x) {
   }
 }
 
-// The cast of Tensor.to: integers wrap, and the way to 16 bits leads through float32.
+// Casts as Tensor.to does: integers wrap, and a cast to a 16-bit float goes through float32.
 template <class To, class From>
 EXACT_INLINE To cast(From x) {
   return narrow<To>(Compute<To>(widen(x)));

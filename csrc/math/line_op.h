@@ -1,4 +1,5 @@
-// The ops that work along lines of a tensor: its rows, its columns, or any other set of dimensions.
+// The ops that work along lines of a tensor. A line is the set of elements that an op combines: a
+// row, a column, or a slice along any other set of dimensions.
 #pragma once
 
 #include "dtype.h"
@@ -28,7 +29,7 @@ enum class LineOp : uint8_t {
 
 inline bool is_row_wise(LineOp op) { return op >= LineOp::softmax; }
 
-// Of one row of a norm.
+// The mean of one row of a norm, and the factor that normalises the row.
 struct alignas(8) Statistics {
   float mean, scale;
 

@@ -1,9 +1,10 @@
 // What the loops expect of a pointwise op.
 //
-// An op is a struct with a branch-free `quick`, which returns a value and whether it holds. If that
-// can be false, the op sets kHasSlowPath and has a `slow`, which takes the same operands. Both work
-// in the compute type; the loops widen the operands and narrow the result. Infinities, NaNs and
-// zeros are ordinary data, so `quick` must hold for them.
+// An op is a struct with a branch-free fast path, `quick`, which returns a value and a flag,
+// `holds`, that says whether the value is correct. If the flag can be false, the op sets
+// kHasSlowPath and has a function `slow` of the same operands. Both work in the compute type; the
+// loops widen the operands and narrow the result. Infinities, NaNs and zeros are common in real
+// data, so `quick` must handle them.
 //
 // A local struct on a quick path must not be const: GCC 12 then keeps it in memory, and leaves the
 // loop scalar.
@@ -19,8 +20,9 @@ struct Quick {
   bool holds = true;
 };
 
-// Cheaper ops for operands of which more is known than their compute type. The first whose
-// `static bool accept(KernelChoice&)` is true runs in the op's place. It may add constant operands.
+// An op's shortcuts: cheaper ops for special operands, such as all bfloat16, or a divisor that is a
+// Python number. The first whose `static bool accept(KernelChoice&)` returns true runs in the op's
+// place. `accept` may add constant operands.
 template <class... Ops>
 struct FirstOf {};
 
@@ -31,22 +33,23 @@ struct Signature {
   using Result = ResultType;
   using Shortcuts = FirstOf<>;
   static constexpr int kArity = Arity;
-  // How many operands at the end are often numbers.
+  // How many of the last operands are often Python numbers.
   static constexpr int kNumbers = Arity > 1;
   // Whether the op exists for these types.
   static constexpr bool kExists = kIsFloat<ResultType>;
-  // Whether the CPU looks for a zero in the second operand first.
+  // Whether the CPU first checks the second operand for zeros, to raise an error.
   static constexpr bool kDividesIntegers = false;
-  // Whether it would feel the CPU's general loop, and so gets loops for the two commonest layouts.
+  // Whether the op is so cheap that the overhead of the CPU's general loop would show. It then gets
+  // loops of its own for the two commonest layouts.
   static constexpr bool kIsCheap = false;
-  // Whether it is so seldom called that a GPU gets only the kernel for any layout.
+  // Whether the op is called so seldom that a GPU gets only the general kernel, for any layout.
   static constexpr bool kIsRare = false;
   // Whether a device without float64 refuses it, whatever the result's type.
   static constexpr bool kNeedsFloat64 = false;
   // Whether a shortcut gains nothing on a GPU, which then runs the op that it stands for.
   static constexpr bool kIsForCpu = false;
   static constexpr bool kHasSlowPath = false;
-  // Whether a GPU's warp misses so often that it pays to remember which elements did.
+  // Whether `quick` fails so often in a GPU's warp that it pays to keep each element's flag.
   static constexpr bool kMissesOften = false;
   // Whether `slow` is branch-free, and harmless on any operands. The CPU then runs it on vectors.
   static constexpr bool kSlowPathVectorises = false;

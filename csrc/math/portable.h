@@ -47,8 +47,8 @@ namespace exact {
 
 #ifdef SYCL_LANGUAGE_VERSION
 namespace libm = sycl;
-// Arc A-series cards have no float64, so an op may use it only for a float64 result, or if it
-// says that it needs it.
+// Arc A-series cards have no float64, so an op may use it only for a float64 result, or if it sets
+// kNeedsFloat64.
 inline constexpr bool kMayUseDouble = false;
 #else
 namespace libm = std;

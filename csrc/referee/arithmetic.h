@@ -57,7 +57,7 @@ Word sticky_root(Word n, bool n_is_inexact) {
   return root | (n_is_inexact || root * root != n);
 }
 
-// With `bits` bits at least, and an even exponent.
+// The same number, with a significand of at least `bits` bits and an even exponent.
 inline Real ready_for_root(Real x, int bits) {
   x = x.stretched(bits);
   return x.exponent % 2 ? x.stretched(bits + 1) : x;
@@ -75,7 +75,7 @@ inline Real square_root(Real a, Format format) {
   return {Real::finite, false, root, a.exponent / 2};
 }
 
-// The floor of a root is the floor of the root of the floor.
+// Uses floor(sqrt(y)) = floor(sqrt(floor(y))) for y = 2^n / a.
 inline Real reciprocal_root(Real a, Format format) {
   if (a.negative && !a.is_zero()) return not_a_number();
   if (!is_ordinary(a)) return quotient(integer(1), a);
@@ -89,8 +89,7 @@ inline Real reciprocal_root(Real a, Format format) {
   return {Real::finite, false, root, -(first + second + a.exponent) / 2};
 }
 
-// Of ordinary operands: the quotient's magnitude as an integer, rounded toward zero or away from
-// it.
+// For finite, nonzero operands: the quotient as an integer, rounded toward zero or away from it.
 inline Real whole_quotient(Real a, Real b, bool away) {
   const bool negative = a.negative != b.negative;
   a = a.stretched(53);

@@ -1,5 +1,5 @@
 // exact_ops._referee: applies the contract to arrays. _oracle/referee.py is its only caller, and
-// vouches for the addresses.
+// must pass valid addresses.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

@@ -29,8 +29,8 @@ inline uint64_t integer_code(Real x, Real scale, __int128 zero_point, __int128 l
   return uint64_t(std::clamp(nearest_integer(x, scale) + zero_point, least, most));
 }
 
-// The place of the nearest float among all of the format, as if its exponent had no upper limit.
-// +0 is at 0, and -0 at -1.
+// The index of the nearest float in the ordered list of the format's values, as if its exponent had
+// no upper limit. +0 has index 0, and -0 has index -1.
 inline int64_t rank_of_nearest(Real x, Format format) {
   const int64_t steps =
       x.kind == Real::infinite ? INT32_MAX : magnitude_bits(round_unbounded(x, format), format);

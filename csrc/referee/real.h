@@ -23,7 +23,8 @@ inline int bit_length(u128 n) {
   return n ? 64 - __builtin_clzll(uint64_t(n)) : 0;
 }
 
-// An inexact result has more bits than it will be rounded to, by two at least, and the last is set.
+// An inexact result has at least two more bits than it will be rounded to, and its last bit is set
+// (a sticky bit).
 struct Real {
   enum Kind { finite, infinite, nan } kind;
   bool negative;
@@ -86,7 +87,8 @@ inline Real decode(uint64_t bits, Format format) {
   return {Real::finite, negative, hidden | fraction, format.least_exponent() + field - 1};
 }
 
-// Of a finite number that is rounded already. A normal one's leading bit carries into the exponent.
+// The bits of a finite number that is already rounded, without the sign. A normal number's leading
+// bit carries into the exponent field.
 inline uint64_t magnitude_bits(Real x, Format format) {
   if (x.is_zero()) return 0;
   const int ulp = std::max(x.magnitude() - format.precision, format.least_exponent());

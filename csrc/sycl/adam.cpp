@@ -6,14 +6,15 @@
 
 namespace exact::xpu {
 
-// Arc takes twice as much, but holds a kernel's arguments in each thread's registers.
+// Arc allows twice as much, but holds a kernel's arguments in each thread's registers.
 constexpr int kArgumentBytes = 1024;
 
 template <class T, bool Amsgrad>
 using DenseAdam = gpu::DenseAdam<T, Amsgrad, kArgumentBytes>;
 
-// The kernel's own search has a variable index, which would send the job to scratch memory. It
-// folds away in a job that holds only this block's parameter.
+// The kernel finds its parameter with a variable index, which would make Arc copy the job to
+// scratch memory. With a job that holds only this block's parameter, the compiler removes that
+// search.
 template <class T, bool Amsgrad>
 struct ThreadOf<DenseAdam<T, Amsgrad>> {
   using Job = typename DenseAdam<T, Amsgrad>::Job;

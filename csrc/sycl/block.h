@@ -1,4 +1,4 @@
-// Launches kernels whose work-items work together. gpu/team.h says what they need of a block.
+// Launches kernels whose work-items cooperate. gpu/team.h describes the interface of `Block`.
 #pragma once
 
 #undef NDEBUG
@@ -11,7 +11,7 @@
 
 namespace exact::xpu {
 
-// It leaves sub-groups alone, as their size is the driver's choice.
+// It uses no sub-group operations, as the driver chooses the sub-group size.
 struct Block {
   static constexpr uint32_t kWarpBits = 0;
 

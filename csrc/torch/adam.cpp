@@ -19,7 +19,7 @@ struct Parameter {
   View views[kTensorLists];
 };
 
-// Takes over a boxed list, and its tensors.
+// Takes ownership of a boxed list and of its tensors.
 template <class T>
 std::vector<T> unbox_list(StableIValue boxed) {
   if constexpr (std::is_same_v<T, Tensor>) {

@@ -34,7 +34,7 @@ void call(const Operator& op, bool into, StableIValue* stack, RunPlan* run) {
 
 }  // namespace
 
-// A division by 1 casts as a pointwise op's `out` does, and leaves the contract's NaN.
+// Divides by 1, which casts as a pointwise op does for its `out`, and gives the contract's NaN.
 void cast_result(const View& result, const View& out, Device device, RunPlan* run) {
   int64_t one = 1;
   const View number{reinterpret_cast<char*>(&one), DType::int64, 0, nullptr, nullptr, true};

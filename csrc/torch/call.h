@@ -28,7 +28,7 @@ inline void implement_forms(torch::stable::detail::StableLibrary& library, const
     library.impl(("_" + name + form).c_str(), kernel);
 }
 
-// A kernel is a bare function, so each operator needs one of its own.
+// torch registers a kernel as a plain function pointer, so each operator needs its own instance.
 template <RunPlan* Run, class Family, size_t Index>
 void call_listed(StableIValue* stack, uint64_t, uint64_t results) {
   call_operator(Family::kOperators[Index], results == 0, stack, Run);

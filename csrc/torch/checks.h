@@ -1,4 +1,4 @@
-// What the calls of all families check, and how they refuse.
+// The argument checks that all families share, and their errors.
 #pragma once
 
 #include <stdexcept>
@@ -26,7 +26,7 @@ Shape shape_of(const View& view);
 bool has_shape(const View& view, const Shape& shape);
 
 void require_device(const Tensor& tensor, Device device);
-// `out` has the shape, and no element twice.
+// Throws unless `out` has this shape and no two of its elements share memory.
 void require_writable(const View& out, const Shape& shape);
 
 }  // namespace exact

@@ -4,11 +4,10 @@
 // out. Python works that out (promotion.py), because fake tensors need it too and the 2.10 ABI
 // cannot read the default dtype.
 //   _x           differentiable; this is what traced graphs and exported programs hold
-//   _x_bare      the same kernel with nothing above it, for eager calls that need no gradient
+//   _x_bare      the same kernel without autograd, for eager calls that need no gradient
 //   _x_into      writes to `out`
 //   _x_compiled  what Inductor's code calls. It takes the dtype's number, because AOTInductor
-//   before
-//                torch 2.12 hands an operator the wrong ScalarType.
+//                before torch 2.12 hands an operator the wrong ScalarType.
 #pragma once
 
 #ifndef TORCH_TARGET_VERSION

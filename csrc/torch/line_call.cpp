@@ -48,7 +48,7 @@ void LineCall::view() {
   plan.dtype = views_[kX].dtype;
   plan.result = result_dtype_ ? from_torch_dtype(*result_dtype_) : plan.dtype;
   plan.weights = views_[has(kWeight) ? kWeight : has(kBias) ? kBias : kX].dtype;
-  // Python has seen to all this, unless the native operator was called itself.
+  // Python has checked all this, unless the native operator was called directly.
   const bool valid = is_float(plan.dtype) && is_float(plan.result) &&
                      (plan.dtype != DType::float64 || !is_row_wise(plan.op)) &&
                      (plan.result == plan.dtype || plan.op == LineOp::sum) &&
@@ -118,7 +118,7 @@ void LineCall::plan_loops(DimensionSet along, DimensionSet dropped) {
   }
   exact::plan_loops(plan, x, along, rows);
   if (plan.op == LineOp::index_add && along != 0) {
-    // The source's one row, if it has no more, says nothing of the others' strides.
+    // If the source has only one row, its loop is dropped, and with it the other operands' strides.
     for (const Role role : {kOut, kSecond})
       plan.along.strides[role][0] = strides[role][__builtin_ctzll(along)];
   }

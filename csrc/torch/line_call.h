@@ -1,4 +1,5 @@
-// The tensors of one call along lines: their common checks, their copies and their plan.
+// The tensors of one call of a sum or a row-wise op: their common checks, their copies and their
+// plan.
 #pragma once
 
 #include <vector>
@@ -12,7 +13,7 @@ class LineCall {
  public:
   LineCall(LineOp op, StableIValue* stack, LineBackend backend);
 
-  // Each takes over the next argument. Take them all before any check, or some would leak.
+  // Each takes ownership of the next argument. Take them all before any check, or some would leak.
   void take(Role role) { tensors_[role] = next_tensor(); }
   void take_optional(Role role);
   Tensor next_tensor() { return Tensor(*next_++); }
@@ -33,10 +34,10 @@ class LineCall {
   void make_dense(Role role, DimensionSet along);
   // Allocates the result, or checks `out`. The kernels can write over the input `in_place`.
   void prepare_out(const Shape& shape, std::optional<Role> in_place);
-  // Runs the op on kX's shape. The result has no dimensions `dropped`, and the other operands lack
-  // only leading ones.
+  // Runs the op on kX's shape. The result lacks the dimensions in `dropped`, and the other operands
+  // may lack only leading ones.
   void run(DimensionSet along, DimensionSet dropped = 0);
-  // Hands over the result, unless it went to `out`.
+  // Puts the result on the stack, unless it was written to `out`.
   void finish(StableIValue* result);
 
   StableIValue release(Role role) { return tensors_[role].release(); }
@@ -62,7 +63,7 @@ class LineCall {
   bool into_ = false;
   Tensor tensors_[kRoles];
   View views_[kRoles] = {};
-  Tensor given_out_;          // if the kernels write to a stand-in
+  Tensor given_out_;          // the caller's `out`, if the kernels write to a temporary
   std::vector<Tensor> held_;  // scratch memory, and what views may still point to
 };
 

@@ -1,5 +1,5 @@
 // Each operator's arguments and shapes. Python has made most of these checks, with fuller messages,
-// unless the native operator was called itself.
+// unless the native operator was called directly.
 #include "../math/float_mode.h"
 #include "line_call.h"
 

@@ -17,13 +17,13 @@ struct LineOperator {
   const char* name;
   const char* arguments;
   LineOp op;
-  // For a gradient or a step, which has only the plain form. The others have the forms of
-  // library.h.
+  // The schema's results, for a backward operator or an internal step, which is registered only
+  // once. The others are registered in the four forms of library.h.
   const char* results = nullptr;
 };
 
-// `dims` of a sum has a bit for each dimension, as DTensor's cache would overlook a list. That of a
-// norm counts the last dimensions. The gradient of a weight is empty unless it is wanted.
+// A sum's `dims` is a bit mask, as DTensor's cache would overlook a list. A norm's `dims` is the
+// number of trailing dimensions. The gradient of a weight is empty unless it is wanted.
 inline constexpr LineOperator kLineOperators[] = {
     {"sum", "Tensor a, int dims, bool keepdim", LineOp::sum},
     {"mean", "Tensor a, int dims, bool keepdim", LineOp::sum},

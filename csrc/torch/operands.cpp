@@ -44,7 +44,7 @@ Device Operands::prepare_out(int32_t torch_dtype) {
   return device;
 }
 
-// A CPU tensor without dimensions may stand beside tensors of any one device.
+// A 0-dim CPU tensor may be mixed with tensors of any one device.
 Device Operands::common_device() const {
   Device device = (into_ ? out_ : tensors_[0]).device();
   for (int k = 0; k < inputs.count && !into_ && device.is_cpu(); ++k) device = tensors_[k].device();

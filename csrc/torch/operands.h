@@ -9,7 +9,7 @@ namespace exact {
 
 class Operands {
  public:
-  // Takes over the first `arity` handles of the stack, and that of `out` if there is one.
+  // Takes ownership of the stack's first `arity` handles, and of `out` if there is one.
   Operands(const StableIValue* stack, int arity, const StableIValue* given_out);
 
   // Fills in `inputs`, and `out` if it was given. With `out_as`, its dtype is taken to be that.

@@ -28,7 +28,8 @@ const Target& target_of(int32_t torch_dtype) {
   refuse("dtype must be int8, uint8, int16, int32, float8_e4m3fn or float8_e5m2");
 }
 
-// Python has made these checks, with fuller messages, unless the native operator was called itself.
+// Python has made these checks, with fuller messages, unless the native operator is called
+// directly.
 void call(bool into, StableIValue* stack, RunPlan* run) {
   const StableIValue* settings = stack + Quantize::kArity;
   Operands operands(stack, Quantize::kArity, into ? &settings[3] : nullptr);

@@ -1,16 +1,17 @@
 // The kernel of cumsum.
 //
-// In each round, each member takes a chunk of neighbouring terms and learns the sum of all before
-// it. Its prefixes are then plain float64 additions. If one of them is open, the chunk is redone on
-// an estimate; if that fails too, the line is redone exactly. The parts of a long line start from
-// the sums of sum_thread.h.
+// In each round, each thread of a team takes a chunk of adjacent terms, and a scan gives it the sum
+// of all terms before them. Its prefix sums are then plain float64 additions, with an error bound.
+// If the bound leaves the rounding of one undecided, the chunk is redone with an Estimate, which is
+// more precise; if that fails too, the line is redone exactly. A long line is cut into parts, which
+// start from sums that sum_thread.h computes.
 #pragma once
 
 #include "sum_thread.h"
 
 namespace exact::gpu {
 
-// A team for each line replaces the sum of each part by that of the parts before it.
+// An exclusive scan of the parts' sums, with one team for each line.
 template <class F, bool Exact>
 struct Starts {
   using Job = SumJob;
@@ -59,7 +60,7 @@ struct PrefixSums {
  private:
   using F = Compute<T>;
 
-  // Its elements `from` up to `to` belong to the piece.
+  // Only the elements from `from` up to `to` belong to the team's piece.
   struct Chunk {
     const T* x;
     T* out;
@@ -74,7 +75,7 @@ struct PrefixSums {
     scan<LongSum<F>>(job, team, piece);
   }
 
-  // Returns whether all of this member's results are settled.
+  // Returns whether all of this thread's results are known to be correctly rounded.
   template <class Sum, class Team>
   static EXACT_INLINE bool scan(const Job& job, const Team& team, const Piece& piece) {
     const Offsets start =

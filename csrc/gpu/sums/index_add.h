@@ -1,6 +1,7 @@
-// index_add: groups the source's rows into a run for each row of the result, and adds up the runs.
+// index_add. A run is the list of source rows that go to one row of the result. The kernels group
+// the source rows into runs, and then add up each run.
 //
-// No order changes a sum, so atomic counters can do the grouping in place of a sort.
+// An exact sum does not depend on the order, so atomic counters can do the grouping without a sort.
 #pragma once
 
 #include "terms.h"
@@ -20,12 +21,13 @@ struct IndexJob : LineJob {
   int64_t rows;
   uint64_t alpha;  // the bits of a double
 
-  Run* runs;        // for each row, and one more whose length counts all that are placed
+  Run* runs;        // one for each row, and a last one whose length is the total placed so far
   uint64_t* ranks;  // of each source row within its run
   uint64_t* order;  // the source rows, run after run
   enum Step { clear, count, place, fill } step;
 
-  // Threads go through the packs of a row, or through the rows if those lie along memory.
+  // Consecutive threads take the packs of one row, or consecutive rows if those are adjacent in
+  // memory.
   int64_t packs;
   LongDivider inner;
   bool rows_are_inner;
@@ -93,7 +95,7 @@ struct RowPiece {
   }
   EXACT_INLINE T* out() const { return job.at<T>(kOut, target); }
 
-  // Stores the result if the estimate of the run settles it.
+  // Stores the result, and returns true, if the estimate of the run's sum decides its rounding.
   EXACT_INLINE bool finish(Estimate sum, F input, T* to) const {
     const double alpha = bit_cast<double>(job.alpha);
     if (alpha != 1) sum = sum.times(alpha);
@@ -110,7 +112,8 @@ struct RowPiece {
   }
 };
 
-// A thread for each pack of the result copies it, or adds a short run to it.
+// One thread for each pack of the result: it copies the input, and adds the row's run if that is
+// short.
 template <class T, int Width>
 struct ShortRuns {
   using Job = IndexJob;
@@ -142,7 +145,7 @@ struct ShortRuns {
   }
 
  private:
-  // A call, which keeps its registers and their spills from the two cases above.
+  // Not inlined, so that its registers and spills do not slow the two cases above.
   static EXACT_RARE void add_run(const Job& job, int64_t row, int64_t pack) {
     const RowPiece<T, Width> piece(job, row, pack, job.runs[row]);
     const Pack<T, Width> input = piece.input();
@@ -191,8 +194,9 @@ struct ShortRuns {
   }
 };
 
-// A block for each kShortRun places of `order` and each block's worth of packs. A run that holds
-// n of those places has n times the threads for each pack, as far as memory allows.
+// Adds the long runs. There is one block for every kShortRun entries of `order` and every
+// 2^kBlockBits packs of a row. A run that spans n such groups of entries gets n times the threads
+// for each pack, as long as the loads still coalesce.
 template <class T, int Width>
 struct LongRuns {
   using Job = IndexJob;
@@ -270,7 +274,7 @@ void schedule_index_add(const LinePlan& plan, const Launch& launch) {
   if (job.length <= kShortRun || job.lines == 0) return;
   job.packs = job.lines / (packed ? kNarrow : 1);
   job.inner = LongDivider::by(ceil_div(job.packs, job.team.threads));
-  job.team.bits = kBlockBits - std::min(ceil_log2(job.packs), 2);  // whole sectors, if there are
+  job.team.bits = kBlockBits - std::min(ceil_log2(job.packs), 2);  // to read whole sectors
   const int64_t threads = ceil_div(job.length, kShortRun) * job.inner.divisor << kBlockBits;
   packed ? run(LongRuns<T, kNarrow>{}, threads) : run(LongRuns<T, 1>{}, threads);
 }

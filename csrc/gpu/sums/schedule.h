@@ -1,4 +1,4 @@
-// Shares the lines of a sum or a cumsum out to teams and blocks.
+// Distributes the lines of a sum or a cumsum over teams and blocks.
 #pragma once
 
 #include "cumsum_thread.h"
@@ -64,7 +64,8 @@ class SumSchedule {
     return fits && plan_.is_across_memory() ? kWidth : 1;
   }
 
-  // Small teams spend least on merging, so they grow only as far as the device or the memory needs.
+  // Small teams spend the least time merging. So a team is only as large as it takes to fill the
+  // device and to coalesce the loads.
   void choose_teams(int width, int64_t terms_of_thread) {
     const bool across = plan_.is_across_memory();
     const int64_t teams = job_.lines / width, length = job_.length;

@@ -1,8 +1,9 @@
 // The kernels of sum and mean.
 //
-// A team estimates its line, and at once redoes it exactly if that leaves the result open. A line
-// that is cut into parts for several blocks takes four launches instead: estimates of the parts,
-// their total, and the same two exactly. The last two end at once unless a line is open.
+// A team estimates the sum of its line, with an error bound. If the bound leaves the rounding
+// undecided, the line is called open, and the team at once sums it exactly. A line that is cut into
+// parts for several blocks takes four launches instead: the parts' estimates, their total, the
+// parts' exact sums, and their total. The last two return at once unless a line is open.
 #pragma once
 
 #include "terms.h"
@@ -13,7 +14,7 @@ struct SumJob : LineJob {
   using LineJob::LineJob;
 
   bool exact = false;   // whether this launch skips the estimate
-  bool packed = false;  // whether lines lie along memory, and are worth reading in packs
+  bool packed = false;  // whether a line's elements are adjacent, and worth reading in packs
   DType result;
   Pack<uint64_t, 3> divisor;
 
@@ -40,7 +41,7 @@ struct SumJob : LineJob {
   EXACT_INLINE double bits(int i) const { return bit_cast<double>(divisor.get(i)); }
 };
 
-// A team's piece of the work. Past the last line, it has no terms.
+// The part of a line that one team adds up. A team past the last line gets no terms.
 struct Piece {
   int64_t line, begin, count;
   uint32_t part;
@@ -61,7 +62,8 @@ struct Piece {
   }
 };
 
-// A thread has `Width` neighbouring lines. Without `Estimates` it needs no float64.
+// A thread works on `Width` adjacent lines. If `Estimates` is false, the kernel only sums exactly,
+// and needs no float64.
 template <template <class, int> class Terms, class T, int Width, bool Estimates = true>
 struct Sums {
   using Job = SumJob;
@@ -148,7 +150,7 @@ struct Sums {
   }
 };
 
-// A team for each line adds up its parts. F is the terms' compute type.
+// Adds up the parts' sums, with one team for each line. F is the terms' compute type.
 template <class F, bool Exact>
 struct Totals {
   using Job = SumJob;

@@ -1,4 +1,4 @@
-// A member's share of the terms of some lines, added to an estimate or exactly.
+// Loads one thread's share of a line's terms, and adds it to an estimate or to an exact sum.
 #pragma once
 
 #include "../../math/sums/long_sum.h"
@@ -8,12 +8,12 @@
 
 namespace exact::gpu {
 
-// The terms of a plain sum: `Length` neighbours of type T, or zeros.
+// The terms of a plain sum: `Length` adjacent elements of type T, or zeros past the end.
 template <class T, int Length>
 struct StoredTerms {
   using Term = Compute<T>;
   static constexpr int kLength = Length, kPrecision = kPrecisionOf<T>;
-  // How many of these a thread has in flight, unless they are whole packs.
+  // How many such loads a thread keeps in flight, unless each is a full pack.
   static constexpr int kLoads = sizeof(T) == 8 ? 8 : 16;
 
   Pack<T, Length> x;
@@ -24,7 +24,7 @@ struct StoredTerms {
   EXACT_INLINE Term operator[](int i) const { return x.widened(i); }
 };
 
-// Those of a norm's weight gradient.
+// The terms of a norm's weight gradient.
 template <class T, int Length>
 struct WeightTerms {
   using Term = float;
@@ -84,7 +84,7 @@ EXACT_INLINE void each_round(const Team& team, int64_t count, Load load, Visitor
   }
 }
 
-// A load has terms for each of `Width` lines in turn.
+// Each load holds terms of `Width` lines: first those of one line, then those of the next.
 template <int Loads, int Width, class Team, class Load>
 EXACT_INLINE void add_terms(Estimate (&sums)[Width], const Team& team, int64_t count, Load load) {
   using Loaded = decltype(load(0));

@@ -9,7 +9,8 @@
 
 namespace exact::floats {
 
-// A zero divisor and an infinite dividend make the residual NaN, and need no slow path.
+// Whether the quick result is correct. A zero divisor or an infinite dividend makes the residual
+// NaN, and needs no slow path.
 template <class F>
 EXACT_INLINE bool is_settled(F quotient, F residual) {
   return (libm::fabs(quotient) < Format<F>::kIntegerLimit) | (residual != residual);
@@ -26,7 +27,8 @@ template <class F>
 EXACT_INLINE Quick<F> quick_floor(F a, F b) {
   const F n = libm::floor(divide(a, b));
   const F step = flip_sign(residual(a, b, n), b) < 0 ? F(1) : F(0);
-  // The product has the quotient's sign, and changes nothing but to make inf // 2 a NaN.
+  // The added product is a zero with the quotient's sign, so its only effect is that inf // 2 gives
+  // NaN.
   const F floor = libm::fma(a, libm::copysign(b == 0 ? F(1) : F(0), b), n - step);
   return {floor, bool(!(libm::fabs(floor) >= Format<F>::kIntegerLimit) | (b == 0))};
 }
@@ -122,7 +124,7 @@ EXACT_INLINE F slow_fmod(F a, F b) {
     power = modulus.product(power, power);
     power = modulus.centred(gap >> bit & 1 ? 2 * power : power);
   }
-  // The significand is one bit too long for a product, so its last bit goes apart.
+  // The significand is one bit too long for `product`, so its last bit is handled separately.
   const F half = libm::floor(dividend.significand / 2), last = dividend.significand - 2 * half;
   const F residue =
       modulus.centred(modulus.centred(2 * modulus.product(half, power)) + last * power);

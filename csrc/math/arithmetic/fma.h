@@ -18,10 +18,10 @@ EXACT_INLINE float fma_error(float a, float b, float c, float fused) {
   return ((high.sum - fused) + high.error) + low.error;
 }
 
-// Rounding the float32 fma of bfloat16 operands again goes wrong only where that is a bfloat16
-// midpoint. There the product is at least half a bfloat16 ulp, so its 16 bits end within float32's
-// 24: the fma less the product is exact, and what that lacks of c is the error. Elsewhere a wrong
-// error does no harm, as rounding to odd never crosses a midpoint.
+// For bfloat16 operands. Rounding their float32 fma a second time goes wrong only if it is a
+// bfloat16 midpoint. The product is then at least half a bfloat16 ulp, so its 16 bits end within
+// float32's 24. So fused - a * b is exact, and c minus that is the error. Elsewhere a wrong error
+// does no harm, as rounding to odd never crosses a midpoint.
 template <class T>
 struct ShortProductFma : Signature<T, 3> {
   static constexpr bool kExists = std::is_same_v<T, BFloat16>, kIsCheap = true;
@@ -64,16 +64,17 @@ struct Fma : Signature<T, 3> {
   }
 
  private:
-  // The product is exact. What the conversion drops of the sum is zero, or outweighs the sum's own
-  // error. Together they are zero or 2^-298 at least, which the scaling keeps from underflow.
+  // The product is exact in float64. The part of the sum that the conversion to float32 drops is
+  // either zero or larger than the sum's own error. Their total is zero or at least 2^-298, and the
+  // scaling keeps it from underflowing.
   static EXACT_INLINE float in_float64(double a, double b, double c) {
     auto total = two_sum(a * b, c);
     const float nearest = float(total.sum);
     return round_to_odd(nearest, float((total.sum - nearest + total.error) * 0x1p200));
   }
 
-  // Scales the product into [1/4, 1). An addend that is then below 2^-60 matters only by its sign,
-  // and above 2^60 the product does.
+  // Scales the product into [1/4, 1). If the scaled addend is below 2^-60, only its sign matters.
+  // If it is above 2^60, only the product's sign does.
   static EXACT_RARE float rescaled(float a, float b, float c) {
     const float fused = libm::fma(a, b, c);
     int a_exponent, b_exponent, c_exponent;

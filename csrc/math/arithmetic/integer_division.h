@@ -53,8 +53,8 @@ struct ByHardware {
   }
 };
 
-// A quotient that is no integer is at least a relative 1/|a| from one, so for |a| < 2^p rounding
-// cannot carry it there.
+// A quotient that is not an integer is at least a relative 1/|a| away from one, so for |a| < 2^p it
+// cannot round to an integer.
 template <class T>
 struct ByFloats {
   EXACT_INLINE Wide<T> operator()(Wide<T> a, Wide<T> b) const {
@@ -69,7 +69,7 @@ struct ByFloats {
   }
 };
 
-// CPUs have vector division for floats only, and that cannot serve every int64.
+// CPUs have vector division for floats only, and float64 cannot hold every int64.
 template <class T>
 inline constexpr bool kHasSlowPath = !kOnGpu && sizeof(T) == 8;
 

@@ -33,7 +33,7 @@ EXACT_INLINE uint64_t magnitude_of(int64_t bits, bool negative) {
   return negative ? -uint64_t(bits) : uint64_t(bits);
 }
 
-// Whether the operands are all integers. A reciprocal then gets its dividend.
+// Whether the operands are all integers. If so, a reciprocal gets the dividend 1 as an operand.
 template <class Choice>
 bool accept_ratio(Choice& choice) {
   if (!choice.all([&](int k) { return !is_float(choice.dtype(k)); })) return false;

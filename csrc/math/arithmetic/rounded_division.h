@@ -7,8 +7,9 @@
 
 namespace exact {
 
-// A quotient of bfloat16 that is no integer is 2^-8 or more from one, so float32 rounds it up to
-// one only from 2^16 on. There that never changes the bfloat16: the tests try all significands.
+// A quotient of bfloat16 values that is not an integer is at least 2^-8 away from one, so float32
+// can round it up to an integer only from 2^16 on. That never changes the bfloat16 result: the
+// tests try all significands.
 template <class T>
 struct UncheckedTrunc : Signature<T, 2> {
   static constexpr bool kExists = std::is_same_v<T, BFloat16>, kIsCheap = true, kIsForCpu = true;
@@ -21,9 +22,9 @@ struct UncheckedTrunc : Signature<T, 2> {
   static EXACT_INLINE Quick<float> quick(float a, float b) { return {libm::trunc(a / b)}; }
 };
 
-// Rounding can carry a quotient to an integer, but never past one. The residual is a multiple of
-// the least subnormal, so it is zero only if that integer is the true quotient, and it is NaN only
-// for a zero divisor or an operand that is not finite.
+// Truncates the rounded quotient, which is right unless that was rounded to an integer: rounding
+// never passes one. The residual is a multiple of the least subnormal, so it is zero only if that
+// integer is the true quotient. It is NaN only for a zero divisor or an operand that is not finite.
 template <class T, class F = Compute<T>>
 struct HopefulTrunc : Signature<T, 2> {
   static constexpr bool kIsCheap = true, kIsForCpu = true;
@@ -39,8 +40,8 @@ struct HopefulTrunc : Signature<T, 2> {
     return {whole, bool((whole != quotient) | !(libm::fabs(libm::fma(-whole, b, a)) > 0))};
   }
 
-  // For an inexact quotient that is an integer. It stands unless it was rounded up. Then the answer
-  // is one less, or from 2^p up as in floats::slow_floor.
+  // For a quotient that was rounded to an integer. That is the answer unless it was rounded up.
+  // Then the answer is one less or, from 2^p up, found as in floats::slow_floor.
   static EXACT_INLINE F slow(F a, F b) {
     const F divisor = libm::fabs(b), quotient = libm::fabs(a) / divisor;
     const F rest = libm::fma(-quotient, divisor, libm::fabs(a));

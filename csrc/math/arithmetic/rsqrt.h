@@ -11,7 +11,7 @@
 namespace exact {
 
 // For a 16-bit operand, the true result is a relative 2^-21.5 or more from every 16-bit midpoint,
-// which the estimate cannot bridge. The tests try all operands.
+// which exceeds the estimate's error. The tests try all operands.
 template <class T>
 struct Rsqrt16 : Signature<T, 1> {
   static constexpr bool kExists = kIs16Bit<T>, kIsCheap = true;

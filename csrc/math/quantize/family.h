@@ -8,7 +8,8 @@ namespace exact {
 
 struct Quantize {
   static constexpr FamilyId kId = FamilyId::quantize;
-  // A plan's result is uint8 for every grid of bytes. Its settings are the bounds.
+  // For every one-byte dtype, the plan's result type is uint8. The plan's `settings` are the
+  // bounds.
   enum Index : uint8_t { integer, float8_e4m3fn, float8_e5m2 };
   enum Input { kX, kScale, kZeroPoint, kArity };
 

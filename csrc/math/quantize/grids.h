@@ -1,12 +1,13 @@
-// Rounds a quotient to a code. A grid's `place` gives a float that `code` turns into the code's
-// bits; the upper bits of that word are arbitrary.
+// Rounds a quotient to a code. A grid is the set of values of a quantised dtype. Its `place` gives
+// an intermediate float, which its `code` turns into the code's bits. The upper bits of the word
+// that `code` returns are arbitrary.
 #pragma once
 
 #include "sticky_quotient.h"
 
 namespace exact {
 
-// Values of the grid.
+// Where the result saturates. Both are values of the grid.
 template <class F>
 struct Bounds {
   F least, most;
@@ -18,8 +19,8 @@ struct IntegerGrid {
   using Code = Integer;
   static constexpr bool kTakesZeroPoint = true;
 
-  // Half-integers below 2^(p - 6) are short. With a zero point of half that at most, a larger
-  // quotient saturates, however it is rounded.
+  // Half-integers below 2^(p - 6) are short, in the sense of sticky_quotient.h. If the zero point
+  // is at most half of that, any larger quotient saturates, however it is rounded.
   template <class F>
   static constexpr F kLargestZeroPoint = Format<F>::kIntegerLimit / 128;
 
@@ -35,7 +36,7 @@ struct IntegerGrid {
     return uint32_t(bits_of(placed));
   }
 
-  // For a larger zero point, which is then beyond the bounds.
+  // For a zero point above kLargestZeroPoint in magnitude, which is always outside the bounds.
   template <class F>
   static EXACT_RARE uint32_t slow_code(F x, F scale, int64_t zero_point, Bounds<F> bounds) {
     const F quotient = sticky_quotient(x, scale);
