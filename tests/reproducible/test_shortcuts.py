@@ -8,10 +8,13 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import exact_ops
 from exact_ops import NotReproducibleError, reproducible
 from exact_ops._modes.block import Block
 from exact_ops._modes.shortcuts import SHORTCUTS
-from support import assert_same_bits, each, ordinary
+from support import assert_all_same, assert_same_bits, each, ordinary, specials
+
+OPERANDS = [3 * ordinary([4, 4], seed=seed) for seed in (1, 2)]
 
 
 class Functions(TorchFunctionMode):
@@ -38,7 +41,7 @@ class Operators(TorchDispatchMode):
 
 def argument_lists(x, y):
     """Good ones for each function with a shortcut, which are bad ones for most others."""
-    index, half = torch.zeros(4, 4, dtype=torch.int64, device=x.device), torch.tensor(0.3).double()
+    index, half = torch.zeros(4, 4, dtype=torch.int64), torch.tensor(0.3).double()
     seconds = [y, y[0], y.float(), index, index[0], y > 0, half, x[:, :1], x.t(), y[:3], y[:0]]
     seconds += [0.1, -0.0, 0, 1, 2, True, 1j, None, (0, 1), [-1], (4, 4), (..., slice(1, 3))]
     seconds += [torch.int8, torch.float16, torch.uint32, "cpu"]
@@ -58,17 +61,10 @@ def argument_lists(x, y):
     yield ((x, y.float()),), {"dim": 1}
 
 
-def outcomes(function, dtype, device, needs_gradient):
-    def operands():
-        x, y = (3 * ordinary([4, 4], device=device, seed=seed) for seed in (1, 2))
-        x, y = x.to(dtype), y.to(dtype)
-        return [z.requires_grad_().clone() if needs_gradient else z for z in (x, y)]
-
-    with torch._C._DisableTorchDispatch():
-        x, y = operands()
-        calls = list(argument_lists(x, y))
+def outcomes(function, dtype, needs_gradient):
+    x, y = (z.to(dtype).requires_grad_(needs_gradient).clone() for z in OPERANDS)
     start = x.detach().clone()
-    for args, kwargs in calls:
+    for args, kwargs in list(argument_lists(x, y)):
         try:
             result = function(*args, **kwargs)
         except (RuntimeError, TypeError, IndexError, ValueError, AttributeError) as error:
@@ -76,7 +72,7 @@ def outcomes(function, dtype, device, needs_gradient):
         else:
             results = list(result) if isinstance(result, tuple) else [result]
             yield [
-                (z.detach().clone(), z.stride(), z is x, z.requires_grad)
+                (z.detach().clone(), z.stride(), z is x, type(z.grad_fn))
                 if isinstance(z, torch.Tensor)
                 else (torch.tensor(0), repr(z))
                 for z in (*results, x)
@@ -85,13 +81,19 @@ def outcomes(function, dtype, device, needs_gradient):
 
 
 @pytest.mark.filterwarnings("ignore")
-@each("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.int64])
-def test_each_shortcut_gives_what_the_dispatch_mode_gives(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "needs_gradient"),
+    [
+        *((dtype, False) for dtype in (torch.float32, torch.bfloat16, torch.float64, torch.int64)),
+        (torch.bfloat16, True),
+    ],
+)
+def test_each_shortcut_gives_what_the_dispatch_mode_gives(dtype, needs_gradient):
     for function in SHORTCUTS:
         with reproducible():
-            quick = list(outcomes(function, dtype, "cpu", False))
+            quick = list(outcomes(function, dtype, needs_gradient))
         with Functions(), reproducible():
-            slow = list(outcomes(function, dtype, "cpu", False))
+            slow = list(outcomes(function, dtype, needs_gradient))
         assert dtype is not torch.float32 or any(type(x) is list for x in slow), function
         for case, (ours, wanted) in enumerate(zip(quick, slow)):
             if type(wanted) is not list or type(ours) is not list:
@@ -120,6 +122,48 @@ def test_a_layer_does_not_reach_the_dispatch_mode(mode, device, monkeypatch):
     with reproducible(), mode():
         result = layer(x, weight)
     assert_same_bits(result, wanted)
+
+
+def test_a_layers_gradients_are_those_of_the_dispatch_mode(device):
+    x = ordinary([4, 4], torch.bfloat16, device).requires_grad_()
+    weight = torch.nn.Parameter(x + 1)
+
+    @reproducible()
+    def gradients():
+        return torch.autograd.grad(layer(layer(x, weight), weight), (x, weight), x)
+
+    with Functions():
+        wanted = gradients()
+    assert_all_same(gradients(), wanted)
+
+
+@each("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_silus_gradient_has_the_same_bits_with_a_graph(dtype, device):
+    x = torch.cat([specials(dtype), 9 * ordinary([99_999], dtype)]).to(device).requires_grad_()
+    y = exact_ops.silu(x)
+    with_graph, without = (torch.autograd.grad(y, x, x, True, flag)[0] for flag in (True, False))
+    assert_same_bits(without, with_graph.detach())
+
+
+def test_the_ops_of_saved_tensor_hooks_are_checked():
+    x = torch.ones(2, requires_grad=True)
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.lgamma, torch.exp)
+    with reproducible(), hooks, pytest.raises(NotReproducibleError, match="lgamma"):
+        x * x
+
+
+def test_a_graph_is_guarded_among_many_freed_ones_unless_it_is_older():
+    x = torch.ones(2, requires_grad=True)
+    older = x * x
+    with reproducible():
+        assert older.float() is older
+        kept, written = x * x, torch.ones(2).mul_(x)
+        for _ in range(3000):
+            x * x
+    older.sum().backward()
+    for y in (kept, written):
+        with pytest.raises(NotReproducibleError, match="has ended"):
+            y.sum().backward()
 
 
 @each("is_inside", [False, True])

@@ -37,6 +37,17 @@ def test_ties_keep_their_order(device, dtype, length):
 
 
 @each("dtype", FLOATS)
+@each("largest", [False, True])
+def test_topk_of_long_lines_is_the_start_of_the_sort(device, dtype, largest):
+    values = torch.cat([specials(dtype), ordinary([3000], dtype)])
+    x = values[torch.randint(len(values), (2, 5000, 3))].to(device)
+    for y in (x, x.abs(), -x.abs()):
+        for ours, wanted in zip(y.topk(200, -2, largest), y.sort(-2, largest)):
+            assert_same_bits(ours, wanted[:, :200])
+            assert ours.is_contiguous()
+
+
+@each("dtype", FLOATS)
 def test_an_extreme_of_zero_is_positive(device, dtype):
     x = torch.tensor([-0.0, 0.0, -0.0] * 33, dtype=dtype, device=device)
     y = x.roll(1)

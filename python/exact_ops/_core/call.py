@@ -8,12 +8,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .numbers import box, check_integer_division, checked_number
 from .op import LIBRARY, Op
 from .out import check_out, copy_to_out, write_out
 from .promotion import DIMENSIONED, FLOATS, SUPPORTED, ZERO_DIM, Operand, Refusal, kind_of_number
-from .torch_private import any_requires_grad, dispatch_mode_count, in_forward_mode
+from .torch_private import (
+    any_requires_grad,
+    dispatch_mode_at,
+    dispatch_mode_count,
+    function_mode_is_on,
+    functorch_is_active,
+    in_forward_mode,
+    is_in_custom_forward,
+    is_jit_tracing,
+    pop_dispatch_mode,
+    push_dispatch_mode,
+)
+
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, float, int, type(None)})
 
 
 def _may_be_differentiated(op: Op, tensors: Sequence[Tensor]) -> bool:
@@ -22,8 +36,32 @@ def _may_be_differentiated(op: Op, tensors: Sequence[Tensor]) -> bool:
     return op.has_gradient and torch.is_grad_enabled() and any_requires_grad(*tensors)
 
 
+def _may_go_around_mode(operands: Sequence[Any]) -> bool:
+    """As in a backward pass in `reproducible()`, which has to know of results with a gradient."""
+    if not (
+        getattr(dispatch_mode_at(0), "passes_exact_ops", False)
+        and _PLAIN_TYPES.issuperset(map(type, operands))
+    ):
+        return False
+    if functorch_is_active() or in_forward_mode() or is_jit_tracing() or function_mode_is_on():
+        return False
+    if torch.is_grad_enabled():
+        return not any_requires_grad(*operands)
+    return not is_in_custom_forward()
+
+
 def apply(op: Op, operands: Sequence[Operand | None], *settings: Any, dual: bool = False) -> Tensor:
     """Runs the op. `settings` follow the native operator's tensors, and end with the dtype."""
+    if (
+        not (dual or is_dynamo_compiling())
+        and dispatch_mode_count() == 1
+        and _may_go_around_mode(operands)
+    ):
+        mode = pop_dispatch_mode()
+        try:
+            return op.bare(*box(op, operands), *settings)
+        finally:
+            push_dispatch_mode(mode)
     tensors = box(op, operands)
     form = op.differentiable if dual or _may_be_differentiated(op, tensors) else op.bare
     return form(*tensors, *settings)

@@ -86,7 +86,9 @@ def call_plain(
     if mixed or dtype not in (op.kept_dtypes if tensors is operands else op.floats):
         dtype = _result_dtype(op, operands, None if mixed else dtype)
     if requires_grad and torch.is_grad_enabled():
-        if out is None and included_keys() == _USUAL_KEYS and not is_key_excluded(_AUTOGRAD):
+        if out is None and is_key_excluded(_AUTOGRAD):  # as beneath it, in a dispatch mode
+            return op.bare(*tensors, dtype)
+        if out is None and included_keys() == _USUAL_KEYS:
             return op.with_gradient[dtype](*tensors)
         return otherwise(op, operands, out)
     if out is None:

@@ -67,6 +67,7 @@ is_forward_grad_enabled = _C._is_fwd_grad_enabled
 set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 current_autograd_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
+saved_tensor_hooks = partial(_C._autograd._top_saved_tensors_default_hooks, True)
 is_zero_tensor = Tensor._is_zerotensor
 
 # `reproducible()` turns this key on. It comes before autocast and autograd, has no kernels of
@@ -89,10 +90,28 @@ outside_graphs: Callable[[_Function], _Function] = getattr(
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
+def _skip_frames(function: Any) -> bool:
+    """Tells Dynamo to compile neither it nor what it calls. False if this torch cannot."""
+    try:
+        frames = _C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
 class TorchDispatchMode(_TorchDispatchMode):
     """One that is entered inside a mode that `stays_on_top` goes beneath it."""
 
     stays_on_top = False
+    # Whether it runs the exact ops as they are, so that a call of one may go around it.
+    passes_exact_ops = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch's wrapper for that imports Dynamo, and costs a microsecond on each op."""
+        return not _skip_frames(cls.__torch_dispatch__)
 
     @contextmanager
     def _beneath_those_on_top(self) -> Iterator[None]:
@@ -122,6 +141,11 @@ def node_number(node: Any) -> int:
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def is_in_custom_forward() -> bool:
+    """Given that grad mode is off. Forward mode is off too in an autograd.Function's `forward`."""
+    return not (is_forward_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def has_wrapper(types: Iterable[Any]) -> bool:
@@ -251,10 +275,7 @@ def run_while_tracing(function: _Function) -> _Function:
 
 def only_inlined(function: _Function) -> _Function:
     """Keeps a call that runs eagerly, between two graphs, from becoming a graph of its own."""
-    with suppress(AttributeError, TypeError):  # without it, results are the same
-        frames = _C._dynamo.eval_frame
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    _skip_frames(function)  # without it, results are the same
     return function
 
 

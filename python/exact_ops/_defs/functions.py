@@ -23,6 +23,7 @@ from .._core.plain import call_plain, may_meet_autograd
 from .._core.pointwise import pointwise_family
 from .._core.promotion import FLOATS, Operand
 from .._oracle import function_cases, functions
+from .formulas import LERP
 
 __all__ = [
     "cos",
@@ -177,7 +178,10 @@ def silu(input: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> 
 
 def _silu_derivative(x: Any, g: Tensor, a: Tensor) -> Tensor:
     s = x.wide.run(SIGMOID, a)
-    return x.mul(g, x.wide.fma(x.wide.fma(s, -s, s), a, s))
+    # lerp(s, 0, s) is s - s² rounded once too, as 1 - s is exact from 0.5 up. It saves the pass
+    # that negates, but has other derivatives.
+    slope = x.wide.fma(s, -s, s) if x.is_watched() else x.wide.run(LERP, s, 0.0, s)
+    return x.mul(g, x.wide.fma(slope, a, s))
 
 
 SILU = _unary(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -15,10 +15,11 @@ from .._core.promotion import Refusal
 from .._core.torch_private import (
     FakeTensor,
     TorchDispatchMode,
-    dispatch_modes,
+    dispatch_mode_at,
+    dispatch_mode_count,
     has_wrapper,
     in_reproducible_block,
-    is_forward_grad_enabled,
+    is_in_custom_forward,
     pop_dispatch_mode,
     push_dispatch_mode,
     view_base,
@@ -28,6 +29,8 @@ from .rules.forms import rule_for
 from .rules.table import Rule, tensors_in
 
 _LEAST_FLOAT = 5e-324
+# The notes of results that have been freed are dropped when there are at least this many.
+_LEAST_RESULTS = 1024
 
 
 class NotReproducibleError(RuntimeError):
@@ -76,6 +79,8 @@ _UNKNOWN = Rule("rerouted", run=NotImplemented, takes_any=True)
 class _Steps(TorchDispatchMode):
     """For the steps of a rule. Their Refusal becomes that of the op that the user called."""
 
+    passes_exact_ops = True
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -111,6 +116,7 @@ def _name_of(operator: Any) -> str:
 
 class Block(TorchDispatchMode):
     supports_higher_order_operators = True
+    passes_exact_ops = True
     # Otherwise Dynamo runs a compiled function eagerly. Our back end sets it, once it is loaded.
     lets_dynamo_in = False
 
@@ -122,7 +128,9 @@ class Block(TorchDispatchMode):
         super().__init__()
         self.settings = settings
         self.warned: set[str] = set()
-        self.results: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        # A WeakValueDictionary would cost each op as much as a small kernel.
+        self.results: list[ref[Tensor]] = []
+        self.most_results = _LEAST_RESULTS
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -148,10 +156,16 @@ class Block(TorchDispatchMode):
 
     def note(self, result: Any) -> None:
         """For `guard_graphs`."""
-        for x in tensors_in([result]):
-            self.results[id(x)] = x
+        for x in [result] if type(result) is Tensor else tensors_in([result]):
+            self.results.append(ref(x))
             if (base := view_base(x)) is not None:
-                self.results[id(base)] = base
+                self.results.append(ref(base))
+        if len(self.results) > self.most_results:
+            self.results = [*map(ref, self._living_results())]
+            self.most_results = _LEAST_RESULTS + 2 * len(self.results)
+
+    def _living_results(self) -> Iterable[Tensor]:
+        return {id(x): x for weak in self.results if (x := weak()) is not None}.values()
 
     def refuse(self, what: Any, cause: object) -> None:
         """Raises, or else warns, and the caller goes on to torch's op."""
@@ -174,7 +188,7 @@ class Block(TorchDispatchMode):
             if not in_reproducible_block():
                 self.refuse("backward", "the block has ended; call it inside one")
 
-        for node in {x.grad_fn for x in list(self.results.values()) if x.requires_grad} - {None}:
+        for node in {x.grad_fn for x in self._living_results() if x.requires_grad} - {None}:
             node.register_prehook(check)  # type: ignore[union-attr]
         self.results.clear()
 
@@ -188,10 +202,8 @@ def _may_get_gradient(args: Sequence[Any]) -> bool:
     return False
 
 
-def is_in_custom_forward() -> bool:
-    """With grad mode off. Forward mode is off too in the `forward` of an autograd.Function."""
-    return not (is_forward_grad_enabled() or torch.is_inference_mode_enabled())
-
-
 def current_block() -> Block | None:
-    return next((mode for mode in dispatch_modes() if type(mode) is Block), None)
+    for position in range(dispatch_mode_count()):
+        if type(mode := dispatch_mode_at(position)) is Block:
+            return mode
+    return None

@@ -1,8 +1,8 @@
 """The fast path of `reproducible()`, for the calls that models make most.
 
-The function mode sees each call anyway. If the tensors are plain ones that need no gradient, and
-nothing but the block is watching, it applies the op's rule on the spot. That spares the call a
-second trip into Python, through the dispatch mode. The rules, and so the bits, are the same.
+The function mode sees each call anyway. If the tensors are plain ones, and nothing but the block is
+watching, it applies the op's rule on the spot. That spares the call a second trip into Python,
+through the dispatch mode. The rules, and so the bits, are the same.
 """
 
 from __future__ import annotations
@@ -25,19 +25,22 @@ from .._core.torch_private import (
     function_mode_is_on,
     functorch_is_active,
     in_forward_mode,
+    is_in_custom_forward,
     is_jit_tracing,
     pop_dispatch_mode,
     push_dispatch_mode,
+    saved_tensor_hooks,
     without_keys,
 )
 from .._defs.products import LINEAR
-from .block import Block, applies, flushes_subnormals, is_in_custom_forward
+from .block import Block, applies, flushes_subnormals
 from .rules.arithmetic import casts_alike
 from .rules.forms import rule_named
-from .rules.table import Rule
+from .rules.table import Rule, tensors_in
 
-# It takes torch's function and its arguments, and gives NotImplemented for a call that it leaves.
-Shortcut = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+# It takes torch's function, its arguments, and whether autograd records the call. It gives
+# NotImplemented for a call that it leaves to the dispatcher.
+Shortcut = Callable[[Any, Sequence[Any], dict[str, Any], bool], Any]
 
 # Every op that these can call is a view, a copy or a cast to a float.
 _MOVES = """
@@ -59,22 +62,22 @@ _RULES = {
     "silu": (1, "inplace"),
     "scaled_dot_product_attention": (6, "attn_mask dropout_p enable_gqa is_causal scale"),
 }
-_CONSTANTS = frozenset({bool, int, float, str, slice, type(None), type(...)}).union(
-    {torch.dtype, torch.device, torch.memory_format, torch.Size}
+_PLAIN_TYPES = frozenset({bool, int, float, str, slice, type(None), type(...)}).union(
+    {Tensor, Parameter, torch.dtype, torch.device, torch.memory_format, torch.Size}
 )
 _BLOCK_KEY = torch.DispatchKeySet(BLOCK_KEY)
 
 
-def _move(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _move(function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_gradient: bool) -> Any:
     return function(*args, **kwargs)
 
 
-def _join(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _join(function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_gradient: bool) -> Any:
     with without_keys(_BLOCK_KEY):  # which has a kernel for these, for the sake of autocast
         return function(*args, **kwargs)
 
 
-def _cast(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _cast(function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_gradient: bool) -> Any:
     for x in (*args[1:], *kwargs.values()):
         dtype = x if type(x) is torch.dtype else getattr(x, "dtype", None)
         if not casts_alike(args[0], dtype):
@@ -89,6 +92,7 @@ def _by_rule(
     function: Any,
     args: Sequence[Any],
     kwargs: dict[str, Any],
+    has_gradient: bool,
 ) -> Any:
     if not (0 < len(args) <= most and isinstance(args[0], Tensor) and keywords.issuperset(kwargs)):
         return NotImplemented
@@ -96,13 +100,14 @@ def _by_rule(
         return NotImplemented  # torch makes a number of it
     try:
         if applies(rule, args, kwargs):
-            return rule.run(*args, **kwargs)
+            # The derivative is torch's, so the rule has to run beneath autograd.
+            return NotImplemented if has_gradient else rule.run(*args, **kwargs)
     except (Refusal, TypeError):  # to be reported by the dispatch mode, or converted by torch
         return NotImplemented
     return function(*args, **kwargs)
 
 
-def _linear(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _linear(function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_gradient: bool) -> Any:
     """The checks of `exact_ops.linear` take four times as long as a small product. The native
     operator makes all but these, and what it rejects is left to the rule, for its message."""
     if len(args) < 2 or kwargs:
@@ -113,6 +118,8 @@ def _linear(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if not (is_alike and dtype in SHORT_FLOATS and weight.dim() == 2) or x.is_meta:
         return NotImplemented
     try:
+        if has_gradient:
+            return LINEAR.with_gradient[dtype](x, weight, bias)
         return LINEAR.bare(x, weight, bias, dtype)
     except RuntimeError:
         return NotImplemented
@@ -136,15 +143,9 @@ def _by_function() -> dict[Any, Shortcut]:
 SHORTCUTS = _by_function()
 
 
-def _are_plain(values: Iterable[Any], has_autograd: bool) -> bool:
+def _are_plain(values: Iterable[Any]) -> bool:
     for x in values:
-        kind = type(x)
-        if kind is Tensor or kind is Parameter:
-            if has_autograd and x.requires_grad:
-                return False
-        elif kind not in _CONSTANTS and not (
-            (kind is tuple or kind is list) and _are_plain(x, has_autograd)
-        ):
+        if type(x) not in _PLAIN_TYPES and not (type(x) in (tuple, list) and _are_plain(x)):
             return False
     return True
 
@@ -156,10 +157,9 @@ def _names_aten(trusted: frozenset[str]) -> bool:
 
 def take(shortcut: Shortcut, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The call's result, or NotImplemented if it has to go through the dispatcher."""
-    has_autograd = torch.is_grad_enabled()
     if (
-        not _are_plain(args, has_autograd)
-        or (kwargs and not _are_plain(kwargs.values(), has_autograd))
+        not _are_plain(args)
+        or (kwargs and not _are_plain(kwargs.values()))
         or dispatch_mode_count() != 1
         or type(block := dispatch_mode_at(0)) is not Block
         or function_mode_is_on()
@@ -168,12 +168,23 @@ def take(shortcut: Shortcut, function: Any, args: Sequence[Any], kwargs: dict[st
         or is_jit_tracing()
         or in_forward_mode()
         or flushes_subnormals()
-        or (not has_autograd and is_in_custom_forward())
         or (block.settings.trusted and _names_aten(block.settings.trusted))
     ):
         return NotImplemented
+    if torch.is_grad_enabled():
+        has_gradient = any(x.requires_grad for x in tensors_in((*args, *kwargs.values())))
+        if has_gradient and saved_tensor_hooks():  # whose ops the block has to see
+            return NotImplemented
+    elif is_in_custom_forward():
+        return NotImplemented
+    else:
+        has_gradient = False
     pop_dispatch_mode()
     try:
-        return shortcut(function, args, kwargs)
+        result = shortcut(function, args, kwargs, has_gradient)
     finally:
         push_dispatch_mode(block)
+    # A cast that changes nothing adds no node, and its operand's may be older than the block.
+    if has_gradient and (not args or result is not args[0] or function.__name__.endswith("_")):
+        block.note(result)
+    return result

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._core.numbers import holds
 from ..._core.promotion import Refusal
 from ..._core.torch_private import assert_on_device
 from ..._defs import index_add
@@ -109,11 +110,15 @@ def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[Tensor,
     return places, source[tuple(map(slice, index.shape))].flatten()
 
 
-def _writes_one_value(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
-    return has_no_floats(x) if reduce else not isinstance(source, Tensor)
+def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
+    """Whether the order of the writes is of no account."""
+    if reduce:
+        return has_no_floats(x)
+    has_one_a_line = -index.dim() <= dim < index.dim() and holds(index.shape[dim] == 1)
+    return has_one_a_line or not isinstance(source, Tensor)
 
 
-@decomposed("scatter", unless=_writes_one_value)
+@decomposed("scatter", unless=_scatters_alike)
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> Tensor:
     """As `index_put`."""
     if reduce not in (None, "add"):

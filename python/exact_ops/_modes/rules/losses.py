@@ -70,8 +70,7 @@ def _nll_loss_backward(
     target, weights, counts = _classes(x, target, weight, ignored)
     g = wide(g).reshape(target.shape if reduction == _NONE else ())
     slopes = -(g / weights.sum() if reduction == _MEAN else g) * weights
-    classes = torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.dim() - dim - 1))
-    return torch.where(classes == target, slopes.masked_fill(~counts, 0).to(x.dtype), 0)
+    return x.new_zeros(x.shape).scatter_(dim, target, slopes.masked_fill(~counts, 0).to(x.dtype))
 
 
 @pointwise("mse_loss")

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.batches import SHORT_FLOATS
 from ..._core.op import OPS
 from ..._core.promotion import Refusal
+from ..._defs.steps import Arithmetic
 from .arithmetic import saturated
 from .table import (
     aten,
@@ -85,8 +87,8 @@ def _norm(
     require(x.is_floating_point(), "norm", f"the input must be a float, not {x.dtype}")
     x = x.to(dtype or x.dtype)
     if p in (None, 2):
-        y = x.double()
-        return (y * y).sum(dim, keepdim).sqrt().to(x.dtype)
+        squares = Arithmetic(torch.float64, dual=False).fma(x, x, -0.0)
+        return squares.sum(dim, keepdim).sqrt().to(x.dtype)
     if p in (0, 1) or (x.numel() == 0 and 0 < p < math.inf):
         return (x.abs() if p else (x != 0).to(x.dtype)).sum(dim, keepdim)
     size = wide(x).abs()
@@ -170,13 +172,27 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None
     return x.gather(dim, order), order
 
 
-@decomposed("topk")
+def _ranks(x: Tensor, dim: int, descending: bool) -> Tensor:
+    """Integers, all different, that sort as `_sort` orders `x`: its bits, above its position."""
+    bits = (x.float() + 0).masked_fill_(x.isnan(), math.nan).view(torch.int32)
+    signed = torch.where(bits < 0, -(bits & 2**31 - 1), bits).long()
+    positions = torch.arange(x.shape[dim], device=x.device)
+    positions = positions.view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+    return (signed * 2**32).add_(positions, alpha=-1 if descending else 1)
+
+
+@rerouted("topk")
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """By that sort."""
     require(0 <= k <= (x.shape[dim] if x.dim() else 1), "topk", f"k = {k} is out of range")
+    size = x.shape[dim] if x.dim() else 1
+    # As for a vocabulary. Symbolic sizes take the sort, which spares a compiled graph a guard.
+    if x.dtype in SHORT_FLOATS and type(size) is type(k) is int and 1024 + 16 * k <= size < 2**31:
+        order = _ranks(x, dim, largest).topk(k, dim, largest).indices.contiguous()
+        return x.gather(dim, order), order
     return tuple(
         y.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format) if x.dim() else y
-        for y in x.sort(dim, largest)
+        for y in _sort(x, dim, largest)
     )
 
 
