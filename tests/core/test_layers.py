@@ -34,19 +34,19 @@ def is_private(name):
     return name.startswith("_") and not name.startswith("__")
 
 
-def test_torchs_private_names_stand_in_one_module():
+def test_torchs_private_names_stand_in_one_folder():
     found = set()
     for path, node in nodes():
         if isinstance(node, ast.Attribute) and is_private(node.attr):
             # Ours, the standard library's, and a named tuple's.
             if ast.unparse(node.value) not in ("self", "ops", "sys") and node.attr != "_replace":
-                found.add(str(path))
+                found.add(str(path.parent))
         elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
             for name in node.names:
                 parts = f"{getattr(node, 'module', '')}.{name.name}".split(".")
                 if "torch" in parts and any(map(is_private, parts)):
-                    found.add(str(path))
-    assert found == {"_core/torch_private.py"}
+                    found.add(str(path.parent))
+    assert found == {"_core/torch_private"}
 
 
 def test_eager_code_works_without_dynamo_and_inductor():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
+from .._core.frames import calling_line
 from .._core.torch_private import (
     functorch_is_active,
     is_jit_tracing,
@@ -27,21 +27,8 @@ from .fingerprints import has_values
 from .report import Example, Report, Site
 from .wider_ops import WiderCall, read_wider
 
-# The modules whose frames lie between a call site and a mode.
-_PLUMBING = (__name__, "torch._tensor", "torch._ops", "torch.overrides")
 _Key = tuple[str, int, str, str, str]  # the first fields of a Site
 _DIGITS = {torch.bfloat16: 4, torch.float16: 5, torch.float32: 9}
-
-
-def _call_site(func: Any) -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back and (
-        frame.f_globals.get("__name__") in _PLUMBING
-        or frame.f_code.co_name == "__torch_function__"
-        or frame.f_code is getattr(func, "__code__", None)
-    ):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 @contextmanager
@@ -193,7 +180,7 @@ class Auditor(TorchFunctionMode):
             before = _operands_before(calls)
         returned = func(*args, **kwargs)
         results = returned if is_for_each else [returned]
-        place = _call_site(func)
+        place = calling_line(func)
         # A `_foreach_` call counts once at each site, however many tensors it has.
         all_checked: dict[_Key, bool] = {}
         with _unobserved():

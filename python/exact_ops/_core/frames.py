@@ -1,4 +1,4 @@
-"""Where in the user's code an op is called."""
+"""Reads the stack, for where an op is called."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     "<frozen",
 )
+# The modules whose frames lie between a call and a function mode.
+_BEFORE_A_MODE = ("torch._tensor", "torch._ops", "torch.overrides")
 
 
 def user_line(frame: Any = None) -> tuple[str, int]:
@@ -21,3 +23,24 @@ def user_line(frame: Any = None) -> tuple[str, int]:
     while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<unknown>", 0)
+
+
+def calling_line(function: Any) -> tuple[str, int]:
+    """From within a function mode: the line that called `function`, be it torch's or ours."""
+    frame = sys._getframe(1)
+    mode = frame.f_globals["__name__"]
+    while frame.f_back and (
+        frame.f_globals.get("__name__") in (mode, *_BEFORE_A_MODE)
+        or frame.f_code.co_name == "__torch_function__"
+        or frame.f_code is getattr(function, "__code__", None)
+    ):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def caller_named(name: str) -> Any:
+    """The innermost frame of a function of that name, or None."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != name:
+        frame = frame.f_back
+    return frame
