@@ -1,4 +1,4 @@
-"""Trains one model with one thread and with four, and finds the op at which the runs part."""
+"""Trains one model with one thread and with four, and finds the op where the runs diverge."""
 
 import subprocess
 import sys

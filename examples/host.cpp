@@ -1,5 +1,5 @@
-// Runs an AOTInductor package without Python; docs/deploy.md says how to build it. The model takes
-// one float32 vector, which is read from stdin. The bytes of its results go to stdout.
+// Runs an AOTInductor package without Python; docs/guides/deploy.md says how to build it. The model
+// takes one float32 vector, which is read from stdin. The bytes of its results go to stdout.
 #include <ATen/ops/from_blob.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 

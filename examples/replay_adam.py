@@ -13,7 +13,7 @@ def replay(device: str) -> str:
     optimizer = optim.AdamW([weights], lr=0.01, weight_decay=0.1)
     generator = torch.Generator().manual_seed(0)
     for _ in range(100):
-        # The same gradients everywhere. A model's backward pass would not promise that.
+        # The same gradients everywhere. A model's would differ, outside reproducible().
         integers = torch.randint(-1000, 1000, weights.shape, generator=generator)
         weights.grad = exact_ops.div(integers, 1000).to(device)
         optimizer.step()
