@@ -1,4 +1,4 @@
-"""Collectives whose results are rounded once. docs/distributed.md is the guide."""
+"""Collectives whose results are rounded once. docs/guides/distributed.md is the guide."""
 
 from __future__ import annotations
 

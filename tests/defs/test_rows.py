@@ -112,7 +112,7 @@ def test_the_exponential_of_softmax_is_right_for_every_operand(device):
 
 
 def backward_by_formula(name, x, y, g, weight=None, bias=None):
-    """The steps of docs/compile.md, each from a reference."""
+    """The steps of docs/contract.md, each from a reference."""
 
     def fma(a, b, c):
         return expected("fma", a.float(), b, c)

@@ -198,7 +198,7 @@ def _source_of_cast(role: Role, arguments: _Arguments) -> Tensor | None:
 def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """Writes a trace of this thread's ops, forward and backward, with a hash of each tensor.
 
-    `python -m exact_ops diff A B` says where two traces part. docs/divergence.md has the limits.
+    `python -m exact_ops diff A B` says where two traces part. docs/reference.md has the limits.
 
     >>> with exact_ops.record("a.jsonl"):
     ...     train(model)

@@ -103,7 +103,7 @@ def _trusted_name(operator: Any) -> str:
 
 class reproducible:
     """A context manager and decorator in which each of this thread's ops gives the same bits on
-    every device, or raises NotReproducibleError. docs/reproducible.md has the limits.
+    every device, or raises NotReproducibleError. docs/reference.md has the limits.
 
     With strict=False, it warns once for each op that it would refuse, and runs torch's. The
     operators in `trusted` run as they are.
