@@ -7,9 +7,7 @@ contiguous torch.add on the CPU. Every contestant writes to the same `out`.
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Callable
 
 import torch
@@ -86,7 +84,6 @@ def main() -> None:
     parser.add_argument("--side", type=int, help="default: 4096 on the CPU, 12288 on a GPU")
     parser.add_argument("--only", default="", help="only the cases whose name has this text")
     parser.add_argument("--peers", nargs="*", choices=OPTIONAL_PEERS, default=OPTIONAL_PEERS)
-    parser.add_argument("--json", type=Path, help="also write the results here, for chart.py")
     arguments = parser.parse_args()
     device = arguments.device
     side = arguments.side or (4096 if device.type == "cpu" else 12288)
@@ -95,12 +92,12 @@ def main() -> None:
     title = f"{exact_ops.backends().get(device.type)}, torch {torch.__version__}, {side}² elements"
     print(title, end="\n\n")
     print_header("case", "dtype", "GB/s", *names, "times torch")
-    memory, rows = yardstick(side, device), []
+    memory = yardstick(side, device)
     for case in (
         case for suite in arguments.suites for case in SUITES[suite] if arguments.only in case.name
     ):
         for dtype in case.dtypes:
-            rows.append(row := measure(case, Maker(side, dtype, device), arguments.peers, memory))
+            row = measure(case, Maker(side, dtype, device), arguments.peers, memory)
             ours = row["exact-ops"]["seconds"]
             shares = (row[name]["of_bandwidth"] for name in names)
             print_row(
@@ -110,8 +107,6 @@ def main() -> None:
                 *shares,
                 row["torch"]["seconds"] / ours,
             )
-    if arguments.json:
-        arguments.json.write_text(json.dumps({"title": title, "results": rows}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

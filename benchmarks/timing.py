@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import statistics
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any, Callable
 
 import torch
@@ -83,6 +86,31 @@ def race_long_steps(
                 synchronize(device)
                 samples[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median_low(times) for name, times in samples.items()}
+
+
+@dataclass
+class Peak:
+    bytes: int = 0
+
+
+@contextmanager
+def peak_memory(device: torch.device) -> Iterator[Peak]:
+    """Once it ends, the most that torch's allocator held beyond what it did at the start."""
+    peak = Peak()
+    if device.type == "cpu":  # whose allocator keeps no count, but reports to the profiler
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs each start and stop
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            yield peak
+        events = [x for x in profile.kineto_results.events() if x.name() == "[memory]"]
+        events.sort(key=lambda x: x.start_ns())
+        peak.bytes = max(itertools.accumulate((x.nbytes() for x in events), initial=0))
+        return
+    memory = torch.get_device_module(device)
+    memory.reset_peak_memory_stats()
+    before = memory.memory_allocated()
+    yield peak
+    synchronize(device)
+    peak.bytes = memory.max_memory_allocated() - before
 
 
 def yardstick(side: int, device: torch.device) -> tuple[Callable[[], object], int]:

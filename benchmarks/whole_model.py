@@ -1,8 +1,9 @@
 """Times an unedited Hugging Face Llama under exact-ops and its peers, and finds their invariances.
 
 The model has the shape of Llama 3.2 1B on a GPU, and of SmolLM2-135M on the CPU. Times and peak
-memory are multiples of plain eager torch's; only a GPU's allocator reports a peak. Needs
-transformers. batch_invariant_ops and RepDL take part if they can be imported.
+memory are multiples of plain eager torch's. The peak is that of torch's allocator, so on the CPU it
+leaves out the few MiB of scratch space that each thread's kernels keep. Needs transformers.
+batch_invariant_ops and RepDL take part if they can be imported.
 """
 
 from __future__ import annotations
@@ -24,7 +25,14 @@ import invariances
 import llama
 from contestants import LOADERS, Contestant, why
 from llama import Shape, Step
-from timing import default_device, print_header, print_row, race_long_steps, synchronize
+from timing import (
+    default_device,
+    peak_memory,
+    print_header,
+    print_row,
+    race_long_steps,
+    synchronize,
+)
 
 STEPS = {
     "prefill": llama.prefill,
@@ -46,24 +54,17 @@ def _name(dtype: torch.dtype) -> str:
 
 def measure(prepare: Prepare, contestants: Sequence[Contestant], device: torch.device) -> Row:
     """Each contestant's seconds a step, and the most bytes that it added, or why it failed."""
-    memory = None if device.type == "cpu" else torch.get_device_module(device)
     results, steps = {}, {}
     for contestant in contestants:
-        results[contestant.name] = result = {}
-        if memory:
-            memory.reset_peak_memory_stats()
-            before = memory.memory_allocated()
         try:
-            with contestant.block():
+            with peak_memory(device) as peak, contestant.block():
                 step = prepare(contestant)
                 step()
-            synchronize(device)
         except Exception as error:
-            result["failure"] = why(error)
+            results[contestant.name] = {"failure": why(error)}
             continue
         steps[contestant.name] = (contestant.block, step)
-        if memory:
-            result["bytes"] = memory.max_memory_allocated() - before
+        results[contestant.name] = {"bytes": peak.bytes}
     for name, seconds in race_long_steps(steps, device).items():
         results[name]["seconds"] = seconds
     return results
@@ -107,7 +108,7 @@ def speed(shape: Shape, contestants: Sequence[Contestant], options: Any) -> Iter
                 print_row(case, dtype, name, own["failure"])
                 continue
             ratio = partial(_ratio, own, results["torch"])
-            peak = (own["bytes"] + weights) / 2**30 if "bytes" in own else ""
+            peak = (own["bytes"] + weights) / 2**30
             cells = ratio("seconds"), peak, ratio("bytes", weights), ratio("bytes")
             print_row(case, dtype, name, own["seconds"] * 1000, *cells)
         yield {"case": case, "dtype": dtype, "weights": weights, "contestants": results}
