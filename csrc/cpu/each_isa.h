@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #endif
 
+#include <utility>
+
 #include "kernels.h"
 
 #define EXACT_VECTOR_BITS 128

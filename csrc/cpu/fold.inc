@@ -1,4 +1,4 @@
-// Registers of floats, and the way from a register's lanes to one value.
+// Registers of floats, the way from a register's lanes to one value, and transposition.
 
 inline constexpr int kFloatsInRegister = 2 * kLanesInRegister;
 using Floats [[gnu::vector_size(EXACT_VECTOR_BITS / 8)]] = float;
@@ -20,4 +20,30 @@ EXACT_INLINE E fold(Vector lanes, Combine combine) {
 template <class E, class Vector>
 EXACT_INLINE E total_of(Vector lanes) {
   return fold<E>(lanes, [](auto a, auto b) EXACT_LAMBDA { return a + b; });
+}
+
+// Swaps the lanes of a whose numbers have the bit `Bit` with the lanes of b whose numbers lack it.
+template <int Bit, int... Lane>
+EXACT_INLINE void swap_lanes(Floats& a, Floats& b, std::integer_sequence<int, Lane...>) {
+  constexpr int kInB = kFloatsInRegister - Bit;
+#ifdef __clang__
+  const Floats first = __builtin_shufflevector(a, b, (Lane & Bit ? Lane + kInB : Lane)...);
+  b = __builtin_shufflevector(a, b, (Bit + (Lane & Bit ? Lane + kInB : Lane))...);
+#else
+  const Keys from{(Lane & Bit ? Lane + kInB : Lane)...};
+  const Floats first = __builtin_shuffle(a, b, from);
+  b = __builtin_shuffle(a, b, from + Bit);
+#endif
+  a = first;
+}
+
+template <int Bit = kFloatsInRegister / 2>
+EXACT_INLINE void transpose(Floats (&square)[kFloatsInRegister]) {
+  EXACT_UNROLL
+  for (int i = 0; i < kFloatsInRegister; ++i) {
+    if (!(i & Bit))
+      swap_lanes<Bit>(square[i], square[i | Bit],
+                      std::make_integer_sequence<int, kFloatsInRegister>{});
+  }
+  if constexpr (Bit > 1) transpose<Bit / 2>(square);
 }

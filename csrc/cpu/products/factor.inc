@@ -115,6 +115,41 @@ class Factor {
     }
   }
 
+  // As `read_across`, for up to kPanelTerms terms of lines that lie along memory. It calls
+  // use(line, i, elements) with two registers of lines for term first + i.
+  template <class Use>
+  EXACT_INLINE void read_transposed(int64_t first, int count, Use use) {
+    static_assert(kFloatsInRegister * kPanelTerms <= kLongestRun);
+    const int64_t bytes = matrix_.element_bytes;
+    const int64_t to_later = matrix_.at(kFloatsInRegister, 0) - matrix_.at(0, 0);
+    for (int line = 0; line < lines_; line += kFloatsInRegister) {
+      const float* floats[kFloatsInRegister];
+      const char* later[kFloatsInRegister];
+      for (int k = 0; k < kFloatsInRegister; ++k) {
+        const Strided run{matrix_.at(line + k, first), matrix_.dtype, matrix_.step_stride};
+        floats[k] = line + k < lines_ ? read(run, count, buffers_[0] + k * kPanelTerms) : kZeros;
+        later[k] = run.data + to_later;
+      }
+      LaneSummaries summaries = across_[line / kFloatsInRegister];
+      for (int i = 0; i < count; i += kFloatsInRegister) {
+        Floats square[kFloatsInRegister];
+        EXACT_UNROLL
+        for (int k = 0; k < kFloatsInRegister; ++k) {
+          __builtin_prefetch(later[k] + i * bytes);
+          memcpy(&square[k], floats[k] + i, sizeof(Floats));
+        }
+        transpose(square);
+        EXACT_UNROLL
+        for (int t = 0; t < kFloatsInRegister; ++t) {
+          Doubles halves[2];
+          summaries.add(reinterpret_cast<const float*>(&square[t]), halves);
+          use(line, i + t, halves);
+        }
+      }
+      across_[line / kFloatsInRegister] = summaries;
+    }
+  }
+
  private:
   static constexpr int kLongestRun = std::max(kMostLines, kHeldElements);
   static inline const float kZeros[kLongestRun] = {};

@@ -16,18 +16,11 @@ inline void fill_panels(Factor& factor, int64_t first, int count, double* panels
   if (factor.lines() % kPanelLines != 0)
     std::fill_n(panels + factor.lines() / kPanelLines * kPanelSize, count * kPanelLines, 0);
   if (factor.is_along_memory()) {
-    for (int line = 0; line < factor.lines(); ++line) {
-      double* to = start_of(line);
-      factor.read_along(line, first, count, [=](int i, const Doubles* elements) EXACT_LAMBDA {
-        EXACT_UNROLL
-        for (int r = 0; r < 4; ++r) {
-          EXACT_UNROLL
-          for (int lane = 0; lane < kLanesInRegister; ++lane)
-            to[(i + r * kLanesInRegister + lane) * kPanelLines] = elements[r][lane];
-        }
-      });
-    }
-    return;
+    return factor.read_transposed(
+        first, count, [=](int line, int i, const Doubles* elements) EXACT_LAMBDA {
+          register_at(start_of(line) + i * kPanelLines) = elements[0];
+          register_at(start_of(line + kLanesInRegister) + i * kPanelLines) = elements[1];
+        });
   }
   for (int i = 0; i < count; i += kTermsAcross) {
     factor.read_across(first + i, [=](int line, const Doubles* elements) EXACT_LAMBDA {

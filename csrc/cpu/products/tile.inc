@@ -56,7 +56,7 @@ class Tile {
     const float* addends =
         read_run({bias.at(row, 0), bias.dtype, bias.step_stride}, count, floats_);
     for (int c = 0; c < count; ++c) {
-      const Bounded sum = Bounded{totals[c], errors_[c]}.plus(addends[c]);
+      Bounded sum = Bounded{totals[c], errors_[c]}.plus(addends[c]);
       values_[c] = sum.value, errors_[c] = sum.error;
     }
     return values_;
@@ -80,11 +80,12 @@ class Tile {
       const double* values = bound_row(row);
       uint32_t* is_open = is_open_ + row * pitch_;
       uint32_t open = 0;
-#pragma omp simd reduction(+ : open)
+#pragma GCC ivdep
       for (int c = 0; c < count; ++c) {
-        const Quick<float> quick = Bounded{values[c], errors_[c]}.rounded<T>(hides);
+        // As Bounded::rounded. GCC 12 keeps a const struct in memory, and then does not vectorise.
+        Quick<float> quick = round_interval<T>(values[c], errors_[c]);
         floats_[c] = quick.value;
-        open += is_open[c] = !quick.holds;
+        open += is_open[c] = !quick.holds | (hides & !is_finite(values[c]));
       }
       all += open_in_row_[row] = open;
       store_run(floats_, count, reinterpret_cast<T*>(product_.out.at(row, 0)),
