@@ -61,7 +61,8 @@ inline constexpr int kMinColumns = 8;
 inline constexpr int kExactColumns = 128;
 // Terms of a cumsum that share a starting value and an error bound.
 inline constexpr int kPrefixChunk = 128;
-// Lines of a cumsum or a row-wise op that take turns if they lie across memory.
+// Lines of a cumsum or a row-wise op that take turns if they lie across memory, and short lines of
+// a sum that are rounded together.
 inline constexpr int kLinesInTurn = 32;
 // The longest row whose converted operands and exponentials are kept between the steps.
 inline constexpr int kKeptRow = 1 << 18;

@@ -104,6 +104,16 @@ def test_hard_lines_in_any_layout(target, name, dtype):
             assert_same_bits(getattr(exact_ops, name)(laid.T, 0).t(), wanted)
 
 
+def test_thousands_of_like_terms_cancel_at_every_exponent(target):
+    sizes = [x * 2.0**e for e in range(-149, 128) for x in (1, 1.5, 2 - 2**-23)]
+    far_apart = vector([2.0**127, 2.0**60, 1, 2.0**-60, 2.0**-120])  # so that no estimate will do
+    half = torch.cat([vector(sizes).expand(4200, -1), far_apart[:, None].expand(-1, len(sizes))])
+    least = torch.full([len(sizes)], 2**-149)
+    x = torch.cat([half, least[None], -half]).to(target)
+    for laid in (x, x.T.contiguous().T):
+        assert_same_bits(exact_ops.sum(laid, 0), least)
+
+
 @each("dtype", FLOATS)
 def test_long_lines_that_are_cut_into_parts(target, dtype):
     """Zeros spread the terms out, so that the reference has little to do."""

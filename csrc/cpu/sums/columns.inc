@@ -91,9 +91,42 @@ bool round_columns(const ColumnEstimates& sums, Divisor divisor, float* results,
   uint32_t all = 1;
 #pragma GCC ivdep
   for (int c = 0; c < width; ++c) {
-    const Quick<float> quick = round_quickly<T>(sums[c], divisor);
+    // GCC 12 would keep a const struct in memory, and then not vectorise.
+    Quick<float> quick = round_quickly<T>(sums[c], divisor);
     results[c] = quick.value;
     all &= holds[c] = quick.holds;
   }
   return all;
+}
+
+// Adds the rows `begin` to `end` exactly. `columns` lists those of the `width` that have a sum.
+template <class Row>
+void add_rows(std::vector<LongSum<float>>& sums, const int* columns, int width, int64_t begin,
+              int64_t end, Row row) {
+  alignas(kCacheLine) double slices[Slices::kCount * kExactColumns];
+  alignas(kCacheLine) float buffer[kExactColumns];
+  while (begin < end) {
+    for (int k = 0; k < Slices::kCount; ++k)
+      std::fill_n(slices + k * kExactColumns, width, Slices::kStarts[k]);
+    for (const int64_t stop = std::min(end, begin + Slices::kMostTerms); begin < stop; ++begin) {
+      const float* terms = row(begin, buffer);
+#pragma GCC ivdep
+      for (int c = 0; c < width; ++c) Slices::add<double>(slices + c, kExactColumns, terms[c]);
+    }
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const double* own = slices + (columns[i] - columns[0]);
+      Slices::move_to(
+          sums[i], [&](int k) EXACT_LAMBDA { return own[k * kExactColumns] - Slices::kStarts[k]; });
+    }
+  }
+}
+
+template <class Row>
+void add_rows(std::vector<LongSum<double>>& sums, const int* columns, int, int64_t begin,
+              int64_t end, Row row) {
+  double buffer[kExactColumns];
+  for (; begin < end; ++begin) {
+    const double* terms = row(begin, buffer);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].add(terms[columns[i] - columns[0]]);
+  }
 }

@@ -8,6 +8,7 @@ struct Lines {
   int width;
   int64_t length;
   const int64_t* order;  // for index_add, the positions of the terms
+  bool in_turn = false;  // whether they are strided runs that are only rounded side by side
 
   // `out` has a result for each line. For index_add, so has `inputs`.
   void sum_into(Strided out, Divisor divisor, const F* inputs, ParallelFor threads) const {
@@ -21,7 +22,7 @@ struct Lines {
       if (!store_quickly(sum, divisor, out)) settle(0, sum);
     } else {
       ColumnEstimates sums(width);
-      estimate_side_by_side(sums, inputs, threads);
+      in_turn ? estimate_in_turn(sums) : estimate_side_by_side(sums, inputs, threads);
       uint32_t holds[kRun];
       if (store_quickly(sums, divisor, out, holds)) return;
       for (int c = 0; c < width; ++c) {
@@ -53,6 +54,10 @@ struct Lines {
   }
 
   bool is_strided() const { return plan.op == LineOp::sum && plan.along.rank == 1; }
+
+  bool is_dense_bfloat16() const {
+    return plan.dtype == DType::bfloat16 && is_strided() && plan.along.strides[kX][0] == 1;
+  }
 
   bool can_round_quickly() const {
     return sizeof(F) == 4 && plan.result != DType::float64 && is_finite(plan.number);
@@ -106,13 +111,14 @@ struct Lines {
     return x;
   }
 
-  // Calls visit(terms, count) for the positions `begin` to `end` of the first line.
+  // Calls visit(terms, count) for the positions `begin` to `end` of line c, which is
+  // the first unless they are strided.
   template <class Visitor>
-  EXACT_INLINE void each_run(int64_t begin, int64_t end, Visitor visit) const {
+  EXACT_INLINE void each_run(int c, int64_t begin, int64_t end, Visitor visit) const {
     alignas(kCacheLine) F buffer[kRun];
     for (; begin < end; begin += kRun) {
       const int count = std::min<int64_t>(kRun, end - begin);
-      visit(is_strided() ? read_run(plan.along_of(kX, first_line, begin), count, buffer)
+      visit(is_strided() ? read_run(plan.along_of(kX, first_line + c, begin), count, buffer)
                          : gather(begin, count, buffer),
             count);
     }
@@ -140,21 +146,35 @@ struct Lines {
     Estimate total;
     add_in_parallel(threads, length, kGrain, total, [&](Estimate& sum, int64_t begin, int64_t end) {
       const int bits = precision();
-      const auto add = [&](Estimate own)
-                           EXACT_LAMBDA { length <= kRun ? void(sum = own) : sum.merge(own); };
-      if (plan.dtype == DType::bfloat16 && is_strided() && plan.along.strides[kX][0] == 1) {
+      if (is_dense_bfloat16()) {
         const auto* x = reinterpret_cast<const BFloat16*>(plan.along_of(kX, first_line).data);
         for (; begin < end; begin += kRun) {
           const auto exact = exact_plain_sum(x + begin, std::min<int64_t>(kRun, end - begin));
           if (!exact) break;
-          add({*exact, 0, 0});
+          sum.add(*exact);
         }
       }
-      each_run(begin, end, [&](const F* terms, int count) EXACT_LAMBDA {
-        add(estimate_run(terms, count, bits));
+      each_run(0, begin, end, [&](const F* terms, int count) EXACT_LAMBDA {
+        const Estimate own = estimate_run(terms, count, bits);
+        length <= kRun ? void(sum = own) : sum.merge(own);
       });
     });
     return total;
+  }
+
+  void estimate_in_turn(ColumnEstimates& sums) const {
+    alignas(kCacheLine) F buffer[kRun];
+    const int bits = precision(), count = length;
+    const int64_t step = plan.across.strides[kX][0] * size_of(plan.dtype);
+    Strided line = plan.along_of(kX, first_line);
+    int c = 0;
+    for (const bool tries = is_dense_bfloat16(); tries && c < width; ++c, line.data += step) {
+      const auto exact = exact_plain_sum(reinterpret_cast<const BFloat16*>(line.data), count);
+      if (!exact) break;
+      sums.set(c, {*exact, 0, 0});
+    }
+    for (; c < width; ++c, line.data += step)
+      sums.set(c, estimate_run(read_run(line, count, buffer), count, bits));
   }
 
   void estimate_side_by_side(ColumnEstimates& total, const F* inputs, ParallelFor threads) const {
@@ -175,19 +195,22 @@ struct Lines {
   ExactSums sum_exactly(const int* first, const int* end, ParallelFor threads) const {
     ExactSums total{std::vector<LongSum<F>>(end - first)};
     const auto add = [&](ExactSums& sums, int64_t from, int64_t to) {
-      if (width == 1)
-        return each_run(from, to,
-                        [&](const F* terms, int count) { add_run(sums.of[0], terms, count); });
+      if (width == 1 || in_turn) {
+        for (const int* c = first; c != end; ++c) {
+          each_run(*c, from, to,
+                   [&](const F* terms, int count) { add_run(sums.of[c - first], terms, count); });
+        }
+        return;
+      }
       const int span = end[-1] - *first + 1;
-      F buffer[kExactColumns];
-      for (; from < to; ++from) {
+      add_rows(sums.of, first, span, from, to, [&](int64_t position, F* buffer) EXACT_LAMBDA {
         if (!order) {
-          const Strided later = plan.across_of(kX, first_line + *first, from + kPrefetchColumns);
+          const Strided later =
+              plan.across_of(kX, first_line + *first, position + kPrefetchColumns);
           prefetch(later.data, span * size_of(later.dtype));
         }
-        const F* terms = across(from, *first, span, buffer);
-        for (const int* c = first; c != end; ++c) sums.of[c - first].add(terms[*c - *first]);
-      }
+        return across(position, *first, span, buffer);
+      });
     };
     add_in_parallel(threads, length, grain_for(end - first), total, add);
     return total;

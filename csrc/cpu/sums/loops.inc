@@ -24,14 +24,19 @@ void sum(const LinePlan& plan, ParallelFor parallel_for) {
   const bool is_across = plan.is_across_memory() || plan.op == LineOp::weight_gradient;
   const bool side_by_side =
       plan.across.sizes[0] >= kMinColumns && (is_across || length < kMinLineAlone);
-  const Groups groups(plan, !side_by_side ? 1 : is_across ? kRun : kRun / 8);
+  const bool in_turn =
+      !side_by_side && plan.op == LineOp::sum && plan.along.rank == 1 && length <= kRun;
+  const Groups groups(plan, in_turn         ? kLinesInTurn
+                            : !side_by_side ? 1
+                            : is_across     ? kRun
+                                            : kRun / 8);
   const int64_t work = (length + 16) * std::min(groups.most, groups.neighbours);
   const bool inside = shares_terms(groups.count, work);
   const Divisor divisor = Divisor::of(plan.divisor);
   in_parallel(inside ? nullptr : parallel_for, groups.count, grain_for(work),
               [&](int64_t begin, int64_t end) {
                 groups.walk(begin, end, [&](int64_t line, int width) {
-                  const Lines<F> lines{plan, line, width, length, nullptr};
+                  const Lines<F> lines{plan, line, width, length, nullptr, in_turn};
                   lines.sum_into(plan.across_of(kOut, line), divisor, nullptr,
                                  inside ? parallel_for : nullptr);
                 });

@@ -29,7 +29,7 @@ EXACT_INLINE PlainSum plain_sum(const float* x, int count) {
 
 // The sum of whole registers of bfloat16 terms, if they are finite and add exactly, as most do. A
 // term's bits, with three zeros after the sign, are those of a float64 that is 2^896 times smaller.
-inline std::optional<double> exact_plain_sum(const BFloat16* x, int count) {
+EXACT_INLINE std::optional<double> exact_plain_sum(const BFloat16* x, int count) {
   using Shorts [[gnu::vector_size(EXACT_VECTOR_BITS / 8)]] = uint16_t;
   using Ints [[gnu::vector_size(EXACT_VECTOR_BITS / 8)]] = int32_t;
   constexpr int kLanes = sizeof(Shorts) / sizeof(*x);
@@ -77,7 +77,7 @@ inline Estimate split_sum(const float* x, int count, Magnitudes magnitudes, int 
 }
 
 // Terms of one sign need no split: their error is small beside their own sum.
-inline Estimate estimate_run(const float* x, int count, int precision) {
+EXACT_INLINE Estimate estimate_run(const float* x, int count, int precision) {
   const PlainSum plain = plain_sum(x, count);
   const Estimate estimate = plain.estimate(count, depth_of(count), precision);
   const bool cancels = 2 * std::fabs(plain.sum) < plain.magnitudes.total;
@@ -113,22 +113,51 @@ inline void add_partial_sum(LongSum<float>& sum, double partial) {
   sum.add(parts.significand >> zeros, parts.exponent + zeros);
 }
 
-// Up to 2^13 terms from the same 16 binades add exactly in float64. Four sets of such bins keep
-// neighbours from waiting for each other.
-inline void add_run(LongSum<float>& sum, const float* x, int count) {
-  static_assert(kRun <= 1 << 13);
-  double bins[4][16] = {};
-  const auto add = [&](int set, float term) { bins[set][bits_of(term) >> 27 & 15] += term; };
-  int i = 0;
-  for (; i + 4 <= count; i += 4) {
+// The exact sum of up to 2^11 float32 terms, as seven doubles that each take 40 bits of their
+// range.
+//
+// Slice k counts in units of u = 2^(91 - 40 k). It starts at 1.5 2^52 u, where u is the last bit,
+// and what reaches it of a term is at most 2^39 u, so it stays in that binade. Adding to it thus
+// rounds the term to a multiple of u, and what is left for the next slice is exact, and at most
+// u / 2. The last slice has the unit of float32, and rounds nothing. If a term is not finite, the
+// first slice is the result.
+struct Slices {
+  static constexpr int kCount = 7, kMostTerms = 1 << 11;
+  static constexpr double kStarts[kCount] = {0x1.8p143, 0x1.8p103, 0x1.8p63, 0x1.8p23,
+                                             0x1.8p-17, 0x1.8p-57, 0x1.8p-97};
+
+  // Of doubles or of vectors, with `pitch` of them from one slice to the next.
+  template <class Real>
+  static EXACT_INLINE void add(Real* slices, int pitch, Real term) {
     EXACT_UNROLL
-    for (int k = 0; k < 4; ++k) add(k, x[i + k]);
+    for (int k = 0; k < kCount; ++k) {
+      const Real before = slices[k * pitch], after = before + term;
+      slices[k * pitch] = after;
+      term -= after - before;
+    }
   }
-  for (; i < count; ++i) add(0, x[i]);
-  for (int k = 0; k < 16; ++k) {
-    const double partial = (bins[0][k] + bins[1][k]) + (bins[2][k] + bins[3][k]);
-    if (partial != 0) add_partial_sum(sum, partial);
+
+  // gain(k) is what slice k has gained since its start.
+  template <class Gain>
+  static EXACT_INLINE void move_to(LongSum<float>& sum, Gain gain) {
+    for (int k = 0; k < kCount; ++k) {
+      const double partial = gain(k);
+      if (partial != 0) add_partial_sum(sum, partial);
+      if (!is_finite(partial)) return;
+    }
   }
+};
+
+inline void add_run(LongSum<float>& sum, const float* x, int count) {
+  static_assert(kRun <= Slices::kMostTerms);
+  const int in_registers = count & -kLanesInRegister;
+  for (int i = in_registers; i < count; ++i) sum.add(x[i]);
+  if (in_registers == 0) return;
+  Doubles slices[Slices::kCount];
+  for (int k = 0; k < Slices::kCount; ++k) slices[k] = Slices::kStarts[k] - Doubles{};
+  for (int i = 0; i < in_registers; i += kLanesInRegister) Slices::add(slices, 1, widened(x + i));
+  Slices::move_to(
+      sum, [&](int k) EXACT_LAMBDA { return total_of<double>(slices[k] - Slices::kStarts[k]); });
 }
 
 inline void add_run(LongSum<double>& sum, const double* x, int count) {
