@@ -10,12 +10,28 @@ namespace {
 #include "sums/run_sum.inc"
 // clang-format on
 
+// Floats that start on a cache line, as a register that straddles two takes two loads.
+class Buffer {
+ public:
+  explicit Buffer(int64_t count) : lines_(count ? new Line[count / kInLine + 1] : nullptr) {}
+
+  explicit operator bool() const { return bool(lines_); }
+  float* get() const { return reinterpret_cast<float*>(lines_.get()); }
+
+ private:
+  static constexpr int kInLine = kCacheLine / sizeof(float);
+  struct alignas(kCacheLine) Line {
+    float floats[kInLine];
+  };
+
+  std::unique_ptr<Line[]> lines_;
+};
+
 // An operand's row as floats. It is converted once, unless it is longer than kKeptRow.
 class StagedRow {
  public:
   StagedRow(int64_t length, bool is_read, float absent)
-      : length_(length),
-        buffer_(is_read ? new float[std::min<int64_t>(length, kKeptRow)] : nullptr) {
+      : length_(length), buffer_(is_read ? std::min<int64_t>(length, kKeptRow) : 0) {
     if (is_read) std::fill_n(absent_, std::min<int64_t>(length, kRun), absent);
   }
 
@@ -34,10 +50,34 @@ class StagedRow {
 
  private:
   int64_t length_, window_ = -1;
-  std::unique_ptr<float[]> buffer_;
+  Buffer buffer_;
   Strided row_{};
   const float* floats_ = nullptr;
   alignas(kCacheLine) float absent_[kRun];
+};
+
+// Fetches the next row and this row's output bit by bit, so that memory is busy during the steps
+// that work in the cache.
+class Ahead {
+ public:
+  explicit Ahead(const LinePlan& plan)
+      : to_next_(plan.across.strides[kX][0] * size_of(plan.dtype)),
+        bytes_(plan.along.strides[kX][0] == 1 && plan.along.strides[kOut][0] == 1
+                   ? std::min(plan.along.count() * size_of(plan.dtype), kRowBytesAhead)
+                   : 0) {}
+
+  void start(Strided x, Strided out) { next_ = x.data + to_next_, out_ = out.data, done_ = 0; }
+
+  EXACT_INLINE void fetch_some() {
+    if (done_ >= bytes_) return;
+    prefetch(next_ + done_, kBytesAheadInChunk), prefetch(out_ + done_, kBytesAheadInChunk);
+    done_ += kBytesAheadInChunk;
+  }
+
+ private:
+  const int64_t to_next_, bytes_;
+  const char *next_ = nullptr, *out_ = nullptr;
+  int64_t done_ = 0;
 };
 
 template <class Formula>
@@ -51,7 +91,8 @@ class Row {
         gradient_(length_, Formula::kHasGradient, 0),
         weight_(length_, Formula::kHasWeight, 1),
         bias_(length_, Formula::kHasBias, -0.0f),
-        kept_(kKeepsTerms && length_ <= kKeptRow ? new float[length_] : nullptr) {
+        kept_(kKeepsTerms && length_ <= kKeptRow ? length_ : 0),
+        ahead_(plan) {
     if (plan.data[kWeight]) weight_.start(plan.along_of(kWeight, 0));
     if (plan.data[kBias]) bias_.start(plan.along_of(kBias, 0));
   }
@@ -60,6 +101,7 @@ class Row {
     x_.start(x);
     gradient_.start(gradient);
     out_ = out, statistics_ = statistics;
+    ahead_.start(x, out);
     Formula::run(*this);
   }
 
@@ -108,7 +150,7 @@ class Row {
     alignas(kCacheLine) float results[kRun];
     for (int64_t first = 0; first < length_; first += kRun) {
       const int count = kept_ ? count_at(first) : apply(term, first, results);
-      const float* terms = kept_ ? &kept_[first] : results;
+      const float* terms = kept_ ? kept_.get() + first : results;
 #pragma GCC ivdep
       for (int i = 0; i < count; ++i) results[i] = terms[i] / total;
       store_run(results, count, out_.from(first));
@@ -148,9 +190,19 @@ class Row {
     const float* weight = Formula::kHasWeight ? weight_.run_at(first) : x;
     const float* bias = Formula::kHasBias ? bias_.run_at(first) : x;
     const int count = count_at(first);
+    const auto apply_to = [&](int begin, int own) EXACT_LAMBDA {
 #pragma GCC ivdep
-    for (int i = 0; i < count; ++i)
-      to[i] = function(rows::Element{x[i], gradient[i], weight[i], bias[i]});
+      for (int k = 0; k < own; ++k) {
+        const int i = begin + k;
+        to[i] = function(rows::Element{x[i], gradient[i], weight[i], bias[i]});
+      }
+    };
+    int i = 0;
+    for (; i + kChunk <= count; i += kChunk) {
+      ahead_.fetch_some();
+      apply_to(i, kChunk);
+    }
+    apply_to(i, count - i);
     return count;
   }
 
@@ -160,7 +212,7 @@ class Row {
     Estimate estimate;
     for (int64_t first = 0; first < length_; first += kRun) {
       float* terms = kept ? kept + first : buffer;
-      const Estimate own = estimate_run(terms, apply(term, first, terms), 24);
+      Estimate own = estimate_run(terms, apply(term, first, terms), 24);
       first == 0 ? void(estimate = own) : estimate.merge(own);
     }
     float result;
@@ -176,7 +228,8 @@ class Row {
   const Divisor divisor_;
   const float number_;
   StagedRow x_, gradient_, weight_, bias_;
-  const std::unique_ptr<float[]> kept_;
+  const Buffer kept_;
+  Ahead ahead_;
   Strided out_{};
   Statistics* statistics_ = nullptr;
 };
@@ -190,10 +243,15 @@ class TransposedRows {
       copies_.reset(new char[most * pitch_ * size_of(plan.dtype)]);
   }
 
-  Strided row(int64_t line, int w) const {
-    if (!plan_.data[role_]) return {};
-    if (!copies_) return plan_.along_of(role_, line + w);
-    return Strided{copies_.get(), plan_.dtype, 1}.from(w * pitch_);
+  EXACT_INLINE Strided row(int w) const {
+    return {first_.data + w * step_, first_.dtype, first_.stride};
+  }
+
+  // Moves on to the group that starts at `line`.
+  void start(int64_t line) {
+    if (!plan_.data[role_]) return;
+    first_ = copies_ ? Strided{copies_.get(), plan_.dtype, 1} : plan_.along_of(role_, line);
+    step_ = (copies_ ? pitch_ : plan_.across.strides[role_][0]) * size_of(first_.dtype);
   }
 
   // To the copies, or from them for the output.
@@ -212,6 +270,8 @@ class TransposedRows {
   const Role role_;
   const int64_t length_, pitch_;  // an uneven pitch spreads the copies over the cache's sets
   std::unique_ptr<char[]> copies_;
+  Strided first_{};
+  int64_t step_ = 0;  // in bytes, from one row to the next
 };
 
 template <class Formula>
@@ -219,18 +279,21 @@ void run_formula(const LinePlan& plan, ParallelFor parallel_for) {
   const int64_t length = plan.along.count();
   const bool is_dense = plan.along.strides[kX][0] <= 1 && plan.along.strides[kOut][0] <= 1 &&
                         plan.along.strides[kSecond][0] <= 1;
-  const Groups groups(plan, is_dense ? 1 : std::clamp<int64_t>(kKeptRow / length, 1, kLinesInTurn));
+  // Short dense rows go in groups too, which share the work of finding them.
+  const Groups groups(
+      plan, std::clamp<int64_t>((is_dense ? 4 * kRun : kKeptRow) / length, 1, kLinesInTurn));
   Statistics* statistics = reinterpret_cast<Statistics*>(plan.data[kStatistics]);
-  const int64_t grain = grain_for(2 * (length + 32) * groups.most);
+  const int64_t grain = grain_for(2 * (length + 32) * std::min(groups.most, groups.neighbours));
   in_parallel(parallel_for, groups.count, grain, [&](int64_t begin, int64_t end) {
     Row<Formula> row(plan);
-    const TransposedRows x(plan, kX, groups.most), gradient(plan, kSecond, groups.most),
+    TransposedRows x(plan, kX, groups.most), gradient(plan, kSecond, groups.most),
         out(plan, kOut, groups.most);
     groups.walk(begin, end, [&](int64_t line, int width) {
+      x.start(line), gradient.start(line), out.start(line);
       x.transfer(line, width);
       gradient.transfer(line, width);
       for (int w = 0; w < width; ++w) {
-        row.run(x.row(line, w), gradient.row(line, w), out.row(line, w),
+        row.run(x.row(w), gradient.row(w), out.row(w),
                 statistics ? statistics + plan.across.offset(kStatistics, line + w) : nullptr);
       }
       out.transfer(line, width);

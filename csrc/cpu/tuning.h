@@ -66,6 +66,10 @@ inline constexpr int kPrefixChunk = 128;
 inline constexpr int kLinesInTurn = 32;
 // The longest row whose converted operands and exponentials are kept between the steps.
 inline constexpr int kKeptRow = 1 << 18;
+// A row-wise op prefetches up to this much of the next row and of its output, and so much of each
+// with every chunk that it works on. On Zen 5 that takes a third off layer_norm; twice as much with
+// each chunk gained less.
+inline constexpr int64_t kRowBytesAhead = 128 << 10, kBytesAheadInChunk = 128;
 
 // Terms of a product between two updates of its totals. A panel of each factor then fits in L1, and
 // the error bound leaves few results open.
