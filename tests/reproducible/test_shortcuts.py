@@ -145,6 +145,21 @@ def test_silus_gradient_has_the_same_bits_with_a_graph(dtype, device):
     assert_same_bits(without, with_graph.detach())
 
 
+def test_lazily_conjugated_operands(device):
+    x, y = (torch.complex(z, z.T).to(device) for z in OPERANDS)
+    wide = x.cdouble() * y.conj().cdouble()  # whose products are exact
+    with reproducible():
+        results = x * y.conj(), x + y.conj(), -y.conj()
+    for ours, wanted in zip(results, (wide.cfloat(), x + y.conj(), -y.conj())):
+        assert_same_bits(*(torch.view_as_real(z.resolve_conj()) for z in (ours, wanted)))
+
+
+def test_item_does_not_add_up_a_sparse_tensor_unchecked():
+    x = torch.sparse_coo_tensor([[0, 0, 0]], [1.0, 2**24, 1], [1], check_invariants=True)
+    with reproducible(), pytest.raises(NotReproducibleError):
+        x.item()
+
+
 def test_the_ops_of_saved_tensor_hooks_are_checked():
     x = torch.ones(2, requires_grad=True)
     hooks = torch.autograd.graph.saved_tensors_hooks(torch.lgamma, torch.exp)

@@ -42,10 +42,10 @@ from .rules.table import Rule, tensors_in
 # NotImplemented for a call that it leaves to the dispatcher.
 Shortcut = Callable[[Any, Sequence[Any], dict[str, Any], bool], Any]
 
-# Every op that these can call is a view, a copy or a cast to a float.
+# Every op that these can call is a view, a copy or a cast to a float. `item` may call a sum.
 _MOVES = """
     __getitem__ bfloat16 chunk clone contiguous detach double expand expand_as flatten float gather
-    half index_select item masked_fill narrow permute repeat reshape select split squeeze t
+    half index_select masked_fill narrow permute repeat reshape select split squeeze t
     transpose unbind unsqueeze view view_as
 """
 # The ops whose rules call no other rule, with the number of positional arguments and the keywords

@@ -45,7 +45,7 @@ def _parts(x: Any, dtype: torch.dtype) -> tuple[Tensor, ...]:
     if dtype is not torch.complex64:
         raise Refusal(f"{dtype} results are not covered")
     x = x.to(dtype) if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu")
-    return torch.view_as_real(x).double().unbind(-1)
+    return torch.view_as_real(x.resolve_conj()).double().unbind(-1)
 
 
 def _fma(x: Arithmetic, operands: tuple[Operand, ...], out: Tensor | None) -> Tensor:
@@ -91,7 +91,7 @@ def _mul(a: Any, b: Any, *, out: Tensor | None = None) -> Tensor:
 @rerouted("neg", unless=lambda x: not x.is_complex(), dtypes=_WITH_COMPLEX)
 def _neg(x: Tensor) -> Tensor:
     """Flips the sign, also of a zero."""
-    return torch.view_as_complex(-torch.view_as_real(x))
+    return torch.view_as_complex(-torch.view_as_real(x.resolve_conj()))
 
 
 @decomposed("polar")
