@@ -61,6 +61,8 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_float16.cu
     csrc/cuda/arithmetic_floats.cu
     csrc/cuda/arithmetic_integers.cu
+    csrc/cuda/attention_blocks.cu
+    csrc/cuda/attention_rows.cu
     csrc/cuda/driver.cu
     csrc/cuda/fingerprint.cu
     csrc/cuda/formulas.cu
@@ -75,6 +77,7 @@ add_backend(exact_cuda
     csrc/cuda/rows.cu
     csrc/cuda/sums.cu
     csrc/cuda/sums_index_add.cu
+    csrc/torch/attention.cpp
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")
 

@@ -66,6 +66,12 @@ struct LaunchBlocks {
   template <class Kernel>
   void operator()(Kernel, const typename Kernel::Job& job, uint32_t blocks, uint32_t threads,
                   uint32_t shared_bytes) const {
+    run<Kernel>(job, blocks, threads, shared_bytes);
+  }
+
+  template <class Kernel>
+  void run(const typename Kernel::Job& job, uint32_t blocks, uint32_t threads,
+           uint32_t shared_bytes) const {
     static void* const kernel = find_kernel(reinterpret_cast<const void*>(run_block<Kernel>));
     launch(kernel, &job, {blocks, threads, shared_bytes}, stream);
   }

@@ -13,8 +13,6 @@ enum Path { kAutomatic, kTiles, kFewRows, kPortableInt8, kInt8, kPaths };
 constexpr const char* kPathNames[] = {"automatic", "tiles", "few_rows", "portable_int8", "int8"};
 std::atomic<Path> forced_path = kAutomatic;
 
-bool has_path(const Card& card, int path) { return path < kFewRows || card.compiled_for >= 80; }
-
 bool suits_int8(const Product& product) {
   return product.a.element_bytes == 2 && product.a.dtype == product.b.dtype &&
          product.out.element_bytes == 2 && !product.hiding.any() && product.terms > 0 &&
@@ -40,8 +38,9 @@ double time_of_int8(const ProductJob& job, const Card& card) {
                       product.rows * product.columns * 6e-3);
 }
 
-Path choose_path(const ProductJob& job, const Card& card) {
-  if (!has_path(card, kFewRows)) return kTiles;
+Path choose_path(const ProductJob& job, int device) {
+  if (!has_tensor_cores(device)) return kTiles;
+  const Card& card = card_of(device);
   const double tiles = gpu::choose_parts(job, card.processors).nanoseconds;
   const double few_rows = time_of_few_rows(job);
   if (suits_int8(job.first) &&
@@ -61,7 +60,7 @@ void run_products(const ProductPlan& plan, DeviceStream stream) {
   const ProductJob first(plan.first, plan.batch.data(), plan.batch.size());
   Path path = forced_path;
   if (path == kAutomatic || (path >= kPortableInt8 && !suits_int8(plan.first)))
-    path = choose_path(first, card);
+    path = choose_path(first, stream.device);
   if (path >= kPortableInt8)
     return run_int8(plan, path == kInt8 && card.architecture == 90, stream);
   gpu::for_each_job(plan, ProductJob::kMostLoops, [&](const ProductJob& job) {
@@ -73,7 +72,7 @@ void run_products(const ProductPlan& plan, DeviceStream stream) {
 void use_product_path(const std::string& name) {
   const int path = std::find(kPathNames, kPathNames + kPaths, name) - kPathNames;
   if (path == kPaths) throw std::runtime_error("exact_ops: there is no product path " + name);
-  if (!has_path(card_of(current_device()), path))
+  if (path >= kFewRows && !has_tensor_cores(current_device()))
     throw std::runtime_error("exact_ops: this GPU lacks the product path " + name);
   forced_path = Path(path);
 }

@@ -17,6 +17,10 @@ struct Work {
   int64_t first_result;   // counted through the whole batch
 };
 
+// In a causal product, row i has no terms after, or none before, number i + diagonal. A tile reads
+// the square on the diagonal whole.
+enum class Triangle { none, lower, upper };
+
 struct ProductJob {
   static constexpr int kMostLoops = 3;
   static constexpr uint32_t kBand = 16;
@@ -26,6 +30,9 @@ struct ProductJob {
   int64_t batch;
   // Whether packs of this many bytes are aligned and adjacent in each factor, and in `out`.
   int factor_alignment[2], out_alignment;
+
+  Triangle triangle = Triangle::none;
+  int32_t diagonal = 0;  // a multiple of the tiles' side
 
   uint32_t tile_rows, tile_columns, down, across;
   uint32_t parts = 1;
@@ -66,12 +73,19 @@ struct ProductJob {
       if (size != 1) index /= size;
       return int64_t(own);
     };
+    if (triangle != Triangle::none) {  // the tiles with the most terms go first
+      const uint32_t others = batch * parts, tiles = down * across, turn = index / others;
+      index = index % others * tiles + (triangle == Triangle::lower ? tiles - 1 - turn : turn);
+    }
     // Bands of rows, so that the blocks that run at one time share their factors in the cache.
     const uint32_t tile = take(down * across), band = tile / across / kBand * kBand;
     const uint32_t height = lesser(kBand, down - band), rest = tile - band * across;
     const uint32_t own_down = band + rest % height, own_across = rest / height;
     const int64_t row = int64_t(own_down) * tile_rows, column = int64_t(own_across) * tile_columns;
-    const int64_t part = take(parts), skipped = part * terms_of_part;
+    const int64_t part = take(parts);
+    int64_t skipped = part * terms_of_part, end = lesser(first.terms, skipped + terms_of_part);
+    if (triangle == Triangle::lower) end = lesser(end, row + diagonal + tile_rows);
+    if (triangle == Triangle::upper && skipped < row + diagonal) skipped = row + diagonal;
     const int64_t first_result = (index * first.rows + row) * first.columns + column;
     Work work{first.part(row, tile_rows, column, tile_columns),
               partials ? partials + part * results() + first_result : nullptr,
@@ -85,7 +99,7 @@ struct ProductJob {
       if (index != 0) own.advance(loop, take(loop.size));
     }
     own.a.data = own.a.at(0, skipped), own.b.data = own.b.at(0, skipped);
-    own.terms = lesser(first.terms - skipped, terms_of_part);
+    own.terms = end > skipped ? end - skipped : 0;
     return work;
   }
 

@@ -1,4 +1,4 @@
-"""scaled_dot_product_attention. Its operator runs the steps of attention_steps.py."""
+"""scaled_dot_product_attention. Its operator runs attention_steps.py or attention_fused.py."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .._core.operators import call_any
 from .._core.out import check_out_shape, common_device
 from .._ops import ops
 from .._oracle import attention, line_cases, product_cases
+from .attention_fused import FusedAttention
 from .attention_steps import Attention
 from .random_bits import draw_key, why_no_key
 from .steps import Arithmetic
@@ -50,15 +51,21 @@ def _checked_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
     return [*rows, v.shape[-1]]
 
 
-def _steps(x: Arithmetic, *given: Any) -> Attention:
+def _steps(x: Arithmetic, *given: Any, kind: type[Attention] = Attention) -> Attention:
     *operands, causal, scale, grouped, dropout, seed = given
-    return Attention(x, operands, _batch_shape(operands, grouped), causal, scale, dropout, seed)
+    return kind(x, operands, _batch_shape(operands, grouped), causal, scale, dropout, seed)
+
+
+def _kernels(*given: Any) -> Attention:
+    """For plain tensors below autograd, where nothing has to see the steps."""
+    kind = FusedAttention if given[0].is_cuda else Attention
+    return _steps(Arithmetic(given[0].dtype, dual=False), *given, kind=kind)
 
 
 def _forward(*given: Any) -> Tensor:
     common_device(ATTENTION, given[:4])
     _checked_shape(given[:4], given[6])
-    return _steps(Arithmetic(given[0].dtype, dual=False), *given[:-1]).result()
+    return _kernels(*given[:-1]).result()
 
 
 def _forward_into(*given: Any) -> None:
@@ -74,8 +81,7 @@ def _forward_into(*given: Any) -> None:
 
 def _backward(g: Tensor, result: Tensor, wanted: int, *given: Any) -> tuple[Tensor, ...]:
     with torch.no_grad():
-        steps = _steps(Arithmetic(result.dtype, dual=False), *given)
-        found = steps.gradients(g, result, [bool(wanted >> k & 1) for k in range(4)])
+        found = _kernels(*given).gradients(g, result, [bool(wanted >> k & 1) for k in range(4)])
     return tuple(g.new_empty(0) if x is None else x.contiguous() for x in found)
 
 
