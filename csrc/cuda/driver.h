@@ -37,10 +37,11 @@ struct Grid {
 void launch(void* kernel, const void* job, Grid grid, DeviceStream stream);
 
 #ifdef __CUDACC__
-// From sm_90 on, a kernel is started while the one before it in the stream still drains.
+// From sm_90 on, a kernel's blocks are set up while the one before it in the stream still runs.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 #endif

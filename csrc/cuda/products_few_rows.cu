@@ -136,7 +136,7 @@ struct FewRows {
 void run_few_rows(ProductJob job, const ProductPlan& plan, DeviceStream stream) {
   job.set_tile(kRows, kColumns);
   const int64_t room = card_of(stream.device).processors * kBlocksOfProcessor;
-  const int64_t parts = std::min(room / job.blocks(), job.first.terms / 1024);
+  const int64_t parts = std::min(room / job.blocks(), job.first.terms / 256);
   visit_layout(job.first.b, [&](auto layout) {
     using T = typename decltype(layout)::Stored;
     using One = FewRows<T, layout.kIsAlongMemory, true>;
