@@ -91,7 +91,7 @@ def main() -> None:
 
     title = f"{exact_ops.backends().get(device.type)}, torch {torch.__version__}, {side}² elements"
     print(title, end="\n\n")
-    print_header("case", "dtype", "GB/s", *names, "times torch")
+    print_header("case", "dtype", "GB/s", *names, "times as fast as torch")
     memory = yardstick(side, device)
     for case in (
         case for suite in arguments.suites for case in SUITES[suite] if arguments.only in case.name
