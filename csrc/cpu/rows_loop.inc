@@ -10,18 +10,19 @@ namespace {
 #include "sums/run_sum.inc"
 // clang-format on
 
+inline constexpr int kFloatsInLine = kCacheLine / sizeof(float);
+
 // Floats that start on a cache line, as a register that straddles two takes two loads.
 class Buffer {
  public:
-  explicit Buffer(int64_t count) : lines_(count ? new Line[count / kInLine + 1] : nullptr) {}
+  explicit Buffer(int64_t count) : lines_(count ? new Line[count / kFloatsInLine + 1] : nullptr) {}
 
   explicit operator bool() const { return bool(lines_); }
   float* get() const { return reinterpret_cast<float*>(lines_.get()); }
 
  private:
-  static constexpr int kInLine = kCacheLine / sizeof(float);
   struct alignas(kCacheLine) Line {
-    float floats[kInLine];
+    float floats[kFloatsInLine];
   };
 
   std::unique_ptr<Line[]> lines_;
@@ -234,44 +235,76 @@ class Row {
   Statistics* statistics_ = nullptr;
 };
 
-// Dense copies of neighbouring rows of an operand in which they lie across memory.
-class TransposedRows {
+// A group of neighbouring rows of an operand. If they lie across memory, it has dense float32
+// copies.
+class RowGroup {
  public:
-  TransposedRows(const LinePlan& plan, Role role, int most)
-      : plan_(plan), role_(role), length_(plan.along.count()), pitch_(length_ | kCacheLine / 2) {
-    if (most > 1 && plan.data[role] && plan.along.strides[role][0] > 1)
-      copies_.reset(new char[most * pitch_ * size_of(plan.dtype)]);
-  }
-
-  EXACT_INLINE Strided row(int w) const {
-    return {first_.data + w * step_, first_.dtype, first_.stride};
-  }
+  RowGroup(const LinePlan& plan, Role role, int most)
+      : plan_(plan),
+        role_(role),
+        length_(plan.along.count()),
+        pitch_(((length_ + kFloatsInLine - 1) / kFloatsInLine | 1) * kFloatsInLine),
+        copies_(most > 1 && plan.data[role] && plan.along.strides[role][0] > 1 ? most * pitch_
+                                                                               : 0) {}
 
   // Moves on to the group that starts at `line`.
-  void start(int64_t line) {
+  void start(int64_t line, int width) {
+    line_ = line, width_ = width;
     if (!plan_.data[role_]) return;
-    first_ = copies_ ? Strided{copies_.get(), plan_.dtype, 1} : plan_.along_of(role_, line);
+    first_ = copies_ ? Strided{reinterpret_cast<char*>(copies_.get()), DType::float32, 1}
+                     : plan_.along_of(role_, line);
     step_ = (copies_ ? pitch_ : plan_.across.strides[role_][0]) * size_of(first_.dtype);
   }
 
+  EXACT_INLINE Strided operator[](int w) const {
+    return {first_.data + w * step_, first_.dtype, first_.stride};
+  }
+
   // To the copies, or from them for the output.
-  void transfer(int64_t line, int width) const {
-    for (int64_t position = 0; copies_ && position < length_; ++position) {
-      const Strided own = plan_.across_of(role_, line, position);
-      const Strided copy{copies_.get() + position * size_of(own.dtype), own.dtype, pitch_};
-      prefetch(plan_.across_of(role_, line, position + kPrefetchColumns).data,
-               width * size_of(own.dtype));
-      role_ == kOut ? copy_run(copy, own, width) : copy_run(own, copy, width);
+  template <bool IsOut>
+  void transfer() const {
+    if (!copies_) return;
+    static_assert(kLinesInTurn % kFloatsInRegister == 0);
+    alignas(kCacheLine) float block[kFloatsInRegister][kLinesInTurn] = {};
+    for (int64_t first = 0; first < length_; first += kFloatsInRegister) {
+      const int count = std::min<int64_t>(kFloatsInRegister, length_ - first);
+      for (int i = 0; !IsOut && i < count; ++i) convert_run(across(first + i), width_, block[i]);
+      for (int w = 0; w < width_; w += kFloatsInRegister) {
+        const auto copy = [&](int k)
+                              EXACT_LAMBDA { return copies_.get() + (w + k) * pitch_ + first; };
+        Floats square[kFloatsInRegister] = {};
+        EXACT_UNROLL
+        for (int k = 0; k < kFloatsInRegister; ++k) {
+          if (!IsOut || w + k < width_)
+            memcpy(&square[k], IsOut ? copy(k) : block[k] + w, sizeof(Floats));
+        }
+        transpose(square);
+        EXACT_UNROLL
+        for (int k = 0; k < kFloatsInRegister; ++k) {
+          if (IsOut || w + k < width_)
+            memcpy(IsOut ? block[k] + w : copy(k), &square[k], sizeof(Floats));
+        }
+      }
+      for (int i = 0; IsOut && i < count; ++i) store_run(block[i], width_, across(first + i));
     }
   }
 
  private:
+  // It prefetches those of the next block.
+  EXACT_INLINE Strided across(int64_t position) const {
+    const Strided own = plan_.across_of(role_, line_, position);
+    const int64_t bytes = size_of(own.dtype);
+    prefetch(own.data + kFloatsInRegister * plan_.along.strides[role_][0] * bytes, width_ * bytes);
+    return own;
+  }
+
   const LinePlan& plan_;
   const Role role_;
-  const int64_t length_, pitch_;  // an uneven pitch spreads the copies over the cache's sets
-  std::unique_ptr<char[]> copies_;
+  const int64_t length_, pitch_;  // an odd number of cache lines spreads the copies over the sets
+  const Buffer copies_;
+  int64_t line_ = 0, step_ = 0;  // the step to the next row is in bytes
+  int width_ = 0;
   Strided first_{};
-  int64_t step_ = 0;  // in bytes, from one row to the next
 };
 
 template <class Formula>
@@ -286,17 +319,16 @@ void run_formula(const LinePlan& plan, ParallelFor parallel_for) {
   const int64_t grain = grain_for(2 * (length + 32) * std::min(groups.most, groups.neighbours));
   in_parallel(parallel_for, groups.count, grain, [&](int64_t begin, int64_t end) {
     Row<Formula> row(plan);
-    TransposedRows x(plan, kX, groups.most), gradient(plan, kSecond, groups.most),
+    RowGroup x(plan, kX, groups.most), gradient(plan, kSecond, groups.most),
         out(plan, kOut, groups.most);
     groups.walk(begin, end, [&](int64_t line, int width) {
-      x.start(line), gradient.start(line), out.start(line);
-      x.transfer(line, width);
-      gradient.transfer(line, width);
+      x.start(line, width), gradient.start(line, width), out.start(line, width);
+      x.transfer<false>(), gradient.transfer<false>();
       for (int w = 0; w < width; ++w) {
-        row.run(x.row(w), gradient.row(w), out.row(w),
+        row.run(x[w], gradient[w], out[w],
                 statistics ? statistics + plan.across.offset(kStatistics, line + w) : nullptr);
       }
-      out.transfer(line, width);
+      out.transfer<true>();
     });
   });
 }
