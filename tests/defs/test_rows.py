@@ -47,6 +47,16 @@ def test_a_vocabulary(target, name):
         checked(name, x, *arguments_for(name, x))
 
 
+@each("dtype", [torch.bfloat16, torch.float16])
+def test_a_long_16_bit_softmax_is_the_float32_one_cast(gpu, dtype):
+    """Enough results for thousands to lie too near a midpoint for CUDA's float32 estimate."""
+    x = torch.randn(256, 100_000, generator=torch.Generator().manual_seed(0)).to(gpu)
+    x = (x * torch.logspace(-1, 1.3, 256, device=gpu)[:, None]).to(dtype)
+    x[::3, ::2], x[5, 7], x[6], x[7, 0] = -math.inf, math.nan, -math.inf, math.inf
+    wanted = exact_ops.softmax(x.float(), 1).to(dtype)
+    assert_same_bits(exact_ops.softmax(x, 1), wanted, any_nan=True)
+
+
 @each("name", SOFTMAXES)
 def test_along_any_dimension(target, name):
     x = activations(12, 70, torch.float32, target).view(3, 4, 7, 10)

@@ -63,11 +63,13 @@ class StreamedRow : public RowOperands<T, Formula, Block> {
     return total(own, term, {1, 1, 0});
   }
 
-  template <class Term>
-  EXACT_INLINE void store_shares(Term term) {
+  EXACT_INLINE void store_shares(rows::Exponential term) {
     PlainSum own = own_sum(term);
     const Shares shares(total(own, term, {1, 1, 0}));
     each<kShallow>([&](const auto& loaded, uint32_t position) EXACT_LAMBDA {
+      if (own.magnitudes.least >= Magnitudes::key(bits_of(Shares::kLeastPart)) &&
+          write_rough_shares(loaded.x, position, term.top, shares.high))
+        return;
       Operands::write_shares(apply(term, loaded, position), position, own.magnitudes, shares);
     });
   }
@@ -80,6 +82,36 @@ class StreamedRow : public RowOperands<T, Formula, Block> {
   static constexpr int kStoring = 2;
   static constexpr int kAdding =
       Formula::kHasExponentials && !Formula::kHasGradient ? kShallow : kDeep;
+
+  // Spares most 16-bit results a second float64 exponential. Returns false if one is in doubt. Each
+  // term must be zero, or large enough for its share to be a normal float32.
+  //
+  // In units of 2^-24, the rough term is off by 6, the formula's two roundings by 2, and the
+  // reciprocal and its two products by 3. That is within the interval's 16.
+  template <int Count>
+  EXACT_INLINE bool write_rough_shares([[maybe_unused]] const Pack<T, Count>& x,
+                                       [[maybe_unused]] uint32_t position,
+                                       [[maybe_unused]] float top,
+                                       [[maybe_unused]] float inverse) const {
+#ifdef __CUDA_ARCH__
+    if constexpr (kIs16Bit<T> && Count > 1) {
+      Values<Count> lower, upper;
+      EXACT_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        const float term = rough::exp_of_nonpositive(x.widened(i) - top);
+        lower.of[i] = term * (inverse * (1 - 0x1p-20f));
+        upper.of[i] = term * (inverse * (1 + 0x1p-20f));
+      }
+      const auto low = narrow_pack<T>(lower.of), high = narrow_pack<T>(upper.of);
+      uint32_t different = 0;
+      EXACT_UNROLL
+      for (int i = 0; i < Count / 2; ++i) different |= low.words[i] ^ high.words[i];
+      if (different == 0) write(upper, position);
+      return different == 0;
+    }
+#endif
+    return false;
+  }
 
   // Calls visit(loaded, position) for this member's packs, and then for its other elements.
   template <int Loads, class Visitor>

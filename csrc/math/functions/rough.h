@@ -1,8 +1,7 @@
 // For 16-bit operands on an NVIDIA GPU: float32 estimates, from the hardware's approximations.
 //
 // Each comes with a bound on its error in ulps, and counts only if no midpoint is that near. PTX
-// promises ex2 to a relative 2^-22, rcp to 2^-23, and lg2 to 2^-22, which is absolute between 1/2
-// and
+// promises ex2 to a relative 2^-22, rcp to 2^-23, and lg2 to 2^-22, which is absolute from 1/2 to
 // 2. A relative 2^-24 is at most one ulp. The quick tier of `verify` tries every operand.
 #pragma once
 
@@ -40,6 +39,14 @@ __device__ __forceinline__ float at_most(float x, float most) { return x > most 
 __device__ __forceinline__ Estimate exp2_of_product(float x, float factor) {
   const float half_t = x * (factor / 2), root = exp2(half_t);
   return {root * root, fmaf(fminf(fabsf(half_t), 80), 2, 12)};
+}
+
+// For any float32 x ≤ 0, to a relative 6 · 2^-24: ex2 loses 4 and the last step 1, and what t's
+// rounding lost is put back to 2^-32. Results that would be subnormal are zero.
+__device__ __forceinline__ float exp_of_nonpositive(float x) {
+  constexpr float kHigh = kLn2, kLow = kLn2 - kHigh;
+  const float limited = at_least(x, -120), t = limited * float(kLog2OfE), power = exp2(t);
+  return fmaf(power, fmaf(t, -kLow, fmaf(t, -kHigh, limited)), power);
 }
 
 // The subtraction magnifies an error 2.6 times at most.

@@ -3,7 +3,7 @@
 //   row.max()              of x, or row.max(term) of term(element); a NaN may be passed over
 //   row.sum(term)          of term(element) over the row, rounded once; row.mean(term) likewise
 //   row.store(result)      writes result(element) to the output
-//   row.store_shares(term) writes term(element) / row.sum(term), for a sum of 1 or more
+//   row.store_shares(term) writes term(element) / row.sum(term), for an Exponential
 //   row.store_terms(term)  writes term(element), and returns row.sum(term)
 //
 // Python's _defs/rows.py has the gradients as separate ops too, and must give the same bits.
@@ -34,11 +34,16 @@ struct Reads {
   static constexpr bool kHasExponentials = Exponentials;
 };
 
+struct Exponential {
+  float top;
+
+  EXACT_INLINE float operator()(Element e) const { return exp_of_nonpositive(e.x - top); }
+};
+
 struct Softmax : Reads<false, false, false, true> {
   template <class Row>
   static EXACT_INLINE void run(Row& row) {
-    const float top = row.max();
-    row.store_shares([=](Element e) EXACT_LAMBDA { return exp_of_nonpositive(e.x - top); });
+    row.store_shares(Exponential{row.max()});
   }
 };
 
@@ -46,9 +51,7 @@ struct LogSoftmax : Reads<false, false, false, true> {
   template <class Row>
   static EXACT_INLINE void run(Row& row) {
     const float top = row.max();
-    const float total =
-        row.sum([=](Element e) EXACT_LAMBDA { return exp_of_nonpositive(e.x - top); });
-    const float logarithm = evaluate<Unary<Name::log>::Op<float>>(total);
+    const float logarithm = evaluate<Unary<Name::log>::Op<float>>(row.sum(Exponential{top}));
     row.store([=](Element e) EXACT_LAMBDA { return (e.x - top) - logarithm; });
   }
 };
