@@ -15,8 +15,9 @@ std::atomic<Path> forced_path = kAutomatic;
 
 bool suits_int8(const Product& product) {
   return product.a.element_bytes == 2 && product.a.dtype == product.b.dtype &&
-         product.out.element_bytes == 2 && !product.hiding.any() && product.terms > 0 &&
-         product.terms <= kMostInt8Terms;
+         product.out.dtype == product.a.dtype &&
+         (!product.bias.data || product.bias.dtype == product.a.dtype) && !product.hiding.any() &&
+         product.terms > 0 && product.terms <= kMostInt8Terms;
 }
 
 // These two are nanoseconds on an H100, as in gpu/products/schedule.h.

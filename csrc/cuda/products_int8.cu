@@ -63,7 +63,7 @@ class Int8Products {
 
     using Finish = FromResidues<Count>;
     product.set_tile(Finish::kSide, Finish::kSide);
-    typename Finish::Job job{product, residues_, {lines_[0], lines_[1]}, flags_, {}, {}, {}};
+    typename Finish::Job job{product, residues_, {lines_[0], lines_[1]}, flags_};
     job.set_constants();
     launch(Finish{}, job, product.blocks(), Finish::kMostThreads, Finish::kSharedBytes);
 

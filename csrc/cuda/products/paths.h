@@ -11,7 +11,7 @@ using gpu::ProductJob;
 void run_tiles(const ProductJob& job, int64_t parts, const ProductPlan& plan, DeviceStream stream);
 void run_few_rows(ProductJob job, const ProductPlan& plan, DeviceStream stream);
 
-// For 16-bit factors of one dtype, a 16-bit result, no hiding, and 1 to this many terms.
+// For factors, a bias and a result of one 16-bit dtype, no hiding, and 1 to this many terms.
 inline constexpr int64_t kMostInt8Terms = 65536;
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream);
 

@@ -20,22 +20,23 @@ inline constexpr uint32_t kModuli[] = {256, 255, 253, 251, 247, 241, 239, 233};
 inline constexpr int kMostModuli = std::size(kModuli);
 
 struct Modulus {
-  uint32_t value, inverse;
+  float value, inverse;   // that is rounded up
   uint32_t byte_weights;  // 256^i mod value, in byte i
 
   static Modulus of(uint32_t value) {
-    Modulus own{value, ~0u / value + 1, 0};
+    Modulus own{float(value), std::nextafter(1.0f / value, 1.0f), 0};
     for (int i = 0; i < 4; ++i) own.byte_weights |= (1u << 8 * i) % value << 8 * i;
     return own;
   }
 
-  // Of four words plus an offset below 256, in the bytes of one. The quotient is exact, as the
-  // weighted sum of bytes is below 2^19.
+  // Of four words plus an offset below 256, in the bytes of one. The weighted sum of bytes is
+  // below 2^19, so an inverse that is off by 2^-22 gives the exact quotient. Read as subnormal
+  // floats, such integers multiply at twice the rate.
   __device__ __forceinline__ uint32_t residues(uint32_t a, uint32_t b, uint32_t c, uint32_t d,
                                                uint32_t offset = 0) const {
     const auto residue = [&](uint32_t word) EXACT_LAMBDA {
-      const uint32_t folded = __dp4a(word, byte_weights, offset);
-      return folded - __umulhi(folded, inverse) * value;
+      const float folded = bit_cast<float>(__dp4a(word, byte_weights, offset));
+      return bits_of(fmaf(__fmul_rz(folded, inverse), -value, folded));
     };
     return __byte_perm(__byte_perm(residue(a), residue(b), 0x40),
                        __byte_perm(residue(c), residue(d), 0x40), 0x5410);

@@ -7,15 +7,18 @@
 
 namespace exact::cuda {
 
-// Of a line, in its own units. `lost` is infinite if an element is not finite.
-struct RoundedLine {
-  double unit, lost, largest;
+// `lost` and `largest` count the line's units. `lost` is infinite if an element is not finite.
+struct alignas(16) RoundedLine {
+  float unit, lost, largest;
+  uint32_t is_extreme;  // not finite, or with a unit whose products might leave float32's range
 };
 
-// A block has 32 lines, which it reads twice.
+// A block has 16 lines, which it reads twice. With twice as many, large factors no longer stay in
+// the cache between the passes, and a product takes 2% longer.
 struct ToResidues {
-  static constexpr int kLines = 32, kWarps = 8;
-  static constexpr int kMostThreads = 32 * kWarps, kLeastBlocks = 2;
+  static constexpr int kLines = 16, kMostThreads = 256, kLeastBlocks = 2;
+  // A team has a chunk of terms of all the lines. A warp's two teams write whole cache lines.
+  static constexpr int kTeams = kMostThreads / kLines;
 
   struct Job {
     gpu::ProductJob product;
@@ -34,7 +37,7 @@ struct ToResidues {
       squares += other.squares, largest = fmaxf(largest, other.largest), lost += other.lost;
     }
   };
-  using Sizes = Size[kWarps][kLines];
+  using Sizes = Size[kTeams][kLines];
   static constexpr uint32_t kSharedBytes = 2 * sizeof(Sizes);
 
   static __device__ __forceinline__ void run(const Job& job, Block block) {
@@ -51,7 +54,8 @@ struct ToResidues {
   template <class Piece>
   static __device__ __forceinline__ void run(const Job& job, Block block, int side,
                                              const Matrix& matrix) {
-    const int warp = block.thread() / 32, quad = block.thread() % 32 / 4, c = block.thread() % 4;
+    const int lane = block.thread() % 32, quad = lane / 8, c = lane % 4;
+    const int team = block.thread() / 32 * 2 + lane / 4 % 2;
     const uint32_t first_line = (block.index() - side * job.blocks_of_a) * kLines + 4 * quad;
     const Product& product = job.product.first;
     const int lines = int((side ? product.columns : product.rows) - first_line);
@@ -67,15 +71,15 @@ struct ToResidues {
     // Gives lane c of each quad the merge for its line c.
     const auto merged = [&](Size(&sizes)[4], int pass) EXACT_LAMBDA {
       Sizes& shared = reinterpret_cast<Sizes*>(block.shared())[pass];
-      shared[warp][4 * quad + c] = gpu::merge_in_quad(block, sizes);
+      shared[team][4 * quad + c] = gpu::merge_in_quad(block, sizes);
       block.sync();
       Size all;
-      for (int w = 0; w < kWarps; ++w) all.merge(shared[w][4 * quad + c]);
+      for (const auto& of_team : shared) all.merge(of_team[4 * quad + c]);
       return all;
     };
 
     Size sizes[4];
-    for (int chunk = warp; chunk < chunks; chunk += kWarps) {
+    for (int chunk = team; chunk < chunks; chunk += kTeams) {
       const Piece piece = load(chunk);
 #pragma unroll
       for (int i = 0; i < 4 * Piece::kTerms; ++i) {
@@ -86,15 +90,16 @@ struct ToResidues {
     }
     const Size size = merged(sizes, 0);
     const double room = fmin(job.largest_norm / sqrt(size.squares), 0x1p126);
+    const bool is_scaled = is_finite(size.squares) && size.squares != 0;
     const float own_scale =
-        is_finite(size.squares) ? bit_cast<double>(bits_of(room) & Format<double>::kExponent) : 1;
+        is_scaled ? bit_cast<double>(bits_of(room) & Format<double>::kExponent) : 1;
     float scales[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) scales[i] = __shfl_sync(Block::kAllLanes, own_scale, 4 * quad + i);
+    for (int i = 0; i < 4; ++i) scales[i] = __shfl_sync(Block::kAllLanes, own_scale, lane - c + i);
 
     // Backwards, as the cache holds what was read last.
     Size losses[4];
-    for (int chunk = chunks - 1 - warp; chunk >= 0; chunk -= kWarps) {
+    for (int chunk = chunks - 1 - team; chunk >= 0; chunk -= kTeams) {
       const Piece piece = load(chunk);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -119,18 +124,19 @@ struct ToResidues {
             words[w] =
                 job.residues.moduli[m].residues(own[0], own[1], own[2], own[3], job.offsets[m]);
           }
-          *reinterpret_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
+          __stcs(reinterpret_cast<uint4*>(to), {words[0], words[1], words[2], words[3]});
         }
       }
     }
 
     // The float32 sum of the losses is short by under 2^-12. Scaling down may have underflowed.
     const double lost = merged(losses, 1).lost * kBoundSlack + (own_scale < 1 ? 0x1p-100 : 0);
-    const double unit = 1 / double(own_scale);
-    if (warp == 0) {
-      job.lines[side][first_line + c] = {unit, is_finite(size.squares) ? lost * unit : INFINITY,
-                                         ceil(double(size.largest) * own_scale) * unit};
-    }
+    const float unit = 1 / own_scale;
+    if (team != 0) return;
+    job.lines[side][first_line + c] = {
+        unit, is_finite(size.squares) ? __double2float_ru(lost) : INFINITY,
+        ceilf(size.largest * own_scale),
+        !is_finite(size.squares) || unit < 0x1p-63f || unit > 0x1p30f};
   }
 };
 

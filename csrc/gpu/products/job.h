@@ -67,6 +67,12 @@ struct ProductJob {
   int64_t blocks() const { return batch * down * across * parts; }
   EXACT_INLINE int64_t results() const { return batch * first.rows * first.columns; }
 
+  // The inverse of `work`, for a lone product that is whole and not causal.
+  EXACT_INLINE uint32_t block_at(uint32_t own_down, uint32_t own_across) const {
+    const uint32_t band = own_down / kBand * kBand;
+    return band * across + own_across * lesser(kBand, down - band) + own_down - band;
+  }
+
   EXACT_INLINE Work work(uint32_t index) const {
     const auto take = [&](uint32_t size) EXACT_LAMBDA {
       const uint32_t own = size == 1 ? 0 : index % size;

@@ -5,6 +5,21 @@
 
 namespace exact::gpu {
 
+// The first `count` elements go to neighbours in a row.
+template <class T, int Count>
+EXACT_INLINE void store_run(const Pack<T, Count>& pack, int count, const Matrix& out, int alignment,
+                            int row, int column) {
+  T* to = reinterpret_cast<T*>(out.at(row, column));
+  if (count == Count && alignment >= int(alignof(Pack<T, Count>))) {
+    *reinterpret_cast<Pack<T, Count>*>(to) = pack;
+  } else {
+    EXACT_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (i < count) to[i * out.step_stride] = pack.get(i);
+    }
+  }
+}
+
 // Stores neighbours in a row, and returns a bit for each that stays open. Of a part, that is a
 // guess, as its estimates are stored unrounded.
 template <int Count>
@@ -36,17 +51,8 @@ EXACT_INLINE uint32_t store_results(const Work& work, int out_alignment, int row
       const Quick<float> quick = sums[i].template rounded<T>(product.hiding.any());
       values[i] = quick.value, open |= uint32_t(!quick.holds) << i;
     }
-    if (work.partials) return;
-    const Pack<T, Count> pack = narrow_pack<T>(values);
-    T* to = reinterpret_cast<T*>(product.out.at(row, column));
-    if (count == Count && out_alignment >= int(alignof(decltype(pack)))) {
-      *reinterpret_cast<Pack<T, Count>*>(to) = pack;
-    } else {
-      EXACT_UNROLL
-      for (int i = 0; i < Count; ++i) {
-        if (i < count) to[i * product.out.step_stride] = pack.get(i);
-      }
-    }
+    if (!work.partials)
+      store_run(narrow_pack<T>(values), count, product.out, out_alignment, row, column);
   });
   return open & ((1u << count) - 1);
 }
