@@ -70,8 +70,8 @@ def shares_different(contestant: Contestant, model: Any, tokens: Tensor) -> dict
         here, elsewhere = logits(start), _logits(contestant, _on_cpu(model), start.cpu())
     shares = [
         _run_to_run(contestant, model, tokens),
-        # Libraries choose other kernels for few rows, so a single token is tried too.
-        max(_share_different(logits(x[:1]), logits(x)[:1]) for x in (tokens, tokens[:, :1])),
+        # Libraries choose other kernels for few rows, so sequences of one token are tried too.
+        max(_share_different(logits(x[:1]), logits(x)[:1]) for x in (tokens, tokens.view(-1, 1))),
         _share_different(_decoded(contestant, model, tokens), whole[:, -1:]),
         _share_different(here, elsewhere),
     ]
