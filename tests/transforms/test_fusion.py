@@ -35,7 +35,7 @@ COMPILE_ROOTS = """if True:
         fused="= torch.ops.exact" not in runs[0][1][0],
         warnings=[str(x.message) for x in caught if "exact_ops" in str(x.message)],
         changed=[k for k, v in config.get_config_copy().items() if v != before[k]],
-        state=fusion.states(["cpu"])["cpu"],
+        state=fusion.state("cpu"),
     )))
 """
 SKIP_THE_PROBE = "fusion.is_probing = True"

@@ -14,9 +14,9 @@ import platform
 import subprocess
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -134,19 +134,40 @@ def why_not_fused(device: torch.device) -> str | None:
     return cause
 
 
-def _state(device_type: str) -> str:
-    from .inductor.lowering import back_end_for
-
-    device = torch.empty(0, device=device_type).device
-    if back_end_for(device, ()) is None:
-        return "off, because there are no lowerings for it"
-    return f"off, because {cause}" if (cause := why_not_fused(device)) else "on"
+def has_lowerings(device: torch.device) -> bool:
+    """For such hardware. Inductor's settings may still rule them out."""
+    if device.type == "cpu":
+        return platform.machine() == "x86_64"
+    return device.type == "cuda" and torch.version.cuda is not None
 
 
-def states(device_types: Collection[str]) -> dict[str, str]:
-    """For the self-check: "on", or "off" and why. The probes run side by side."""
+def _device(device_type: str) -> torch.device:
+    return torch.empty(0, device=device_type).device
+
+
+@contextmanager
+def probing(device_types: Collection[str]) -> Iterator[None]:
+    """Runs the probes beside the body, and beside each other, as they take long."""
+    _records_folder()  # or its import might race with those of the body
     with warnings.catch_warnings(), ThreadPoolExecutor() as pool:
+        warnings.filterwarnings("ignore", "exact_ops: torch.compile will not fuse")
+        for device in filter(has_lowerings, map(_device, device_types)):
+            pool.submit(why_not_fused, device)
+        yield
+        install_hooks()
+
+
+def state(device_type: str) -> str:
+    """For the self-check: "on", or "off" and why."""
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if cause := install_hooks():
-            return dict.fromkeys(device_types, f"off, because {cause}")
-        return dict(zip(device_types, pool.map(_state, device_types)))
+        if not (cause := install_hooks()):
+            from .inductor.lowering import back_end_for
+
+            device = _device(device_type)
+            cause = (
+                why_not_fused(device)
+                if back_end_for(device, ())
+                else "there are no lowerings for it"
+            )
+    return f"off, because {cause}" if cause else "on"

@@ -127,6 +127,17 @@ def judge(
     public = find(op)
     chosen, operands, options = bind(public, operands, options)
     reference = _reference(chosen, operands, options, result_dtype, round_once)
+    return verdict_on(result, reference, public, operands, strict_nan, int(max_ulps))
+
+
+def verdict_on(
+    result: Tensor,
+    reference: Tensor,
+    public: Op,
+    operands: Sequence[Any],
+    strict_nan: bool,
+    max_ulps: int = 0,
+) -> Verdict:
     if result.dtype is not reference.dtype:
         as_cpu_tensor(result)  # a dtype that no op has is a TypeError
     if (result.dtype, result.shape) != (reference.dtype, reference.shape):
@@ -138,12 +149,7 @@ def judge(
         )
     result = as_cpu_tensor(result, float8=True)
     return compare(
-        public.name,
-        result,
-        reference,
-        operands_to_show(public, operands),
-        strict_nan,
-        int(max_ulps),
+        public.name, result, reference, operands_to_show(public, operands), strict_nan, max_ulps
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from .._oracle.samples import Sampler
 from .._oracle.sweeps import FLOATS
 from .._transforms import fusion
 from . import _training
-from ._judge import judge
+from ._judge import bind, expected, find, verdict_on
 
 _COUNT = 1 << 16
 _DTYPES = (*FLOATS, torch.int64)
@@ -31,39 +30,43 @@ def _draw(dtype: torch.dtype, seed: int) -> torch.Tensor:
     return values.masked_fill((values == 0) | (values == -1), 7)  # these can trap in torch
 
 
-def _judge_both(op: Op, example: Example, tensors: list[torch.Tensor]) -> dict[str, Any]:
+def _judge_both(
+    op: Op, example: Example, tensors: list[torch.Tensor], devices: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    """For each device. The reference takes most of the time, so all share one."""
     given = example.operands or [None] * len(op.positional)
     args: Sequence[Any] = (
         example.arranged(*map(op.domain, tensors))
         if example.arranged
         else [op.domain(tensor) if x is None else x for x, tensor in zip(given, tensors)]
     )
-    options = op.keywords | example.options
-    verdicts = {}
-    for who, function in (
-        ("torch", example.in_torch or getattr(torch, op.public_name)),
-        ("exact_ops", op.function),
-    ):
-        result = function(*args, **options)
-        verdict = judge(result, op.public_name, *args, strict_nan=who != "torch", **options)
-        first = str(verdict.first) if verdict.first else None
-        verdicts[who] = {"wrong": verdict.wrong, "share": verdict.share, "first": first}
-    return verdicts
+    options, public = op.keywords | example.options, find(op.public_name)
+    reference, operands = expected(public.name, *args, **options), bind(public, args, options)[1]
+    functions = {"torch": example.in_torch or getattr(torch, public.name), "exact_ops": op.function}
+    for device in devices:
+        moved = [x.to(device) if isinstance(x, torch.Tensor) else x for x in args]
+        row: dict[str, Any] = {
+            "device": device,
+            "op": example.label or op.name,
+            "dtype": _dtype_name(tensors[0].dtype),
+        }
+        for who, function in functions.items():
+            result = function(*moved, **options)
+            verdict = verdict_on(result, reference, public, operands, strict_nan=who != "torch")
+            first = str(verdict.first) if verdict.first else None
+            row[who] = {"wrong": verdict.wrong, "share": verdict.share, "first": first}
+        yield row
 
 
-def _rows(device: str) -> Iterator[dict[str, Any]]:
-    dtypes = [dtype for dtype in _DTYPES if dtype is not torch.float64 or has_float64(device)]
-    samples = {dtype: [_draw(dtype, seed).to(device) for seed in range(3)] for dtype in dtypes}
+def _rows(devices: list[str]) -> list[dict[str, Any]]:
+    samples = {dtype: [_draw(dtype, seed) for seed in range(3)] for dtype in _DTYPES}
+    rows: list[dict[str, Any]] = []
     for op in OPS.values():
         for example in op.examples:
-            for dtype in dtypes:
-                if op.takes(dtype):
-                    row = {
-                        "device": device,
-                        "op": example.label or op.name,
-                        "dtype": _dtype_name(dtype),
-                    }
-                    yield row | _judge_both(op, example, samples[dtype])
+            for dtype in filter(op.takes, _DTYPES):
+                able = [x for x in devices if dtype is not torch.float64 or has_float64(x)]
+                rows += _judge_both(op, example, samples[dtype], able)
+    return sorted(rows, key=lambda row: devices.index(row["device"]))
 
 
 def _dtype_name(dtype: torch.dtype) -> str:
@@ -72,16 +75,15 @@ def _dtype_name(dtype: torch.dtype) -> str:
 
 def run() -> dict[str, Any]:
     found = backends()
-    trained = {device: _training.training_digest(device) for device in found if has_float64(device)}
-    with ThreadPoolExecutor() as pool:  # a first run mostly waits for fusion.py's probes
-        rows = pool.submit(lambda: [row for device in found for row in _rows(device)])
-        states, results = fusion.states(found), rows.result()
+    with fusion.probing(found):
+        trained = {x: _training.training_digest(x) for x in found if has_float64(x)}
+        results = _rows([*found])
     return {
         "torch": str(torch.__version__),
         "version": __version__,
         "backends": found,
         "cuda_notice": cuda_notice(),
-        "fusion": states,
+        "fusion": {device: fusion.state(device) for device in found},
         "samples": _COUNT,
         "results": results,
         "training": {"expected": _training.EXPECTED, "digests": trained},
@@ -113,13 +115,13 @@ def render(report: dict[str, Any]) -> str:
         for label in dict.fromkeys(row["op"] for row in report["results"]):
             row = (cells.get((device, label, name), "-") for name in names)
             lines.append(f"{label:<15}" + "".join(f"{cell:>13}" for cell in row))
-    expected, trained = report["training"]["expected"], report["training"]["digests"]
+    wanted, trained = report["training"]["expected"], report["training"]["digests"]
     listed = ", ".join(f"{device} {own}" for device, own in trained.items())
     lines += [
         "",
-        f"Digest of a transformer trained in reproducible(): {listed}; expected {expected}",
+        f"Digest of a transformer trained in reproducible(): {listed}; expected {wanted}",
     ]
-    wrong = [f"WRONG: the training digest, {x}" for x, own in trained.items() if own != expected]
+    wrong = [f"WRONG: the training digest, {x}" for x, own in trained.items() if own != wanted]
     wrong += [
         f"WRONG: {row['op']}, {row['dtype']}, {row['device']}, {row['exact_ops']['first']}"
         for row in report["results"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +25,7 @@ from ..._core.torch_private import inductor_config as config
 from ..._core.torch_private import inductor_ops as ops
 from ..._defs.arithmetic import DIV, FMA, FMOD, RECIPROCAL, REMAINDER, RSQRT
 from ..._defs.quantization import FLOAT8, QUANTIZE
-from ..fusion import why_not_fused
+from ..fusion import has_lowerings, why_not_fused
 from .arithmetic import Arithmetic, Value
 from .cpp import CppArithmetic
 from .formulas import OF_FLOATS, of_integers
@@ -66,10 +65,11 @@ def _converted(constant: Tensor, dtype: torch.dtype) -> Any:
 
 
 def back_end_for(device: torch.device, dtypes: Sequence[torch.dtype]) -> type[Arithmetic] | None:
+    if not has_lowerings(device):
+        return None
     if device.type == "cpu" and config.cpu_backend == "cpp":
-        safe = platform.machine() == "x86_64" and not config.cpp.enable_unsafe_math_opt_flag
-        return CppArithmetic if safe else None
-    if device.type == "cuda" and config.cuda_backend == "triton" and torch.version.cuda:
+        return None if config.cpp.enable_unsafe_math_opt_flag else CppArithmetic
+    if device.type == "cuda" and config.cuda_backend == "triton":
         needed = max((_CAPABILITIES.get(dtype, (0, 0)) for dtype in dtypes), default=(0, 0))
         return PtxArithmetic if torch.cuda.get_device_capability(device) >= needed else None
     return None
