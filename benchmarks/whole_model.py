@@ -128,15 +128,15 @@ def invariance(shape: Shape, contestants: Sequence[Contestant], options: Any) ->
             except Exception as failure:
                 print_row(*row.values(), why(failure))
                 continue
-            cells = (f"{100 * share:.2g}%" if share else "none" for share in shares.values())
+            cells = (f"{100 * share:.3g}%" if share else "none" for share in shares.values())
             print_row(*row.values(), *cells, f"{error:.0e}")
             yield row | {"different": shares, "error": error}
 
 
 def growth(shape: Shape, contestants: Sequence[Contestant], options: Any) -> Iterator[Row]:
-    # A small model, so that ten times the tokens fit. With grouped heads in float32, torch's
-    # attention on CUDA would hold all its scores, and run out of memory.
-    shape = replace(shape, layers=1, vocabulary=4096, key_heads=shape.heads)
+    # Few layers, so that ten times the tokens fit, but enough to keep a GPU busy.
+    # With grouped heads in float32, torch's attention on CUDA would hold all its scores.
+    shape = replace(shape, layers=4, vocabulary=4096, key_heads=shape.heads)
     device, contestants = options.device, [x for x in contestants if x.name in OURS]
     larger = {
         "batch": replace(shape, batch=10 * shape.batch),
