@@ -26,7 +26,7 @@ def assert_right(tensors):
     known = fingerprints.Fingerprints()
     values = [known.of(x) for x in tensors]
     known.fetch()
-    assert [json.loads(value.text) for value in values] == [entry(x) for x in tensors]
+    assert [json.loads(value) for value in values] == [entry(x) for x in tensors]
 
 
 def random_bits(shape, dtype, device):
@@ -68,6 +68,25 @@ def test_more_tensors_than_a_batch_holds(device, monkeypatch):
     monkeypatch.setattr(fingerprints, "_BATCHED_DEVICES", [device.type])
     monkeypatch.setattr(fingerprints, "_SLOTS", 8)
     assert_right(torch.arange(60, device=device).view(20, 3).unbind())
+
+
+def test_a_freed_storage_is_forgotten():
+    known, x, workspace = fingerprints.Fingerprints(), torch.ones(2), torch.ones(2)
+    known.of(x)
+    known.forget(x)
+    known.of(x)
+    known.mark_as_scratch(workspace)
+    del x, workspace
+    assert not known._known
+
+
+def test_a_workspace_is_read_once_it_is_written():
+    known, x = fingerprints.Fingerprints(), torch.ones(2)
+    known.of(x)
+    known.mark_as_scratch(x)
+    assert json.loads(known.of(x)) == ["float32", [2], None]
+    known.forget(x)
+    assert json.loads(known.of(x)) == entry(x)
 
 
 @each("slot", [-1, 2])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import torch
 from torch import Tensor
 
 from .._core.torch_private import direct, inference_mode, is_wrapper, is_zero_tensor
 from .._ops import ops
-from .trace_file import Value
+from .trace_file import Value, complete, type_and_shape, unread
 
 _OPERATOR = ops._fingerprint_into.default
 _add_fingerprint = direct(_OPERATOR)
@@ -61,17 +61,17 @@ class _Batch:
         """For all streams, as each fingerprint is made on that of its op."""
         torch.get_device_module(self.sums.device).synchronize(self.sums.device)
 
-    def add(self, x: Tensor, value: Value) -> None:
+    def add(self, x: Tensor, largest: int, value: Value) -> None:
         if len(self.values) == _SLOTS:
             self.fetch()
-        _add_fingerprint(x, _LARGEST.get(x.dtype, -1), self.sums, len(self.values))
+        _add_fingerprint(x, largest, self.sums, len(self.values))
         self.values.append(value)
 
     def fetch(self) -> None:
         if self.values:
             self.wait()
             for value, total in zip(self.values, self.sums[: len(self.values)].tolist()):
-                value.complete(total)
+                complete(value, total)
             self.values.clear()
             self.sums.zero_()
             self.wait()
@@ -82,53 +82,70 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self.is_waiting = False
-        self._known: WeakKeyDictionary[Any, dict[Any, Value]] = WeakKeyDictionary()
+        # By storage. A WeakKeyDictionary would run Python code at each use and each tensor's end.
+        self._known: dict[ref[Any], dict[Any, Value]] = {}
+        self._drop = self._known.pop
         self._batches: dict[torch.device, _Batch | None] = {}
         self._sum = _zeros(1, "cpu")
         self._total = ctypes.c_int64.from_address(self._sum.data_ptr())
 
     def of(self, x: Tensor) -> Value:
         """A GPU tensor's is complete only after `fetch`."""
+        dtype = x.dtype
         try:
-            storage = x.untyped_storage()
-            key = x.dtype, x.shape, x.stride(), x.storage_offset(), x.is_neg(), x.is_conj()
+            storage, shape = x.untyped_storage(), x.shape
+            is_neg, is_conj = x.is_neg(), dtype.is_complex and x.is_conj()
+            key = dtype, shape, x.stride(), x.storage_offset(), is_neg, is_conj
         except RuntimeError:  # a sparse or nested tensor
-            return Value.unread(x.dtype, () if x.is_nested else x.shape)
-        if (views := self._known.get(storage)) is None:
-            views = self._known[storage] = {}
+            return unread(dtype, () if x.is_nested else x.shape)
+        if (views := self._known.get(ref(storage))) is None:
+            views = self._known[ref(storage, self._drop)] = {}
+        elif views:
+            # Memory that NumPy shares cannot be resized, and may change unseen.
+            if (value := views.get(key)) is not None and storage.resizable():
+                return value
+            if len(views) == _VIEWS_OF_A_STORAGE:
+                views.clear()
         elif views is _SCRATCH:
-            return Value.unread(x.dtype, x.shape)
-        # Memory that NumPy shares cannot be resized, and may change unseen.
-        elif (value := views.get(key)) is not None and storage.resizable():
-            return value
-        elif len(views) == _VIEWS_OF_A_STORAGE:
-            views.clear()
-        value = views[key] = self._compute(x.resolve_conj().resolve_neg() if any(key[4:]) else x)
+            return unread(dtype, shape)
+        if is_neg or is_conj:
+            x = x.resolve_conj().resolve_neg()
+        value = views[key] = self._compute(x, dtype, shape)
         return value
 
-    def _compute(self, x: Tensor) -> Value:
+    def _compute(self, x: Tensor, dtype: torch.dtype, shape: torch.Size) -> Value:
         if not has_values(x):
-            return Value.unread(x.dtype, x.shape)
-        value = Value(x.dtype, x.shape)
-        x = torch.view_as_real(x) if x.is_complex() else x
-        if (device := x.device) not in self._batches:
-            self._batches[device] = _Batch(device) if device.type in _BATCHED_DEVICES else None
-        if batch := self._batches[device]:
-            batch.add(x, value)
+            return unread(dtype, shape)
+        value = Value(type_and_shape(dtype, shape))
+        if dtype.is_complex:
+            x = torch.view_as_real(x)
+            dtype = x.dtype
+        device, largest = x.device, _LARGEST.get(dtype, -1)
+        try:
+            batch = self._batches[device]
+        except KeyError:
+            batch = _Batch(device) if device.type in _BATCHED_DEVICES else None
+            self._batches[device] = batch
+        if batch:
+            batch.add(x, largest, value)
             self.is_waiting = True
         else:
             self._total.value = 0
-            _add_fingerprint(x if x.is_cpu else x.cpu(), _LARGEST.get(x.dtype, -1), self._sum, 0)
-            value.complete(self._total.value)
+            _add_fingerprint(x if x.is_cpu else x.cpu(), largest, self._sum, 0)
+            complete(value, self._total.value)
         return value
 
     def forget(self, x: Tensor) -> None:
         if x.layout is torch.strided:
-            self._known.pop(x.untyped_storage(), None)
+            storage = ref(x.untyped_storage())
+            if views := self._known.get(storage):
+                views.clear()
+            elif views is _SCRATCH:
+                del self._known[storage]
 
     def mark_as_scratch(self, x: Tensor) -> None:
         if x.layout is torch.strided:
-            self._known[x.untyped_storage()] = _SCRATCH
+            self._known[ref(x.untyped_storage(), self._drop)] = _SCRATCH
 
     def wait_for_devices(self) -> None:
         for batch in filter(None, self._batches.values()):

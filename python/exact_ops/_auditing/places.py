@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,6 +19,12 @@ _NODES = 1 << 17
 
 def source_line(frame: Any) -> str:
     return "{}:{}".format(*user_line(frame))
+
+
+@lru_cache(maxsize=4096)
+def _fields(line: tuple[str, int], path: str | None) -> str:
+    source = '"source":' + quoted("{}:{}".format(*line))
+    return source if path is None else f'{source},"module":{quoted(path)}'
 
 
 def _module_call(frame: Any) -> Any:
@@ -38,20 +45,20 @@ class Places:
         module = call.f_locals["self"]
         if type(module).__hash__ is None:  # a dataclass
             return type(module).__name__
+        if (known := self._paths.get(module)) is not None:
+            return known
+        if outer := _module_call(call.f_back):
+            self._path(outer)  # names all that it holds
         if module not in self._paths:
-            if outer := _module_call(call.f_back):
-                self._path(outer)  # names all that it holds
-            if module not in self._paths:
-                for path, inner in module.named_modules(prefix=type(module).__name__):
-                    if type(inner).__hash__ is not None:
-                        self._paths[inner] = path
+            for path, inner in module.named_modules(prefix=type(module).__name__):
+                if type(inner).__hash__ is not None:
+                    self._paths[inner] = path
         return self._paths[module]
 
     def _on_stack(self) -> str:
         frame = sys._getframe(2)
         call = _module_call(frame)
-        module = f',"module":{quoted(self._path(call))}' if call else ""
-        return f'"source":{quoted(source_line(frame))}{module}'
+        return _fields(user_line(frame), self._path(call) if call else None)
 
     def note_node(self) -> str | None:
         """Autograd makes an op's node just before the op runs. Returns the place of a new one."""
@@ -66,10 +73,9 @@ class Places:
         place = self.note_node()
         if (node := current_autograd_node()) is None:
             return place or self._on_stack()
-        number, forward = self._forward.get(node_number(node) % _NODES, (None, ""))
+        wanted = node_number(node)
+        number, forward = self._forward.get(wanted % _NODES, (None, ""))
         # A checkpoint's forward runs again inside some other node.
-        if number != node_number(node) or (
-            torch.is_grad_enabled() and _module_call(sys._getframe())
-        ):
+        if number != wanted or (torch.is_grad_enabled() and _module_call(sys._getframe())):
             forward = place or self._on_stack()
         return f'{forward},"backward":{quoted(node.name())}'

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat, starmap
 from typing import Any, BinaryIO
 
 import torch
@@ -31,13 +32,13 @@ _SHOWN_TYPES = {bool, int, float, complex, str, type(None), torch.dtype}
 _MOST_WAITING, _SECONDS_OF_WAITING = 1024, 1.0
 
 _Arguments = dict[str, Any]
-_Call = tuple[str, list[Value]]  # the text of the arguments, and the tensors among them
+_Call = tuple[str, Sequence[Value]]  # the text of the arguments, and the tensors among them
 
 
 def _elements(arguments: _Arguments) -> list[_Arguments]:
     """A `_foreach_` call's arguments, as those of a call for each element."""
-    lists = {name: x for name, x in arguments.items() if isinstance(x, (list, tuple))}
-    return [{**arguments, **dict(zip(lists, row))} for row in zip(*lists.values())]
+    columns = [x if isinstance(x, (list, tuple)) else repeat(x) for x in arguments.values()]
+    return [dict(zip(arguments, row)) for row in zip(*columns)]
 
 
 class _Recorder(TorchDispatchMode):
@@ -49,7 +50,7 @@ class _Recorder(TorchDispatchMode):
         self._file, self._process, self._lock = file, os.getpid(), threading.RLock()
         self._fingerprints, self._places = Fingerprints(), Places()
         self._devices: dict[torch.device, str] = {}
-        self._waiting: list[tuple[str, list[Value], list[Value]]] = []
+        self._waiting: list[tuple[str, Sequence[Value], Sequence[Value]]] = []
         self._count, self._deadline = 0, 0.0
         self._write(trace_file.first_line(machine.versions()))
 
@@ -64,17 +65,17 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         if FakeTensor in types or os.getpid() != self._process:  # such as a DataLoader's worker
             return func(*args, **kwargs)
-        names = role.names or map(str, range(len(args)))
-        arguments = dict(zip(names, args), **kwargs)
+        arguments = dict(zip(role.names or map(str, range(len(args))), args), **kwargs)
         parts = _elements(arguments) if role.is_for_each else [arguments]
         is_recorded = not _is_capturing()
         with self._lock, without_torch_function(), without_torch_dispatch():
-            calls = [self._before(role, part) if is_recorded else None for part in parts]
+            calls = [self._before(role, part) for part in parts] if is_recorded else []
             old_bytes = _storage_bytes(args[0]) if role.kind == "resizes" else 0
         result = func(*args, **kwargs)
         with self._lock, without_torch_function(), without_torch_dispatch():
-            for x in tensors_in(map(arguments.get, role.written)):
-                self._fingerprints.forget(x)
+            if role.written:
+                for x in tensors_in(map(arguments.get, role.written)):
+                    self._fingerprints.forget(x)
             if is_recorded and role.kind in ("allocates", "resizes"):
                 _zero_new_memory(result, old_bytes)
             if not any(calls):
@@ -82,11 +83,7 @@ class _Recorder(TorchDispatchMode):
                 return result
             if not self._waiting:
                 self._deadline = time.monotonic() + _SECONDS_OF_WAITING
-            place = self._places.current()
-            results = (result or [None] * len(parts)) if role.is_for_each else [result]
-            for part, call, own in zip(parts, calls, results):
-                if call is not None:
-                    self._after(role, part, call, own, place)
+            self._after(role, arguments, calls, result)
             if (
                 not self._fingerprints.is_waiting
                 or len(self._waiting) >= _MOST_WAITING
@@ -97,59 +94,66 @@ class _Recorder(TorchDispatchMode):
 
     def _before(self, role: Role, arguments: _Arguments) -> _Call | None:
         """None for a call that the trace leaves out."""
-        inputs: list[Value] = []
-        if role.kind == "copies":
-            source = _source_of_cast(role, arguments)
-            return None if source is None else ("tensor", [self._fingerprints.of(source)])
-        if role.kind == "bounds":
-            if len(arguments) == 1 and not arguments["self"].is_floating_point():
+        if role.kind != "computes":
+            if role.kind == "copies":
+                source = _source_of_cast(role, arguments)
+                return None if source is None else ("tensor", (self._fingerprints.of(source),))
+            if role.kind != "bounds" or (
+                len(arguments) == 1 and not arguments["self"].is_floating_point()
+            ):
                 return None
-        elif role.kind != "computes":
-            return None
-
-        def text(x: Any) -> str:
-            if type(x) in _SHOWN_TYPES:
-                return repr(x)
-            if isinstance(x, Tensor):
+        inputs: list[Value] = []
+        texts, unread = [], role.unread
+        for name, x in arguments.items():
+            if name in unread:
+                continue
+            if type(x) is Tensor:  # most arguments, for which a call of `_text` is a real cost
                 inputs.append(self._fingerprints.of(x))
-                return "tensor"
-            if isinstance(x, (list, tuple)):
-                return f"[{', '.join(map(text, x))}]"
-            return type(x).__name__
+                texts.append(f"{name}=tensor")
+            else:
+                texts.append(f"{name}={self._text(x, inputs)}")
+        return ", ".join(texts), tuple(inputs)
 
-        unread = role.unread
-        texts = [f"{name}={text(x)}" for name, x in arguments.items() if name not in unread]
-        return ", ".join(texts), inputs
+    def _text(self, x: Any, inputs: list[Value]) -> str:
+        """Adds the tensors in `x` to `inputs`."""
+        if type(x) in _SHOWN_TYPES:
+            return repr(x)
+        if isinstance(x, Tensor):
+            inputs.append(self._fingerprints.of(x))
+            return "tensor"
+        if isinstance(x, (list, tuple)):
+            return f"[{', '.join(map(self._text, x, repeat(inputs)))}]"
+        return type(x).__name__
 
     def _after(
-        self, role: Role, arguments: _Arguments, call: _Call, result: Any, place: str
+        self, role: Role, arguments: _Arguments, calls: list[_Call | None], result: Any
     ) -> None:
-        written = (x for name, x in arguments.items() if name in role.written)
-        results = [*tensors_in([result])] or [*tensors_in(written)]
+        results = [result] if type(result) is Tensor else _results(role, arguments, result)
         if role.results is not None:
             for x in results[role.results :]:
                 self._fingerprints.mark_as_scratch(x)
             del results[role.results :]
-        if not results or results[0].is_meta or type(results[0]) is FakeTensor:
-            return
-        if results[0].is_cpu and arguments.get("non_blocking"):
-            self._fingerprints.wait_for_devices()
-        name = "cast" if role.kind == "copies" else role.name
-        random = ',"random":true' * role.is_random
-        fields = (
-            f'"op":{quoted(name)},"args":{quoted(call[0])},{self._device(results[0].device)},'
-            f"{place}{random}"
-        )
-        self._waiting.append((fields, call[1], [self._fingerprints.of(x) for x in results]))
+        place = self._places.current() + ',"random":true' * role.is_random
+        name = quoted("cast" if role.kind == "copies" else role.name)
+        fingerprint, is_non_blocking = self._fingerprints.of, arguments.get("non_blocking")
+        # Each element of a `_foreach_` call has one result.
+        for call, own in zip(calls, zip(results) if role.is_for_each else [results]):
+            if call is None or not own or (first := own[0]).is_meta or type(first) is FakeTensor:
+                continue
+            if is_non_blocking and first.is_cpu:
+                self._fingerprints.wait_for_devices()
+            device = self._devices.get(first.device) or self._new_device(first.device)
+            fields = f'"op":{name},"args":{quoted(call[0])},{device},{place}'
+            # The garbage collector soon stops visiting tuples, unlike lists.
+            self._waiting.append((fields, call[1], (*map(fingerprint, own),)))
 
-    def _device(self, device: torch.device) -> str:
-        if device not in self._devices:
-            self._devices[device] = f'"device":"{device}"'
-            self._write(trace_file.device_line(str(device), machine.device_name(device)))
+    def _new_device(self, device: torch.device) -> str:
+        self._devices[device] = f'"device":"{device}"'
+        self._write(trace_file.device_line(str(device), machine.device_name(device)))
         return self._devices[device]
 
-    def _write(self, lines: str) -> None:
-        self._file.write(lines.encode())
+    def _write(self, lines: bytes) -> None:
+        self._file.write(lines)
         self._file.flush()
 
     def _flush(self) -> None:
@@ -157,13 +161,20 @@ class _Recorder(TorchDispatchMode):
             self._fingerprints.fetch()
         waiting, self._waiting = self._waiting, []
         self._count += len(waiting)
-        self._write("".join([trace_file.op_line(*op) for op in waiting]))
+        self._write(b"".join(starmap(trace_file.op_line, waiting)))
 
     def finish(self) -> None:
         if os.getpid() == self._process:
             with self._lock, without_torch_function(), without_torch_dispatch():
                 self._flush()
                 self._write(trace_file.last_line(self._count))
+
+
+def _results(role: Role, arguments: _Arguments, result: Any) -> list[Tensor]:
+    """The tensors that an op returns, or else those that it writes."""
+    if result is not None and (returned := tensors_in([result])):
+        return returned
+    return tensors_in([x for name, x in arguments.items() if name in role.written])
 
 
 def _is_capturing() -> bool:

@@ -6,6 +6,8 @@ import hashlib
 import io
 import json
 import os
+import struct
+from binascii import hexlify
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,33 +19,30 @@ LONGEST_LINE = 1 << 20  # characters
 # These keep a line below that limit.
 _MOST_VALUES, _LONGEST_TEXT = 256, 2000
 _MOST_DEVICES = 256
+_big_endian = struct.Struct(">q").pack  # with `hexlify`, several times as fast as formatting
 
 
 class TraceError(Exception):
     """A file is not a whole trace that this version can read."""
 
 
+# A tensor as the JSON text of its dtype, shape and fingerprint, which may be added later. Thousands
+# wait for a GPU, and objects of a class would set off the garbage collector.
+Value = bytearray
+
+
 @lru_cache(maxsize=4096)
-def _type_and_shape(dtype: torch.dtype, shape: Sequence[int]) -> str:
-    return f'["{str(dtype).removeprefix("torch.")}",[{",".join(map(str, shape))}],'
+def type_and_shape(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
+    """How a value starts."""
+    return f'["{str(dtype).removeprefix("torch.")}",[{",".join(map(str, shape))}],'.encode()
 
 
-class Value:
-    """A tensor as the JSON text of its dtype, shape and fingerprint."""
+def complete(value: Value, fingerprint: int) -> None:
+    value += b'"%b"]' % hexlify(_big_endian(fingerprint))
 
-    __slots__ = ("text",)
 
-    def __init__(self, dtype: torch.dtype, shape: Sequence[int]) -> None:
-        self.text = _type_and_shape(dtype, shape)
-
-    def complete(self, fingerprint: int) -> None:
-        self.text = f'{self.text}"{fingerprint & 0xFFFF_FFFF_FFFF_FFFF:016x}"]'
-
-    @classmethod
-    def unread(cls, dtype: torch.dtype, shape: Sequence[int]) -> Value:
-        value = cls(dtype, shape)
-        value.text += "null]"
-        return value
+def unread(dtype: torch.dtype, shape: Sequence[int]) -> Value:
+    return Value(type_and_shape(dtype, shape) + b"null]")
 
 
 def _hash_of(text: str) -> str:
@@ -58,29 +57,34 @@ def quoted(text: str) -> str:
     return json.dumps(text)
 
 
-def _joined(values: list[Value]) -> str:
-    texts = [value.text for value in values]
-    if len(texts) > _MOST_VALUES:
-        rest = texts[_MOST_VALUES:]
-        texts[_MOST_VALUES:] = [f'["more",[{len(rest)}],"{_hash_of("".join(rest))}"]']
-    return ",".join(texts)
+def _shortened(values: Sequence[Value]) -> Sequence[Value]:
+    if not (rest := values[_MOST_VALUES:]):
+        return values
+    more = f'["more",[{len(rest)}],"{_hash_of(b"".join(rest).decode())}"]'
+    return [*values[:_MOST_VALUES], Value(more.encode())]
 
 
-def op_line(fields: str, inputs: list[Value], outputs: list[Value]) -> str:
+def op_line(fields: str, inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
     """`fields` is the JSON text of the others. json.dumps would cost more than most ops."""
-    return f'{{{fields},"in":[{_joined(inputs)}],"out":[{_joined(outputs)}]}}\n'
+    if len(inputs) + len(outputs) > _MOST_VALUES:
+        inputs, outputs = _shortened(inputs), _shortened(outputs)
+    return b'{%b,"in":[%b],"out":[%b]}\n' % (fields.encode(), b",".join(inputs), b",".join(outputs))
 
 
-def first_line(machine: dict[str, str]) -> str:
-    return json.dumps({"format": FORMAT, "version": VERSION, "machine": machine}) + "\n"
+def _line(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields).encode() + b"\n"
 
 
-def device_line(device: str, name: str) -> str:
-    return json.dumps({"uses": device, "name": name}) + "\n"
+def first_line(machine: dict[str, str]) -> bytes:
+    return _line({"format": FORMAT, "version": VERSION, "machine": machine})
 
 
-def last_line(ops: int) -> str:
-    return json.dumps({"end": ops}) + "\n"
+def device_line(device: str, name: str) -> bytes:
+    return _line({"uses": device, "name": name})
+
+
+def last_line(ops: int) -> bytes:
+    return _line({"end": ops})
 
 
 class RecordedOp(NamedTuple):
