@@ -105,12 +105,7 @@ class _Recorder(TorchDispatchMode):
         inputs: list[Value] = []
         texts, unread = [], role.unread
         for name, x in arguments.items():
-            if name in unread:
-                continue
-            if type(x) is Tensor:  # most arguments, for which a call of `_text` is a real cost
-                inputs.append(self._fingerprints.of(x))
-                texts.append(f"{name}=tensor")
-            else:
+            if name not in unread:
                 texts.append(f"{name}={self._text(x, inputs)}")
         return ", ".join(texts), tuple(inputs)
 
