@@ -136,7 +136,7 @@ def invariance(shape: Shape, contestants: Sequence[Contestant], options: Any) ->
 def growth(shape: Shape, contestants: Sequence[Contestant], options: Any) -> Iterator[Row]:
     # Few layers, so that ten times the tokens fit, but enough to keep a GPU busy.
     # With grouped heads in float32, torch's attention on CUDA would hold all its scores.
-    shape = replace(shape, layers=4, vocabulary=4096, key_heads=shape.heads)
+    shape = replace(shape, layers=options.layers or 4, vocabulary=4096, key_heads=shape.heads)
     device, contestants = options.device, [x for x in contestants if x.name in OURS]
     larger = {
         "batch": replace(shape, batch=10 * shape.batch),
