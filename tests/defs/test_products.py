@@ -217,8 +217,9 @@ def test_a_real_models_activations_and_gradients(device):
     tokens = torch.arange(24)[None] ** 2 + 250
     loss = model(tokens, labels=tokens).loss
     (g,) = torch.autograd.grad(loss, seen[1])
+    weight = layer.weight.clone()  # UBSan stops at the file's odd offsets; see test_misaligned.py
     for dtype in SHORT_FLOATS:
-        x, w, dy = (y.detach().to(device, dtype) for y in (seen[0][0], layer.weight, g[0]))
+        x, w, dy = (y.detach().to(device, dtype) for y in (seen[0][0], weight, g[0]))
         checked("matmul", x, w[:, 400:500])  # with the outlier feature
         checked("linear", dy, w[:300])
         checked("matmul", x.T[:100], dy[:, 400:500])
