@@ -93,3 +93,9 @@ def test_self_check_warns_of_a_torch_with_another_cuda(monkeypatch, torchs, warn
     monkeypatch.setattr(backends, "_left_by_build", lambda name: "13.0" * ("version" in name))
     monkeypatch.setattr(torch.version, "cuda", torchs)
     assert ("built with CUDA 13.0 and torch with 12.8" in backends.cuda_notice()) == warns
+
+
+def test_the_notice_is_found_in_an_editable_install(monkeypatch, tmp_path):
+    (tmp_path / "cuda_notice.txt").write_text("CUDA was\nleft out.\n")
+    monkeypatch.setattr(backends, "_FOLDERS", [tmp_path / "sources", tmp_path])
+    assert backends.cuda_notice() == "CUDA was left out."

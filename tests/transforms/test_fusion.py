@@ -49,10 +49,10 @@ def compile_roots(prepare="", folder=None):
     return json.loads(process.stdout)
 
 
+@pytest.mark.skipif(len(exact_ops.__path__) > 1, reason="an editable install would hide the copy")
 def test_a_changed_lowering_is_not_served_from_the_cache_and_the_probe_finds_it(tmp_path):
     package = tmp_path / "exact_ops"
-    for folder in exact_ops.__path__:
-        shutil.copytree(folder, package, dirs_exist_ok=True)
+    shutil.copytree(exact_ops.__path__[0], package)
     assert compile_roots(folder=tmp_path) == {
         "root": 2.0,
         "fused": True,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +13,8 @@ from torch import Tensor
 from .._ops import ops
 from .op import LIBRARY, Op
 
+# An editable install has two: one for the sources, and one for what the build made.
+_FOLDERS = [Path(folder).resolve() for folder in import_module("..", __package__).__path__]
 _HOW_TO_BUILD = {
     "cuda": "with nvcc on PATH, run `EXACT_OPS_CUDA=ON pip install .` in its source folder",
     "xpu": f"with the icpx of this torch (torch.version.xpu is {torch.version.xpu}) on PATH, "
@@ -39,13 +42,14 @@ def libraries() -> list[str]:
 
     They are those that this torch has loaded, and the CPU's, which defines the operators, is first.
     """
-    package = Path(__file__).resolve().parents[1]
-    return sorted(path for path in torch.ops.loaded_libraries if Path(path).parent == package)
+    return sorted(path for path in torch.ops.loaded_libraries if Path(path).parent in _FOLDERS)
 
 
 def _left_by_build(name: str) -> str:
-    path = Path(__file__).parents[1] / name
-    return " ".join(path.read_text("utf-8", "replace").split()) if path.exists() else ""
+    for folder in _FOLDERS:
+        if (path := folder / name).exists():
+            return " ".join(path.read_text("utf-8", "replace").split())
+    return ""
 
 
 def cuda_notice() -> str:
