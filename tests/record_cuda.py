@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from exact_ops._oracle.samples import cast
 from support import FLOATS, ordinary, structured
 
 FORMULAS_PATH = Path(__file__).parent / "data" / "cuda_formulas.json"
@@ -61,7 +62,7 @@ def train(module, run, shapes, dtype, device):
 
     def draw(*shape):
         integers = torch.randint(-(2**52), 2**52, shape, generator=generator)
-        return (integers.double() * 2.0**-52).to(dtype).to(device)
+        return cast(integers.double() * 2.0**-52, dtype).to(device)
 
     name, options = ADAM_RUNS[run]
     eps = 1e-4 if dtype == torch.float16 else 1e-8  # the default is zero in float16

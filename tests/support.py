@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import exact_ops
 from exact_ops._core.op import OPS
@@ -131,6 +133,21 @@ def assert_same_bits(actual, wanted, any_nan=False):
 def assert_all_same(results, wanted):
     for result, same in zip(results, wanted, strict=True):
         assert_same_bits(result, same)
+
+
+class NoDirectNarrowing(TorchDispatchMode):
+    """Fails if torch makes a short float of a float64 tensor, which its versions round apart."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        given, made = (
+            {x.dtype for x in tree_leaves(own) if torch.is_tensor(x) and x.is_floating_point()}
+            for own in (args, result)
+        )
+        if func.namespace == "aten" and torch.float64 in given:
+            is_blank = "_like" in str(func) or "new_" in str(func)
+            assert is_blank or all(dtype.itemsize > 2 for dtype in made), func
+        return result
 
 
 def ordinary(shape, dtype=torch.float32, device="cpu", seed=0):

@@ -210,6 +210,8 @@ def check_refusals(device):
         (partial(dist.all_reduce, others[1]), "float8"),
         (partial(dist.all_reduce, others[2]), "sparse"),
     ]
+    if reduce := getattr(torch.ops._c10d_functional, "reduce", None):  # not in older versions
+        calls.append((partial(reduce, x, 0, "sum", name), "use all_reduce"))
     with exact_ops.reproducible():
         for call, cause in calls:
             with pytest.raises(NotReproducibleError, match=f"c10d.*{re.escape(cause)}"):

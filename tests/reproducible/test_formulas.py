@@ -1,6 +1,7 @@
 """The block's formulas keep their bits on every device and in every layout, and are accurate.
 
-`python tests/reproducible/test_formulas.py` prints the digests. Those in the file never change.
+`PYTHONPATH=tests python tests/reproducible/test_formulas.py` prints the digests. Once released,
+those in the file never change.
 """
 
 import json
@@ -12,7 +13,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 import exact_ops
-from support import ROOT, assert_all_same, each, ordinary
+from support import ROOT, NoDirectNarrowing, assert_all_same, each, ordinary
 
 PINNED = ROOT / "tests/data/formula_digests.json"
 ALL = FORMULAS | RANDOM
@@ -42,6 +43,13 @@ def digest_of(name, device):
 @each("name", ALL)
 def test_the_bits_are_the_pinned_ones(name, device):
     assert digest_of(name, device) == json.loads(PINNED.read_text())[name]
+
+
+@each("name", ALL)
+def test_no_step_leaves_a_cast_from_float64_to_torch(name):
+    x, y = operands(torch.float16)
+    with NoDirectNarrowing(), exact_ops.reproducible():
+        results_and_gradients(name, x, y)
 
 
 @each("name", ALL)

@@ -111,6 +111,20 @@ def test_a_cast_to_float8_saturates(device):
     assert x.to(torch.float8_e4m3fn).float().tolist() == [448, -448, 0.3125, 448]
 
 
+@each("dtype", [torch.float16, torch.bfloat16, torch.float8_e5m2])
+def test_a_cast_from_float64_goes_through_float32(device, dtype):
+    above_a_tie = 1 + torch.finfo(dtype).eps / 2 + 2.0**-40
+    x = torch.full([40], above_a_tie, dtype=torch.float64, device=device)
+    like = torch.empty(40, dtype=dtype, device=device)
+    results = [x.to(dtype), x.type_as(like), like.clone().copy_(x), like.clone().fill_(x[0])]
+    if dtype.itemsize == 2:
+        results.append(x.half() if dtype is torch.float16 else x.bfloat16())
+        leaf = torch.ones_like(like, requires_grad=True)
+        results += torch.autograd.grad(leaf.double(), leaf, x)
+    for result in results:
+        assert result.float().tolist() == [1] * 40
+
+
 @each("dtype", FLOATS[:3])
 def test_numbers_and_alpha_round_once(device, dtype):
     x, y = (ordinary([999], dtype, device, seed) for seed in (1, 2))

@@ -12,7 +12,7 @@ from exact_ops import __main__
 from exact_ops._core.op import FAMILIES
 from exact_ops.testing import _verify
 from exact_ops.testing._verify import sweeps
-from support import ROOT, assert_all_same, each
+from support import ROOT, NoDirectNarrowing, assert_all_same, each
 
 QUICK = list(sweeps("arithmetic", full=False))
 # The sweeps of the other families vary their own shapes and layouts.
@@ -44,6 +44,14 @@ def assert_has_documented_digests(candidate, family="arithmetic"):
 @each("family", FAMILIES)
 def test_quick_digests(target, family):
     assert_has_documented_digests(_verify.on_device(target), family)
+
+
+@each("family", FAMILIES)
+def test_no_operand_rests_on_a_cast_from_float64(family):
+    with NoDirectNarrowing():
+        for sweep in sweeps(family, full=False):
+            for chunk in range(sweep.chunks):
+                sweep.operands(chunk)
 
 
 def test_the_first_release_keeps_its_digest_on_the_last_line(monkeypatch, capsys):

@@ -42,11 +42,11 @@ from .rules.table import Rule, tensors_in
 # NotImplemented for a call that it leaves to the dispatcher.
 Shortcut = Callable[[Any, Sequence[Any], dict[str, Any], bool], Any]
 
-# Every op that these can call is a view, a copy or a cast to a float. `item` may call a sum.
+# Every op that these can call is a view, a copy or a cast to a wide float. `item` may call a sum.
 _MOVES = """
-    __getitem__ bfloat16 chunk clone contiguous detach double expand expand_as flatten float gather
-    half index_select masked_fill narrow permute repeat reshape select split squeeze t
-    transpose unbind unsqueeze view view_as
+    __getitem__ chunk clone contiguous detach double expand expand_as flatten float gather
+    index_select masked_fill narrow permute repeat reshape select split squeeze t transpose unbind
+    unsqueeze view view_as
 """
 # The ops whose rules call no other rule, with the number of positional arguments and the keywords
 # that mean to torch's function what they do to the rule.
@@ -83,6 +83,12 @@ def _cast(function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_gradie
         if not casts_alike(args[0], dtype):
             return NotImplemented
     return function(*args, **kwargs)
+
+
+def _to_16_bits(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_gradient: bool
+) -> Any:
+    return function(*args, **kwargs) if casts_alike(args[0], torch.float16) else NotImplemented
 
 
 def _by_rule(
@@ -128,6 +134,7 @@ def _linear(function: Any, args: Sequence[Any], kwargs: dict[str, Any], has_grad
 def _by_function() -> dict[Any, Shortcut]:
     named: dict[str, Shortcut] = dict.fromkeys(_MOVES.split(), _move)
     named.update(cat=_join, stack=_join, to=_cast, type_as=_cast)
+    named.update(half=_to_16_bits, bfloat16=_to_16_bits)
     for names, (most, keywords) in _RULES.items():
         for name in names.split():
             rule: Any = rule_named(name)

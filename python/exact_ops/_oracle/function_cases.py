@@ -12,7 +12,7 @@ from torch import Tensor
 from . import hard_cases, sweeps
 from .closest_operands import CLOSEST
 from .hard_cases import scaled
-from .samples import FORMATS, Sampler
+from .samples import FORMATS, Sampler, cast
 from .sweeps import DRAWS_PER_CHUNK, OperandSet, every_16_bit_value
 
 _16_BITS = (torch.float16, torch.bfloat16)
@@ -41,7 +41,7 @@ def _exact_powers(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     width = torch.minimum(precision // n + 1, precision >> k).clamp(min=1)
     base = (draw.between(0, 2**precision - 1) >> precision - width | 1) ** (1 << k)
     exponent = draw.one_of(draw.between(-4, 4), (-150 + draw.between(-2, 30)) // n) << k
-    return scaled(base.double(), exponent, dtype), (n.double() / (1 << k)).to(dtype)
+    return scaled(base.double(), exponent, dtype), cast(n.double() / (1 << k), dtype)
 
 
 def _powers_in_range(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -50,7 +50,7 @@ def _powers_in_range(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]
     limit = 2 ** (exponent_bits - 1)
     exponents = draw.one_of(draw.between(-limit - 4, limit), draw.between(-4, 4))
     steps = draw.between(-(2**precision) // 4, 2**precision // 4) >> draw.between(0, precision)
-    near_one = (1 + steps.double() / 2**precision).to(dtype)
+    near_one = cast(1 + steps.double() / 2**precision, dtype)
     x = draw.one_of(draw.floats(dtype, exponents).abs(), near_one)
     fraction, binade = x.double().frexp()
     rough_log2 = torch.where(
@@ -58,7 +58,7 @@ def _powers_in_range(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]
     )
     ends = draw.one_of(draw.between(-1, 1) * limit, draw.between(-limit - precision, limit))
     y = (ends + draw.between(-(2**30), 2**30).double() / 2**29) / rough_log2
-    y = y.nan_to_num(0).float().to(dtype)
+    y = cast(y.nan_to_num(0), dtype)
     is_negative = draw.between(0, 3) == 0
     return torch.where(is_negative, -x, x).nan_to_num(1), torch.where(is_negative, y.round(), y)
 

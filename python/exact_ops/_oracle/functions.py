@@ -92,7 +92,7 @@ def _straight_to(dtype: torch.dtype, values: Tensor) -> Tensor:
 def _round_chunk(name: str, dtype: torch.dtype, *operands: Tensor) -> Tensor:
     operands = tuple(x.double() for x in operands)
     values = FORMULAS[name][0](*operands)
-    # torch's casts are fast, but go through float32. So a 16-bit result needs a wide margin.
+    # torch's casts are fast, but may go through float32. So a 16-bit result needs a wide margin.
     margin = _SCREEN_ERROR if dtype is torch.float32 else 2.0**-14
     result, other = ((values * (1 + side * margin)).to(dtype) for side in (-1, 1))
     is_nan = result.isnan()

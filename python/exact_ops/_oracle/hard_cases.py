@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .samples import FORMATS, Sampler
+from .samples import FORMATS, Sampler, cast
 
 
 def inverse_of_odd(odd: Tensor) -> Tensor:
@@ -21,12 +21,7 @@ def scaled(values: Tensor, exponents: Tensor, dtype: torch.dtype) -> Tensor:
     first, second = (
         ((half.clamp(-1022, 1023) + 1023) << 52).view(torch.float64) for half in halves
     )
-    return (values * first * second).to(dtype)
-
-
-def _ratio(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    # Whether torch goes from float64 to float16 by way of float32 depends on the processor.
-    return (a / b).to(torch.promote_types(dtype, torch.float32)).to(dtype)
+    return cast(values * first * second, dtype)
 
 
 def _near_midpoint(draw: Sampler, precision: int, divisor_bits: int) -> tuple[Tensor, Tensor]:
@@ -52,7 +47,9 @@ def quotients(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     )
     divisor = scaled(b.double(), b_exponent, dtype) * (draw.between(0, 1) * 2 - 1)
     whole = draw.floats(torch.float64, draw.between(-1, precision + 2)).trunc()
-    dividend = draw.one_of(scaled(a, b_exponent + gap, dtype), (whole * divisor.double()).to(dtype))
+    dividend = draw.one_of(
+        scaled(a, b_exponent + gap, dtype), cast(whole * divisor.double(), dtype)
+    )
     return draw.one_of(dividend, draw.nudged(dividend)), divisor
 
 
@@ -82,7 +79,7 @@ def squares(draw: Sampler, dtype: torch.dtype) -> Tensor:
     m = k * inverse_root & 2 ** (precision + 1) - 1
     below = (torch.maximum(m, 2 ** (precision + 1) - m) >> 1).double()
     beside_midpoint = scaled(below * (below + 1), 2 * (exponents - precision), dtype)
-    return draw.one_of(beside_midpoint, draw.nudged(draw.one_of(square, 1 / square).to(dtype)))
+    return draw.one_of(beside_midpoint, draw.nudged(cast(draw.one_of(square, 1 / square), dtype)))
 
 
 def roots(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor]:
@@ -105,7 +102,7 @@ def sums(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     total = draw.one_of(draw.between(-limit - precision, limit + 1), draw.between(-8, 8))
     split = total // 2 + draw.between(-limit // 2, limit // 2)
     a, b = draw.floats(dtype, split), draw.floats(dtype, total - split)
-    cancelling = draw.nudged((-a.double() * b.double()).to(dtype))
+    cancelling = draw.nudged(cast(-a.double() * b.double(), dtype))
     tiny = draw.floats(dtype, total - draw.between(-precision - 2, 4 * precision + 40))
     return a, b, draw.one_of(cancelling, tiny)
 
@@ -119,7 +116,7 @@ def added_products(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, T
 def added_quotients(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """An addend, and a hard quotient that it cancels, so that the quotient's last bit matters."""
     a, b = quotients(draw, dtype)
-    cancelling = draw.nudged(_ratio(-a.double(), b.double(), dtype))
+    cancelling = draw.nudged(cast(-a.double() / b.double(), dtype))
     return draw.one_of(cancelling, draw.structured(dtype)), a, b
 
 
@@ -127,7 +124,7 @@ def interpolations(draw: Sampler, dtype: torch.dtype) -> tuple[Tensor, Tensor, T
     """Ends that are close or far apart, and weights near 0, 1/2 and 1 or where the result is 0."""
     start = draw.structured(dtype)
     end = draw.one_of(draw.nudged(start), draw.floats(dtype, draw.between(-8, 8)))
-    crossing = _ratio(start.double(), start.double() - end.double(), dtype)
+    crossing = cast(start.double() / (start.double() - end.double()), dtype)
     edges = (draw.between(-2, 2) / 2).to(dtype)
     any_weight = draw.floats(dtype, draw.between(-4, 0))
     return start, end, draw.nudged(draw.one_of(crossing, edges, any_weight))

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .samples import FORMATS, Sampler
+from .samples import FORMATS, Sampler, cast
 from .sweeps import FLOATS, OperandSet
 
 ROW = 256  # the length of a row in `hard_cases`, `judge_kernel` and the self-check
@@ -28,9 +28,7 @@ _SUM_CHUNKS, _ROW_CHUNKS = 13 * len(_LENGTHS), 11 * len(_LENGTHS)
 def noise(draw: Sampler, dtype: torch.dtype) -> Tensor:
     """Bell-shaped, up to 4 in size."""
     whole = draw.between(-(2**51), 2**51) + draw.between(-(2**51), 2**51)
-    return (
-        (whole.double() * 2.0**-50).to(dtype if dtype is torch.float64 else torch.float32).to(dtype)
-    )
+    return cast(whole.double() * 2.0**-50, dtype)
 
 
 def _for_each_row(values: Tensor, shape: Sequence[int]) -> Tensor:

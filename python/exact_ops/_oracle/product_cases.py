@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .line_cases import ROW, activations, as_rows, noise, summands
-from .samples import FORMATS, Sampler
+from .samples import FORMATS, Sampler, cast
 from .sweeps import FLOATS, OperandSet
 
 # Rows, terms and columns, on both sides of each threshold at which a kernel changes its method.
@@ -93,7 +93,7 @@ def _broken_ties(draw: Sampler, dtype: torch.dtype, lines: int, is_a: bool) -> T
         ]
     else:
         parts = [32 * ones, 32 * ones, last]
-    return torch.nn.functional.pad(torch.stack(parts, 1), (0, draw.count // lines - 3)).to(dtype)
+    return cast(torch.nn.functional.pad(torch.stack(parts, 1), (0, draw.count // lines - 3)), dtype)
 
 
 KINDS = (_hard_sums, _bell, _cancelling, _integers, _outliers, _sparse, _broken_ties)

@@ -14,6 +14,11 @@ FORMATS = {
 }
 
 
+def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """To a float, by way of float32, which torch takes or not by version and processor."""
+    return values.to(torch.promote_types(dtype, torch.float32)).to(dtype)
+
+
 class Sampler:
     """Draws CPU tensors of `count` elements that are the same on every machine."""
 
@@ -30,7 +35,7 @@ class Sampler:
         return torch.stack(choices).gather(0, which[None])[0]
 
     def normal(self, dtype: torch.dtype) -> Tensor:
-        return torch.randn(self.count, dtype=torch.float64, generator=self._generator).to(dtype)
+        return cast(torch.randn(self.count, dtype=torch.float64, generator=self._generator), dtype)
 
     def _noise(self) -> Tensor:
         return self.between(-(2**31), 2**31 - 1) << 32 | self.between(0, 2**32 - 1)

@@ -29,6 +29,7 @@ from .table import (
 
 # For rotary embeddings.
 _WITH_COMPLEX = SUPPORTED | {torch.complex64}
+_ROUNDED_ALIKE = FLOATS | {torch.float8_e5m2}
 
 
 def _rounds_once_in_torch(a: Any, b: Any, alpha: float = 1) -> bool:
@@ -148,17 +149,22 @@ def _angle(name: str, x: Tensor) -> Tensor:
 
 
 def casts_alike(x: Operand, dtype: torch.dtype | None) -> bool:
-    if dtype is None or not isinstance(x, Tensor) or x.dtype is dtype or dtype in FLOATS:
+    if dtype is None or not isinstance(x, Tensor) or x.dtype is dtype:
         return True
+    if dtype in _ROUNDED_ALIKE:
+        # From float64, torch goes through float32 or not by version and processor.
+        return dtype.itemsize > 2 or x.dtype not in (torch.float64, torch.complex128)
     if dtype.is_floating_point:
-        return dtype is torch.float8_e5m2
+        return False
     return not x.is_floating_point() or dtype is torch.bool or dtype.is_complex
 
 
-def saturated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """`x`, or if torch's cast to `dtype` would differ by device, ours."""
+def ready_to_cast(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """`x`, or if torch's cast to `dtype` would differ by machine, values for which it does not."""
     if dtype is None or casts_alike(x, dtype):
         return x
+    if dtype in _ROUNDED_ALIKE:
+        return x.float()
     if dtype is torch.float8_e4m3fn:
         return quantize(wide(x), 1.0, dtype)
     if dtype not in INTEGERS:
@@ -173,14 +179,16 @@ def saturated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     rerouted, "_to_copy", unless=lambda x, dtype=None, **_: casts_alike(x, dtype), takes_any=True
 )
 def _to_copy(name: str, x: Tensor, **options: Any) -> Tensor:
-    """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
-    return getattr(aten, name)(saturated(x, options["dtype"]), **options)
+    """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0. From
+    float64, a shorter float is reached through float32."""
+    return getattr(aten, name)(ready_to_cast(x, options["dtype"]), **options)
 
 
 @for_each(rerouted, "copy_ fill_", unless=lambda x, y, *_: casts_alike(y, x.dtype), takes_any=True)
 def _copy(name: str, x: Tensor, source: Tensor, *options: Any) -> Tensor:
-    """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0."""
-    return getattr(x, name)(saturated(source, x.dtype), *options)
+    """A cast to an integer or float8_e4m3fn saturates. In an integer, NaN becomes 0. From
+    float64, a shorter float is reached through float32."""
+    return getattr(x, name)(ready_to_cast(source, x.dtype), *options)
 
 
 def _counts_in_integers(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> bool:

@@ -21,16 +21,19 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _MOVES = {
     "c10d": """
         _allgather_base_ allgather_ allgather_coalesced_ allgather_into_tensor_coalesced_ alltoall_
-        alltoall_base_ barrier broadcast_ check_for_nan gather_ monitored_barrier_ recv_
-        recv_any_source_ scatter_ send
+        alltoall_base_ barrier broadcast_ check_for_nan gather_ gather_into_tensor_
+        monitored_barrier_ recv_ recv_any_source_ scatter_ send
     """,
     "_c10d_functional": """
         _wrap_tensor_autograd all_gather_into_tensor all_gather_into_tensor_coalesced
-        all_gather_into_tensor_out all_to_all_single batch_p2p_ops broadcast broadcast_ irecv isend
-        wait_tensor
+        all_gather_into_tensor_out all_to_all_single batch_p2p_ops broadcast broadcast_ gather irecv
+        isend scatter wait_tensor wait_tensors
     """,
     "_dtensor": "mesh_get_process_group shard_dim_alltoall",
-    "fsdp": "all_gather_copy_in chunk_cat copy_ split_with_sizes_copy",
+    "fsdp": """
+        _all_gather_copy_out_ all_gather_copy_in chunk_cat chunk_cat_mixed_dtype copy_
+        record_grad_output_stream split_with_sizes_copy
+    """,
 }
 for _library, _names in _MOVES.items():
     TABLE.update({f"{_library}::{x}": Rule("unchanged", takes_any=True) for x in _names.split()})
@@ -176,6 +179,7 @@ def _start_reduce_scatter_of_list(
     return outs, finished_work(outs)
 
 
+@_reducing("_c10d_functional", "reduce", 2)
 @_reducing("c10d", "reduce_", 2)
 def _reduce(*args: Any) -> Any:
     """Integers are torch's, but for AVG. All else is refused."""

@@ -20,6 +20,7 @@ from ..._core.torch_private import (
     mentions_tensors,
     out_names,
 )
+from .arithmetic import ready_to_cast
 from .table import TABLE, Rule, aten, is_view, require, tensors_in
 
 _MOVES = Rule("unchanged", takes_any=True)
@@ -32,7 +33,7 @@ def _store(name: str, target: Tensor, result: Tensor) -> Tensor:
     if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
         found, wanted = (f"{x.dtype} {list(x.shape)}" for x in (result, target))
         require(False, name, f"the result is {found}, which cannot be stored in {wanted}")
-    return target.copy_(result)
+    return target.copy_(ready_to_cast(result, target.dtype))
 
 
 def _in_place(name: str, rule: Rule, *args: Any, **kwargs: Any) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.torch_private import assert_on_device
-from .table import decomposed, for_each, pointwise, require, wide
+from .table import decomposed, for_each, pointwise, replaced, require, wide
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -140,7 +140,8 @@ def _binary_cross_entropy_backward(
     return _spread(g, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction)
 
 
-@pointwise("binary_cross_entropy_with_logits")
+# The steps of torch's derivative differ between versions.
+@pointwise("binary_cross_entropy_with_logits", as_kind=replaced)
 def _binary_cross_entropy_with_logits(
     x: Tensor,
     target: Tensor,
@@ -148,7 +149,8 @@ def _binary_cross_entropy_with_logits(
     positive_weight: Tensor | None = None,
     reduction: int = _MEAN,
 ) -> Tensor:
-    """((target - 1) · logsigmoid(-x) - target · pos_weight · logsigmoid(x)) · weight."""
+    """((target - 1) · logsigmoid(-x) - target · pos_weight · logsigmoid(x)) · weight. The
+    derivative is that of those steps."""
     of_positives = _weighted(target, positive_weight) * functional.logsigmoid(x)
     losses = (target - 1) * functional.logsigmoid(-x) - of_positives
     return _reduced(_weighted(losses, weight), reduction)

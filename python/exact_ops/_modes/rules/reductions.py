@@ -12,7 +12,7 @@ from ..._core.batches import SHORT_FLOATS
 from ..._core.op import OPS
 from ..._core.promotion import Refusal
 from ..._defs.steps import Arithmetic
-from .arithmetic import saturated
+from .arithmetic import ready_to_cast
 from .table import (
     aten,
     decomposed,
@@ -31,7 +31,7 @@ from .table import (
 @for_each(rerouted, "mean")
 def _exact(name: str, x: Tensor, *args: Any, **options: Any) -> Tensor:
     """The exact op."""
-    return OPS[name].function(saturated(x, options.get("dtype")), *args, **options)
+    return OPS[name].function(ready_to_cast(x, options.get("dtype")), *args, **options)
 
 
 @decomposed("allclose")

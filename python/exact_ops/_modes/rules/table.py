@@ -69,7 +69,9 @@ def for_each(register: Any, names: str, **fields: Any) -> Callable[[_Function], 
     return register_each
 
 
-def pointwise(names: str, **fields: Any) -> Callable[[_Function], _Function]:
+def pointwise(
+    names: str, *, as_kind: Any = decomposed, **fields: Any
+) -> Callable[[_Function], _Function]:
     """For a formula whose steps are float32, or float64 for such a result."""
 
     def register(formula: _Function) -> _Function:
@@ -79,7 +81,7 @@ def pointwise(names: str, **fields: Any) -> Callable[[_Function], _Function]:
             args = tuple(x.to(step_type(dtype)) if isinstance(x, Tensor) else x for x in args)
             return formula(*args, **kwargs).to(dtype)
 
-        decomposed(names, **fields)(run)
+        as_kind(names, **fields)(run)
         return formula
 
     return register
