@@ -75,9 +75,8 @@ def beside_boundaries(
     significand = significand & ~low | draw.between(-2, 2) * inverse_of_odd(m) & low
     exponent = draw.one_of(draw.between(-limit - 4, limit), draw.between(-8, 2)) - precision
     x_sign, scale_sign = (draw.between(0, 1) * 2 - 1 for _ in range(2))
-    wide = torch.promote_types(dtype, torch.float32)
-    x = scaled(m.double() * significand.double() * x_sign, exponent + e, wide).to(dtype)
-    scale = scaled(significand.double() * scale_sign, exponent, wide).to(dtype)
+    x = scaled(m.double() * significand.double() * x_sign, exponent + e, dtype)
+    scale = scaled(significand.double() * scale_sign, exponent, dtype)
     return draw.one_of(x, draw.nudged(x)), scale
 
 
