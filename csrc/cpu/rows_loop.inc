@@ -108,6 +108,8 @@ class Row {
 
   float number() const { return number_; }
 
+  Statistics given() const { return *statistics_; }
+
   void publish(Statistics statistics) const {
     if (statistics_) *statistics_ = statistics;
   }

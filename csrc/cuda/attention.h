@@ -1,4 +1,4 @@
-// Attention's fused kernels on the CUDA back end. They give the bits of _defs/attention_steps.py.
+// Attention's fused kernels on the CUDA back end. They give the bits of the separate steps.
 #pragma once
 
 #include "../layout/attention.h"

@@ -25,6 +25,8 @@ enum class LineOp : uint8_t {
   rms_norm_backward,
   layer_norm_backward,
   attention_weights,
+  attention_shares,
+  attention_slopes,
 };
 
 inline bool is_row_wise(LineOp op) { return op >= LineOp::softmax; }

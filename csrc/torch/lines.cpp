@@ -113,11 +113,15 @@ void call_norm(LineCall& call, bool into) {
 }
 
 // For rows along the last `dims` dimensions.
-void add_statistics(LineCall& call, int dims) {
+Shape shape_of_statistics(const LineCall& call, int dims) {
   Shape rows = shape_of(call[kX]);
   std::fill_n(rows.sizes + rows.rank - dims, dims, 1);
+  return rows;
+}
+
+void add_statistics(LineCall& call, int dims) {
   static_assert(sizeof(Statistics) == sizeof(int64_t));
-  call.set(kStatistics, call.allocate(rows, DType::int64));
+  call.set(kStatistics, call.allocate(shape_of_statistics(call, dims), DType::int64));
 }
 
 // The results are the weights, and each row's statistics as the bytes of an int64.
@@ -131,6 +135,20 @@ void call_attention_weights(LineCall& call, StableIValue* statistics) {
   add_statistics(call, 1);
   run_rows(call, dimension(call[kX], call[kX].rank - 1));
   *statistics = call.release(kStatistics);
+}
+
+void call_attention_with_statistics(LineCall& call) {
+  for (const Role role : {kX, kSecond, kStatistics}) call.take(role);
+  if (call.plan.op == LineOp::attention_shares)
+    call.plan.number = in_compute_type(call.next<double>(), DType::float32);
+  call.view();
+  require(call.plan.dtype == DType::float32 && call[kX].rank > 0,
+          "the scores must be float32 rows");
+  require(call[kStatistics].dtype == DType::int64 &&
+              has_shape(call[kStatistics], shape_of_statistics(call, 1)),
+          "the statistics must be an int64 for each row");
+  call.make_dense(kStatistics, 0);
+  run_rows(call, dimension(call[kX], call[kX].rank - 1));
 }
 
 // Leaves the weight's gradient as the call's result.
@@ -165,6 +183,8 @@ void call_listed(const LineOperator& op, bool into, StableIValue* stack, LineBac
     case LineOp::rms_norm_backward:
     case LineOp::layer_norm_backward: call_norm_backward(call, stack++); break;
     case LineOp::attention_weights: call_attention_weights(call, stack + 1); break;
+    case LineOp::attention_shares:
+    case LineOp::attention_slopes: call_attention_with_statistics(call); break;
     default: call_along_one(call, op.results != nullptr, into);
   }
   call.finish(stack);

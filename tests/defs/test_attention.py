@@ -9,7 +9,7 @@ from torch.func import jvp
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import exact_ops
-from exact_ops._defs import attention_steps
+from exact_ops._defs import attention_row_kernels, attention_steps
 from line_support import SHORT_FLOATS, gradients, layouts
 from product_support import ATTENTION, attend, checked
 from support import assert_all_same, assert_same_bits, each, needs_cuda, ordinary
@@ -46,6 +46,29 @@ def test_special_scores(target):
     result = checked(ATTENTION, q, k, v, mask, scale=2.0)
     assert_same_bits(result[:, :, [0, 4]], torch.zeros_like(result[:, :, :2]))
     assert result[:, :, 1:3].isnan().all()
+
+
+@each("lines", [2, 128])
+@each("causal", [False, True])
+def test_the_backward_kernels_have_the_bits_of_the_steps(target, monkeypatch, causal, lines):
+    def check(operands, **options):
+        def found(create_graph):
+            torch.manual_seed(0)
+            function = partial(ours, is_causal=causal, **options)
+            return gradients(function, operands, create_graph=create_graph)
+
+        assert_all_same(found(False), found(True))
+
+    for name, value in (("_LINES", lines), ("_SCORES_ON_CPU", 1), ("_SCORES_ON_GPU", 1)):
+        monkeypatch.setattr(attention_steps, name, value)
+    check([*heads(9, 140, device=target), ordinary([9, 140], device=target)], dropout_p=0.2)
+    check(heads(140, 9, dtype=torch.bfloat16, device=target), scale=20.0)
+    # A head for each way to choose a query's three scores and what the mask adds to them.
+    scores = torch.tensor([-math.inf, math.inf, math.nan, -0.0, -100, 3e38], device=target)
+    added = torch.tensor([-math.inf, math.nan, 0], device=target)
+    k, mask = torch.cartesian_prod(*[scores] * 3, *[added] * 3).unsqueeze(-1).split(3, 1)
+    q, v = torch.ones_like(k), ordinary(k.shape, device=target)
+    check([q, k, v, mask.mT.expand(-1, 3, -1)])
 
 
 def test_a_sum_that_cancels_beside_one_that_is_infinite(target):
@@ -137,7 +160,8 @@ def test_it_is_as_near_float64_as_torchs(dtype):
     assert (errors(exact_ops) <= 1.3 * errors(torch.nn.functional)).all()
 
 
-def test_no_step_holds_more_than_a_block_of_scores(monkeypatch):
+@each("kind", [attention_steps.Attention, attention_row_kernels.RowKernelAttention])
+def test_no_step_holds_more_than_a_block_of_scores(monkeypatch, kind):
     class Largest(TorchDispatchMode):
         elements = 0
 
@@ -149,11 +173,10 @@ def test_no_step_holds_more_than_a_block_of_scores(monkeypatch):
 
     monkeypatch.setattr(attention_steps, "_SCORES_ON_CPU", 1)
     q = ordinary([1000, 4])
-    steps = attention_steps.Attention(
-        attention_steps.Arithmetic(q.dtype, False), [q, q, q, None], [], True, None, 0, None
-    )
+    given = attention_steps.Arithmetic(q.dtype, False), [q, q, q, None], [], True, None, 0, None
     with Largest() as largest:
-        steps.gradients(q, steps.result(), [True, True, True, False])
+        result = attention_row_kernels.RowKernelAttention(*given).result()
+        kind(*given).gradients(q, result, [True, True, True, False])
     assert 1000 < largest.elements <= 128 * 1000
 
 

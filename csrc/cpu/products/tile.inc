@@ -85,7 +85,7 @@ class Tile {
         // As Bounded::rounded. GCC 12 keeps a const struct in memory, and then does not vectorise.
         Quick<float> quick = round_interval<T>(values[c], errors_[c]);
         floats_[c] = quick.value;
-        open += is_open[c] = !quick.holds | (hides & !is_finite(values[c]));
+        open += is_open[c] = (!quick.holds) | (hides & !is_finite(values[c]));
       }
       all += open_in_row_[row] = open;
       store_run(floats_, count, reinterpret_cast<T*>(product_.out.at(row, 0)),

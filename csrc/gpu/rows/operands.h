@@ -62,6 +62,8 @@ class RowOperands {
 
   EXACT_INLINE float number() const { return job_.number; }
 
+  EXACT_INLINE Statistics given() const { return *statistics_; }
+
   EXACT_INLINE void publish(Statistics statistics) const {
     if (job_.data[kStatistics] && length_ != 0 && team_.member() == 0) *statistics_ = statistics;
   }

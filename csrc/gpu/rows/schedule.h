@@ -65,7 +65,7 @@ void schedule_rows(const LinePlan& plan, const Launch& launch) {
     using T = decltype(stored);
     rows::visit_formula(plan.op, [&](auto formula) {
       using Formula = decltype(formula);
-      if constexpr (sizeof(T) == 4 || !std::is_same_v<Formula, rows::AttentionWeights>)
+      if constexpr (sizeof(T) == 4 || !Formula::kIsForFloat32Alone)
         schedule_rows<T, Formula>(plan, launch);
     });
   });

@@ -5,6 +5,8 @@
 //   row.store(result)      writes result(element) to the output
 //   row.store_shares(term) writes term(element) / row.sum(term), for an Exponential
 //   row.store_terms(term)  writes term(element), and returns row.sum(term)
+//   row.publish(pair)      writes the row's statistics; row.given() reads them, if they are an
+//   input
 //
 // Python's _defs/rows.py has the gradients as separate ops too, and must give the same bits.
 #pragma once
@@ -31,7 +33,12 @@ EXACT_INLINE float evaluate(float x) {
 template <bool Gradient, bool Weight, bool Bias, bool Exponentials>
 struct Reads {
   static constexpr bool kHasGradient = Gradient, kHasWeight = Weight, kHasBias = Bias;
-  static constexpr bool kHasExponentials = Exponentials;
+  static constexpr bool kHasExponentials = Exponentials, kIsForFloat32Alone = false;
+};
+
+template <bool Exponentials>
+struct AttentionStep : Reads<true, false, false, Exponentials> {
+  static constexpr bool kIsForFloat32Alone = true;
 };
 
 struct Exponential {
@@ -59,7 +66,7 @@ struct LogSoftmax : Reads<false, false, false, true> {
 // The exponentials of attention's scores, which are x times a number. The second operand is the
 // mask. A key that it hides gets -0, which a product can be told to pass over, and so does every
 // key of a row without a finite score. The row's statistics are the top score, and the total or 1.
-struct AttentionWeights : Reads<true, false, false, true> {
+struct AttentionWeights : AttentionStep<true> {
   template <class Row>
   static EXACT_INLINE void run(Row& row) {
     const float scale = row.number();
@@ -70,6 +77,33 @@ struct AttentionWeights : Reads<true, false, false, true> {
       return (e.gradient == -INFINITY) | (is_empty & (score == -INFINITY)) ? -0.0f : weight;
     });
     row.publish({top, total == 0 ? 1 : total});
+  }
+};
+
+// Those weights over their total, given the statistics. So the row need not have all the keys.
+struct AttentionShares : AttentionStep<true> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const Statistics given = row.given();
+    const float scale = row.number(), top = given.mean, total = given.scale;
+    const bool is_empty = top == -INFINITY && total == 1;  // `top` has passed over any NaN
+    row.store([=](Element e) EXACT_LAMBDA {
+      const float share = divide(exp_of_nonpositive(e.x * scale + e.gradient - top), total);
+      return (e.gradient == -INFINITY) | is_empty ? -0.0f : share;
+    });
+  }
+};
+
+// The gradient of the scores, from the shares and their gradient. The first statistic is the dot
+// product of the query's result with its gradient. A key of weight 0 still takes part, and gets +0.
+struct AttentionSlopes : AttentionStep<false> {
+  template <class Row>
+  static EXACT_INLINE void run(Row& row) {
+    const float along_result = row.given().mean;
+    row.store([=](Element e) EXACT_LAMBDA {
+      const float slope = libm::fma(e.gradient - along_result, e.x, 0.0f);
+      return bits_of(e.x) == Format<float>::kSign ? -0.0f : slope;
+    });
   }
 };
 
@@ -152,6 +186,8 @@ void visit_formula(LineOp op, Visitor visit) {
     case LineOp::log_softmax_backward: return visit(LogSoftmaxBackward{});
     case LineOp::rms_norm_backward: return visit(NormBackward<false>{});
     case LineOp::attention_weights: return visit(AttentionWeights{});
+    case LineOp::attention_shares: return visit(AttentionShares{});
+    case LineOp::attention_slopes: return visit(AttentionSlopes{});
     default: return visit(NormBackward<true>{});
   }
 }

@@ -1,9 +1,9 @@
-"""scaled_dot_product_attention. Its operator runs attention_steps.py or attention_fused.py."""
+"""scaled_dot_product_attention. Its operator runs attention_{row_kernels,fused}.py."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from .._core.out import check_out_shape, common_device
 from .._ops import ops
 from .._oracle import attention, line_cases, product_cases
 from .attention_fused import FusedAttention
+from .attention_row_kernels import RowKernelAttention
 from .attention_steps import Attention
 from .random_bits import draw_key, why_no_key
 from .steps import Arithmetic
@@ -25,6 +26,8 @@ __all__ = ["scaled_dot_product_attention"]
 _NAME = "_scaled_dot_product_attention"
 _ARGUMENTS = "Tensor a, Tensor b, Tensor c, Tensor? d, bool causal, float? scale, bool grouped"
 _ARGUMENTS += ", float dropout, Tensor? seed"
+
+Kind = TypeVar("Kind", bound=Attention)
 
 
 def _batch_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
@@ -51,15 +54,15 @@ def _checked_shape(operands: Sequence[Any], grouped: bool) -> list[Any]:
     return [*rows, v.shape[-1]]
 
 
-def _steps(x: Arithmetic, *given: Any, kind: type[Attention] = Attention) -> Attention:
+def _attention(kind: type[Kind], x: Arithmetic, *given: Any) -> Kind:
     *operands, causal, scale, grouped, dropout, seed = given
     return kind(x, operands, _batch_shape(operands, grouped), causal, scale, dropout, seed)
 
 
-def _kernels(*given: Any) -> Attention:
+def _kernels(*given: Any) -> RowKernelAttention:
     """For plain tensors below autograd, where nothing has to see the steps."""
-    kind = FusedAttention if given[0].is_cuda else Attention
-    return _steps(Arithmetic(given[0].dtype, dual=False), *given, kind=kind)
+    kind = FusedAttention if given[0].is_cuda else RowKernelAttention
+    return _attention(kind, Arithmetic(given[0].dtype, dual=False), *given)
 
 
 def _forward(*given: Any) -> Tensor:
@@ -206,7 +209,7 @@ def _gradients(
 ) -> Sequence[Tensor | None]:
     given = a, b, c, d, causal, scale, grouped, dropout, seed
     if x.is_watched():
-        return _steps(x, *given).gradients(g, result, wanted)
+        return _attention(Attention, x, *given).gradients(g, result, wanted)
     return BACKWARD(g, result, sum(used << k for k, used in enumerate(wanted)), *given)
 
 
@@ -223,8 +226,8 @@ ATTENTION: Op = Op(
     resolve=_resolve,
     derivatives=Derivatives(
         _gradients,
-        lambda x, t, result, a, b, c, d, causal, scale, grouped, dropout, seed: _steps(
-            x, a, b, c, d, causal, scale, grouped, dropout, seed
+        lambda x, t, result, a, b, c, d, causal, scale, grouped, dropout, seed: _attention(
+            Attention, x, a, b, c, d, causal, scale, grouped, dropout, seed
         ).tangent(t, result),
         (BACKWARD, _fake_backward),
     ),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._ops import ops
-from .attention_steps import Attention
+from .attention_row_kernels import RowKernelAttention
 
 # The scores of a block, which take 256 MiB.
 _SCORES = 1 << 26
@@ -39,7 +39,7 @@ def _dense_lines(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-class FusedAttention(Attention):
+class FusedAttention(RowKernelAttention):
     """Other shapes, and the gradient of a mask, take the steps."""
 
     def result(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Attention and its derivatives in exact steps, on a block of scores at a time.
+"""Attention's derivatives in exact steps that autograd can see, on a block of scores at a time.
 
 A block has all the keys of some queries, or all the queries of some keys. So each sum is rounded
 once, and the size of the blocks changes no bit. A key that takes no part has the weight -0, which
@@ -18,7 +18,6 @@ from torch import Tensor
 from .._core.batches import flattened, in_groups, joined
 from .._core.lines import dimension_bits
 from .._core.numbers import holds
-from .._ops import ops
 from .functions import EXP
 from .products import MATMUL
 from .random_bits import happens, words_at
@@ -45,10 +44,10 @@ class _Rows(NamedTuple):
 
 def _lines(x: Tensor, lines: range, dim: int = -2) -> Tensor:
     """Some lines, unless `x` is broadcast along them."""
-    return x if len(lines) == x.shape[dim] or x.shape[dim] == 1 else _part(x, lines, dim)
+    return x if len(lines) == x.shape[dim] or x.shape[dim] == 1 else part(x, lines, dim)
 
 
-def _part(x: Tensor, lines: range, dim: int = -2) -> Tensor:
+def part(x: Tensor, lines: range, dim: int = -2) -> Tensor:
     return x if len(lines) == x.shape[dim] else x.narrow(dim, lines.start, len(lines))
 
 
@@ -72,67 +71,41 @@ class Attention:
         self.queries, self.keys = q.shape[-2], self.k.shape[-2]
         self.share_kept, self.seed = 1 - dropout, seed
 
-    def result(self) -> Tensor:
-        result = self.q.new_empty(*self.q.shape[:-1], self.v.shape[-1])
-        if not (result.numel() and self.keys):
-            return result.zero_()
-        for queries, keys in self._query_blocks(held=1):
-            scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
-            mask = self._mask(queries, keys).expand(scores.shape)
-            e, statistics = ops._attention_weights.default(scores, mask, self.scale)
-            del scores
-            total = statistics.view(torch.float32)[..., 1:]
-            if self.seed is not None:
-                e.masked_fill_(self._dropped(queries, keys), -0.0)
-                total = self.wide.mul(total, self.share_kept or 1)
-            weighted = self._product(e, _part(self.v, keys), hides=True)
-            ops._div_into.default(weighted, total, torch.float32, _part(result, queries))
-            del e
-        return result
-
     def gradients(self, g: Tensor, result: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
         if not (result.numel() and self.keys):
             return [torch.zeros_like(x) if used else None for x, used in zip(self.operands, wanted)]
-        x, wide = self.x, self.wide
+        x = self.x
         along_result = self._product(g.unsqueeze(-2), result.unsqueeze(-1)).squeeze(-1)
         of_q, of_k, of_v, of_mask = found = [[] for _ in wanted]  # type: ignore[var-annotated]
         mask_goes_by_queries = wanted[3] and self.mask.shape[-2] > 1
-        rows: list[_Rows] = []
+        statistics: list[Sequence[Tensor]] = []
 
         @lru_cache(1)  # a lone block serves both passes
         def weights(queries: range, keys: range) -> tuple[Tensor, Tensor]:
-            scores, hidden = self._scores(queries, keys)
-            if whole is None:
-                e, own = self._softmax(scores)
-                rows.append(own)
-            else:
-                own = _Rows(*(_part(y, queries) for y in whole))
-                e = wide.run(EXP, wide.sub(scores, own.top))
-            absent = hidden | own.is_empty
-            p = wide.div(e, own.total).masked_fill(absent, -0.0)
-            del scores, e
-            slopes = self._product(_part(g, queries), _part(self.v, keys).mT)
+            p, own = self._shares(queries, keys, [part(y, queries) for y in whole])
+            if not whole:
+                statistics.append(own)
+            slopes = self._product(part(g, queries), part(self.v, keys).mT)
             slopes, kept = self._after_dropout(queries, keys, slopes, p)
-            slopes = wide.sub(slopes, _part(along_result, queries))
-            return kept, self._weighted(slopes, p, absent)
+            return kept, self._gradient_of_scores(slopes, part(along_result, queries), p)
 
-        whole = None
+        whole: list[Tensor] = []
         for queries, keys in self._query_blocks():
             _, slopes = weights(queries, keys)
             if wanted[0]:
-                of_q.append(x.mul(self._product(slopes, _part(self.k, keys), True), self.scale))
+                of_q.append(x.mul(self._product(slopes, part(self.k, keys), True), self.scale))
             if mask_goes_by_queries:
                 of_mask.append(self._gradient_of_mask(slopes, len(queries), self.mask.shape[-1]))
-        whole = _Rows(*(joined(own, -2) for own in zip(*rows)))
+        whole = [joined(own, -2) for own in zip(*statistics)]
         mask_goes_by_keys = wanted[3] and not mask_goes_by_queries
         for queries, keys in self._key_blocks() if any(wanted[1:3]) or mask_goes_by_keys else ():
             p, slopes = weights(queries, keys)
             if wanted[1]:
                 of_k.append(
-                    x.mul(self._product(slopes.mT, _part(self.q, queries), True), self.scale)
+                    x.mul(self._product(slopes.mT, part(self.q, queries), True), self.scale)
                 )
             if wanted[2]:
-                of_v.append(x.along(MATMUL, [p.mT, _part(g, queries)], True))
+                of_v.append(x.along(MATMUL, [p.mT, part(g, queries)], True))
             if mask_goes_by_keys:
                 of_mask.append(self._gradient_of_mask(slopes, 1, len(keys)))
         dims = (-2, -2, -2, -1 if mask_goes_by_keys else -2)
@@ -146,24 +119,21 @@ class Attention:
             return torch.zeros_like(result)
         wide, parts = self.wide, []
         for queries, keys in self._query_blocks():
-            scores, hidden = self._scores(queries, keys)
-            e, rows = self._softmax(scores)
-            absent = hidden | rows.is_empty
-            p = wide.div(e, rows.total).masked_fill(absent, -0.0)
+            p, _ = self._shares(queries, keys, ())
             slopes = torch.zeros_like(p)
             for q, k in ((t[0], self.k), (self.q, t[1])):
                 if q is not None and k is not None:
-                    own = self._product(_part(q.expand_as(self.q), queries), _part(k, keys).mT)
+                    own = self._product(part(q.expand_as(self.q), queries), part(k, keys).mT)
                     slopes = wide.fma(own, self.scale, slopes)
             if t[3] is not None:
                 slopes = wide.add(slopes, self._block_of(t[3].view_as(self.mask), queries, keys))
-            slopes = self._weighted(slopes, p, absent)
+            slopes = self._weighted(slopes, p)
             kept_slopes, p = self._after_dropout(queries, keys, slopes, p)
-            total = self._product(kept_slopes, _part(self.v, keys), True)
+            total = self._product(kept_slopes, part(self.v, keys), True)
             if t[2] is not None:
-                total = wide.add(total, self._product(p, _part(t[2], keys), True))
+                total = wide.add(total, self._product(p, part(t[2], keys), True))
             shift = wide.mul(self._row_sums(slopes), -1)
-            parts.append(wide.fma(shift, _part(result, queries), total))
+            parts.append(wide.fma(shift, part(result, queries), total))
         return cast(joined(parts, -2), self.x.dtype, self.x.dual)
 
     def _blocks(self, lines: int, length: int, held: int) -> Iterator[range]:
@@ -214,7 +184,7 @@ class Attention:
         """And which are hidden."""
         mask = self._mask(queries, keys)
         hidden = mask == -math.inf
-        scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
+        scores = self._product(part(self.q, queries), part(self.k, keys).mT)
         scores = self.wide.add(self.wide.mul(scores, self.scale), mask)
         return scores.masked_fill(hidden, -math.inf), hidden
 
@@ -222,7 +192,7 @@ class Attention:
         """Each query has 2^31 words of the stream, so that keys added at the end move none."""
         assert self.seed is not None
         shape, device = self.q.shape[:-1], self.q.device
-        rows = _part(torch.arange(math.prod(shape), device=device).view(*shape, 1), queries)
+        rows = part(torch.arange(math.prod(shape), device=device).view(*shape, 1), queries)
         pairs = torch.arange(keys.start // 2, (keys.stop + 1) // 2, device=device)
         halves = words_at(rows * 2**31 + pairs, self.seed).view(torch.int32)
         return ~happens(halves[..., : len(keys)], self.share_kept)
@@ -233,9 +203,24 @@ class Attention:
         dropped = self._dropped(queries, keys)
         return [self.wide.div(y, self.share_kept or 1).masked_fill(dropped, -0.0) for y in blocks]
 
-    def _weighted(self, slopes: Tensor, p: Tensor, absent: Tensor) -> Tensor:
+    def _shares(
+        self, queries: range, keys: range, statistics: Sequence[Tensor]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """The softmax, and its rows' statistics. Those are needed unless all the keys are here."""
+        scores, hidden = self._scores(queries, keys)
+        if statistics:
+            rows = _Rows(*statistics)
+            e = self.wide.run(EXP, self.wide.sub(scores, rows.top))
+        else:
+            e, rows = self._softmax(scores)
+        return self.wide.div(e, rows.total).masked_fill(hidden | rows.is_empty, -0.0), rows
+
+    def _gradient_of_scores(self, of_shares: Tensor, along_result: Tensor, p: Tensor) -> Tensor:
+        return self._weighted(self.wide.sub(of_shares, along_result), p)
+
+    def _weighted(self, slopes: Tensor, p: Tensor) -> Tensor:
         # A key of weight 0 still takes part, so it gets +0.
-        return self.wide.fma(slopes, p, 0).masked_fill(absent, -0.0)
+        return self.wide.fma(slopes, p, 0).masked_fill(p.signbit() & (p == 0), -0.0)
 
     def _row_sums(self, terms: Tensor) -> Tensor:
         return self.wide.along(SUM, [terms], dimension_bits([terms.dim() - 1]), True)
