@@ -38,7 +38,7 @@ _DIVIDES_INTEGERS = re.compile(
 )
 _DIVIDES_FLOATS = re.compile(
     r"<(Div|Reciprocal|Addcdiv|Rsqrt|Rsqrt16|RoundedDivision|\w+Ratio|QuantizeThread)<"
-    r"|Adam<|rows::(Softmax>|Norm)"
+    r"|Adam<|rows::(Softmax>|Norm|AttentionShares)"
 )
 _TAKES_ROOT = re.compile(r"Sqrt<|Rsqrt|HalfPower<|Adam<|rows::Norm")
 
