@@ -3,6 +3,7 @@
 
 #include "../../layout/attention.h"
 #include "../../math/rows/exp.h"
+#include "../../math/rows/shares.h"
 
 namespace exact::cuda {
 
@@ -34,9 +35,5 @@ struct Top {
     return (bits_of(score) == kHiddenScore) | (value == -INFINITY) ? -0.0f : own;
   }
 };
-
-__device__ __forceinline__ bool is_absent(float weight) {
-  return bits_of(weight) == Format<float>::kSign;
-}
 
 }  // namespace exact::cuda

@@ -5,8 +5,8 @@
 //   row.store(result)      writes result(element) to the output
 //   row.store_shares(term) writes term(element) / row.sum(term), for an Exponential
 //   row.store_terms(term)  writes term(element), and returns row.sum(term)
-//   row.publish(pair)      writes the row's statistics; row.given() reads them, if they are an
-//   input
+//   row.publish(pair)      writes the row's statistics
+//   row.given()            reads them, where they are an input
 //
 // Python's _defs/rows.py has the gradients as separate ops too, and must give the same bits.
 #pragma once
@@ -15,6 +15,7 @@
 #include "../functions/rounded.h"
 #include "../line_op.h"
 #include "exp.h"
+#include "shares.h"
 
 namespace exact::rows {
 
@@ -102,7 +103,7 @@ struct AttentionSlopes : AttentionStep<false> {
     const float along_result = row.given().mean;
     row.store([=](Element e) EXACT_LAMBDA {
       const float slope = libm::fma(e.gradient - along_result, e.x, 0.0f);
-      return bits_of(e.x) == Format<float>::kSign ? -0.0f : slope;
+      return is_absent(e.x) ? -0.0f : slope;
     });
   }
 };

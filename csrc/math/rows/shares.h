@@ -25,4 +25,7 @@ struct Shares {
   }
 };
 
+// In attention, a key that takes no part has the weight -0.
+EXACT_INLINE bool is_absent(float weight) { return bits_of(weight) == Format<float>::kSign; }
+
 }  // namespace exact
