@@ -15,6 +15,9 @@ namespace {
 using gpu::ceil_div;
 using gpu::kTileSide;
 
+// With fewer, a warp would have under two patches, which does not pay for more launches.
+constexpr int kKeysForAnotherBlock = 512;
+
 int64_t whole_tiles(int64_t count) { return ceil_div(count, kTileSide) * kTileSide; }
 
 // Calls visit(range) for parts of about equal length, which is a multiple of `unit`.
@@ -46,7 +49,7 @@ template <class T>
 class AttentionBlocks {
  public:
   AttentionBlocks(const AttentionPlan& plan, DeviceStream stream)
-      : plan_(plan), call_(plan.call), stream_(stream), partials_(plan) {
+      : plan_(plan), call_(plan.call), stream_(stream), partials_(plan), tops_(plan) {
     job_.call = call_, job_.result = plan.result, job_.statistics = plan.statistics;
     job_.queries = measured(call_.queries), job_.keys = measured(call_.keys);
     if (plan.is_backward())
@@ -117,11 +120,24 @@ class AttentionBlocks {
 
   template <class Kernel>
   void fill(const ScoreBlock& block) {
-    const uint32_t blocks =
+    const int64_t crews =
         block.sequences.count * block.heads.count * ceil_div(block.queries.count, kPatchSide);
-    if (blocks == 0) return;
-    LaunchBlocks{stream_}.run<Kernel>(job_, blocks, Kernel::kMostThreads,
-                                      sizeof(typename Kernel::Memory));
+    if (crews == 0) return;
+    const int64_t room = card_of(stream_.device).processors * Kernel::kLeastBlocks;
+    uint32_t& blocks = job_.blocks_of_crew = 1;
+    while (blocks < Kernel::kMostBlocksOfCrew && crews * blocks < 2 * room &&
+           block.keys.count >= blocks * kKeysForAnotherBlock)
+      blocks *= 2;
+    job_.tops = reinterpret_cast<Top*>(
+        tops_.with_room(crews * blocks * Kernel::kWarps * kPatchSide * sizeof(Top)));
+    const auto launch = [&](uint32_t phases) {
+      job_.phases = phases;
+      LaunchBlocks{stream_}.run<Kernel>(job_, crews * blocks, Kernel::kMostThreads,
+                                        sizeof(typename Kernel::Memory));
+    };
+    if (blocks == 1) return launch(kScores | kExponentials | kSlopes);
+    launch(kScores), launch(kExponentials);
+    if (plan_.is_backward()) launch(kSlopes);
   }
 
   void run_step(const Step& step) {
@@ -170,7 +186,7 @@ class AttentionBlocks {
   const AttentionPlan& plan_;
   const Attention& call_;
   const DeviceStream stream_;
-  Buffer partials_;
+  Buffer partials_, tops_;
   WeightsJob job_{};
 };
 

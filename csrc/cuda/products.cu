@@ -30,7 +30,7 @@ double time_of_few_rows(const ProductJob& job) {
 
 double time_of_int8(const ProductJob& job, const Card& card) {
   const Product& product = job.first;
-  const int moduli = product.a.dtype == DType::float16 ? 8 : 7;
+  const int moduli = count_of_moduli(product);
   const int64_t tiles =
       moduli * gpu::ceil_div(product.rows, 256) * gpu::ceil_div(product.columns, 256);
   const double rounds = gpu::ceil_div(2 * tiles, card.processors);

@@ -112,13 +112,27 @@ __device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, uint
   if (lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
 }
 
-// Calls visit(modulus, a's square, the first of b's two) for each of this block's tiles.
+// Calls visit(modulus, a's square, the first of b's two, is_idle) for each of this block's tiles.
+// If the last round has at least two clusters for each tile, those take one warpgroup's rows each,
+// which halves its time. The other warpgroup is idle.
 template <class Visitor>
-__device__ __forceinline__ void each_tile(const ResidueJob& job, Visitor visit) {
+__device__ __forceinline__ void each_tile(const ResidueJob& job, uint32_t warp, Visitor visit) {
   const uint32_t down = job.factors[0].squares_down / 2, across = job.factors[1].squares_down / 2;
-  for (uint32_t tile = blockIdx.x / kCluster; tile < job.count * down * across;
-       tile += gridDim.x / kCluster)
-    visit(tile / down / across, tile % down * 2 + blockIdx.x % kCluster, tile / down % across * 2);
+  const uint32_t tiles = job.count * down * across, clusters = gridDim.x / kCluster;
+  const uint32_t shared = tiles % clusters * 2 <= clusters ? tiles % clusters : 0;
+  for (uint32_t turn = blockIdx.x / kCluster; turn < tiles + shared; turn += clusters) {
+    const uint32_t tile = turn < tiles ? turn : turn - shared;
+    visit(tile / down / across, tile % down * 2 + blockIdx.x % kCluster, tile / down % across * 2,
+          tile >= tiles - shared && (turn < tiles) == (warp < 4));
+  }
+}
+
+__device__ __forceinline__ void pass_over_tile(Ring& ring, uint32_t squares) {
+  for (uint32_t square = 0; square < squares; ++square, ++ring.turn) {
+    wait(ring.filled(ring.turn), ring.lap());
+    __syncwarp();
+    if (threadIdx.x % 32 < kCluster) arrive_in_block(ring.emptied(ring.turn), threadIdx.x % 32);
+  }
 }
 
 __global__ __cluster_dims__(kCluster, 1, 1)
@@ -139,16 +153,18 @@ __global__ __cluster_dims__(kCluster, 1, 1)
   const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so the compiler knows it uniform
   if (warp < kMultiplyingWarps) {
     uint32_t sums[128] = {};
-    each_tile(job, [&](int modulus, uint32_t down, uint32_t across) EXACT_LAMBDA {
-      multiply_tile(ring, squares, sums);
+    each_tile(job, warp,
+              [&](int modulus, uint32_t down, uint32_t across, bool is_idle) EXACT_LAMBDA {
+                if (is_idle) return pass_over_tile(ring, squares);
+                multiply_tile(ring, squares, sums);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        job.store(modulus, down * Planes::kSide + 16 * warp, across * Planes::kSide + 64 * i,
-                  sums + 32 * i);
-      }
-    });
+                for (int i = 0; i < 4; ++i) {
+                  job.store(modulus, down * Planes::kSide + 16 * warp,
+                            across * Planes::kSide + 64 * i, sums + 32 * i);
+                }
+              });
   } else if (threadIdx.x % 32 == 0) {
-    each_tile(job, [&](int modulus, uint32_t down, uint32_t across) EXACT_LAMBDA {
+    each_tile(job, warp, [&](int modulus, uint32_t down, uint32_t across, bool) EXACT_LAMBDA {
       const uint8_t* a = job.factors[0].first_square(modulus, down);
       const uint8_t* b = job.factors[1].first_square(modulus, across + rank);
       for (uint32_t square = 0; square < squares; ++square, ++ring.turn)
@@ -174,7 +190,8 @@ __global__ void multiply_tiles(const __grid_constant__ ResidueJob) {}
 void multiply_residues_on_hopper(const ResidueJob& job, DeviceStream stream) {
   static void* const kernel = find_kernel(reinterpret_cast<const void*>(multiply_tiles));
   const uint32_t tiles = job.count * job.factors[0].squares_down * job.factors[1].squares_down / 4;
-  const uint32_t clusters = std::min<uint32_t>(tiles, card_of(stream.device).processors / kCluster);
+  const uint32_t clusters =
+      std::min<uint32_t>(2 * tiles, card_of(stream.device).processors / kCluster);
   launch(kernel, &job, {clusters * kCluster, kThreads, kSharedBytes}, stream);
 }
 

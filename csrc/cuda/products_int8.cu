@@ -7,7 +7,8 @@ namespace {
 
 using gpu::ceil_div;
 
-constexpr int64_t kMostScratchBytes = 512 << 20;
+// With room for fewer than about 4096 lines, the blocks of results would not fill the device.
+int64_t most_scratch_bytes(int64_t terms) { return std::max<int64_t>(512 << 20, terms << 15); }
 
 int64_t padded(int64_t lines) {
   return ceil_div(lines, Planes::kPaddedLines) * Planes::kPaddedLines;
@@ -27,7 +28,7 @@ class Int8Products {
       return (most_[0] + most_[1]) * line_bytes + most_[0] * most_[1] * Count +
              most_[0] * most_[1] / (ResidueJob::kTileSide * ResidueJob::kTileSide);
     };
-    for (int64_t cuts[] = {1, 1}; bytes() > kMostScratchBytes;) {
+    for (int64_t cuts[] = {1, 1}; bytes() > most_scratch_bytes(plan.first.terms);) {
       const int side = most_[1] > most_[0];
       most_[side] = padded(ceil_div(side ? plan.first.columns : plan.first.rows, ++cuts[side]));
     }
@@ -187,10 +188,8 @@ void multiply_residues(const ResidueJob& job, DeviceStream stream) {
 }
 
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream) {
-  // Float16 has more bits to lose, and its results need more.
-  plan.first.a.dtype == DType::float16
-      ? Int8Products<8>(plan, uses_hopper_instructions, stream).run()
-      : Int8Products<7>(plan, uses_hopper_instructions, stream).run();
+  count_of_moduli(plan.first) == 8 ? Int8Products<8>(plan, uses_hopper_instructions, stream).run()
+                                   : Int8Products<7>(plan, uses_hopper_instructions, stream).run();
 }
 
 }  // namespace exact::cuda

@@ -66,6 +66,13 @@ def test_sizes_masks_and_dropout(check, sizes, causal, dtype):
         check(operands, mask, is_causal=causal, enable_gqa=True, dropout_p=dropout)
 
 
+@each("causal", [False, True])
+def test_long_rows_that_several_blocks_of_threads_share(check, causal):
+    sizes = (700, 600) if causal else (100, 2100)
+    operands = [x[:1, :1] for x in heads(*sizes, 8, torch.bfloat16)]
+    check(operands, is_causal=causal, dropout_p=0.1 * causal)
+
+
 @each("dtype", SHORT_FLOATS)
 @each("kind", KINDS)
 def test_each_kind_of_data(check, kind, dtype):

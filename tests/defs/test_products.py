@@ -172,6 +172,12 @@ def test_scratch_memory_is_bounded_and_blocks_join_up():
     assert_on_each_path(result, "linear", a, b)
 
 
+@each("kind", ["bell", "outliers", "integers"])
+def test_long_bfloat16_products_agree_on_all_paths(gpu, kind):
+    a, b = factors(kind, (70, 20_000, 130), torch.bfloat16)
+    assert_on_each_path(exact_ops.linear(a, b), "linear", a.to(gpu), b.to(gpu))
+
+
 def test_offsets_past_2_31(gpu):
     a = torch.zeros(2**31 // 64 + 5, 64, dtype=torch.bfloat16, device=gpu)
     a[-70:] = ordinary([70, 64], torch.bfloat16, gpu)

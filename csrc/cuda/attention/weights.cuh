@@ -1,7 +1,9 @@
 // The kernel that fills a block of weights, and in the backward pass one of the scores' gradients.
 //
-// Its blocks of threads have 32 queries each. They write the scores, turn those into exponentials
-// while the cache still has them, and in the backward pass go on to the gradients.
+// A crew of warps has 32 queries. It writes their scores, turns those into exponentials, and in the
+// backward pass goes on to the gradients. As a rule a crew is one block of threads, which runs all
+// these phases while the cache has its scores. If long rows leave too few queries to fill the
+// device, a crew is several blocks, and each phase is a launch.
 #pragma once
 
 #include "../../gpu/products/stages.h"
@@ -26,6 +28,8 @@ struct ScoreBlock {
   int64_t size() const { return sequences.count * heads.count * (queries.count * pitch); }
 };
 
+enum Phase : uint32_t { kScores = 1, kExponentials = 2, kSlopes = 4 };
+
 struct WeightsJob {
   Attention call;
   MeasuredHeads queries, keys, gradient, values;
@@ -35,6 +39,9 @@ struct WeightsJob {
   float *weights, *slopes;
   TopAndTotal* statistics;
   bool has_statistics;  // from an earlier block that had all the keys
+
+  uint32_t phases, blocks_of_crew;
+  Top* tops;  // by crew, warp and query
 };
 
 template <class T, bool IsBackward>
@@ -42,19 +49,23 @@ class Weights {
  public:
   using Job = WeightsJob;
   static constexpr int kWarps = 4, kMostThreads = 32 * kWarps, kLeastBlocks = 3;
+  static constexpr uint32_t kMostBlocksOfCrew = kPatchSide / kWarps;  // a warp for each query
 
   struct Memory {
-    Top tops[kWarps][kPatchSide];
     float totals[kPatchSide], along_result[kPatchSide];
   };
 
   static __device__ __forceinline__ void run(const Job& job, Block block) {
     const Weights rows(job, block);
-    rows.write_scores();
+    if (job.phases & kScores) rows.write_scores();
     block.sync();
-    for (int row = block.thread() / 32; row < rows.count_; row += kWarps) rows.exponentiate(row);
+    if (job.phases & kExponentials) {
+      for (int row = rows.warp(); row < rows.count_; row += rows.warps()) rows.exponentiate(row);
+    }
     if constexpr (IsBackward) {
-      rows.multiply_gradient_by_result();
+      if (!(job.phases & kSlopes)) return;
+      block.sync();
+      rows.describe_queries();
       block.sync();
       rows.write_slopes();
     }
@@ -65,13 +76,23 @@ class Weights {
   __device__ __forceinline__ Weights(const Job& job, Block block)
       : job_(job), call_(job.call), memory_(*reinterpret_cast<Memory*>(block.shared())) {
     const ScoreBlock& own = job.block;
-    const uint32_t heads = own.sequences.count * own.heads.count, head = block.index() % heads;
-    const int row = ((own.queries.count - 1) / kPatchSide - block.index() / heads) * kPatchSide;
+    const uint32_t heads = own.sequences.count * own.heads.count, head = crew() % heads;
+    const int row = ((own.queries.count - 1) / kPatchSide - crew() / heads) * kPatchSide;
     sequence_ = own.sequences.first + head / own.heads.count;
     head_ = own.heads.first + head % own.heads.count;
     first_ = own.queries.first + row, count_ = min(kPatchSide, own.queries.count - row);
     offset_ = (int64_t(head) * own.queries.count + row) * own.pitch;
     keys_ = min(call_.keys_seen_by(first_ + count_ - 1), own.keys.end()) - own.keys.first;
+  }
+
+  // `blocks_of_crew` is a power of two.
+  __device__ __forceinline__ uint32_t crew() const { return blockIdx.x / job_.blocks_of_crew; }
+  __device__ __forceinline__ int warps() const { return job_.blocks_of_crew * kWarps; }
+  __device__ __forceinline__ int warp() const {
+    return (blockIdx.x * kWarps + threadIdx.x / 32) & (warps() - 1);
+  }
+  __device__ __forceinline__ Top& top_of(int warp, int row) const {
+    return job_.tops[(int64_t(crew()) * warps() + warp) * kPatchSide + row];
   }
 
   __device__ __forceinline__ int64_t place(int row, int column) const {
@@ -98,9 +119,9 @@ class Weights {
   }
 
   __device__ __forceinline__ void write_scores() const {
-    const int warp = threadIdx.x / 32, row = threadIdx.x % 32 / 4 * 4;
+    const int row = threadIdx.x % 32 / 4 * 4;
     Top tops[4];
-    for (int left = warp * kPatchSide; left < keys_; left += kWarps * kPatchSide) {
+    for (int left = warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
       const int first_key = job_.block.keys.first + left, column = threadIdx.x % 4 * 8;
       Patch<T> patch(job_.queries, job_.keys, sequence_, head_, first_, first_key);
       const Matrix mask = call_.mask.of(sequence_, head_);
@@ -126,7 +147,7 @@ class Weights {
         store(scores, job_.weights + place(row + i, left + column));
       }
     }
-    memory_.tops[warp][threadIdx.x % 32] = gpu::merge_in_quad(Block{}, tops);
+    top_of(warp(), threadIdx.x % 32) = gpu::merge_in_quad(Block{}, tops);
   }
 
   // A bit for each of the keys from `column` on.
@@ -148,13 +169,13 @@ class Weights {
     const int lane = threadIdx.x % 32, end = columns();
     float* weights = job_.weights + place(row, 0);
     TopAndTotal& statistics = job_.statistics[number_of(row)];
-    Top top;
-    for (const auto& of_warp : memory_.tops) top.merge(of_warp[row]);
-    if (job_.has_statistics) top.value = statistics.top;
+    const gpu::Team<Block> lanes(Block{}, {kMostThreads, 0, 5});
+    Top top = job_.has_statistics ? Top{statistics.top} : top_of(lane & (warps() - 1), row);
 
     Interval sum;
     float next[4];
     if (4 * lane < end) load(next, weights + 4 * lane);
+    lanes.merge(top);
     for (int column = 4 * lane; column < end; column += 4 * 32) {
       float own[4] = {next[0], next[1], next[2], next[3]};
       if (column + 4 * 32 < end) load(next, weights + column + 4 * 32);
@@ -163,11 +184,8 @@ class Weights {
       store(own, weights + column);
     }
     __syncwarp();
-    gpu::Team<Block>(Block{}, {kMostThreads, 0, 5}).merge(sum);
-    if (lane == 0) {
-      if (!job_.has_statistics) statistics = {top.value, total_of(sum, weights, keys_)};
-      memory_.totals[row] = statistics.total;
-    }
+    lanes.merge(sum);
+    if (lane == 0 && !job_.has_statistics) statistics = {top.value, total_of(sum, weights, keys_)};
 
     if (end + lane < round_up(keys_, gpu::kTileSide)) {
       weights[end + lane] = -0.0f;
@@ -185,8 +203,8 @@ class Weights {
     }
   }
 
-  // Four threads share a query.
-  __device__ __forceinline__ void multiply_gradient_by_result() const {
+  // Fills `Memory`. Four threads share a query.
+  __device__ __forceinline__ void describe_queries() const {
     const int row = min(threadIdx.x / 4, count_ - 1), size = job_.result.size;
     const Matrix g = line_of(job_.gradient.heads.of(sequence_, head_), first_ + row);
     const Matrix result = line_of(job_.result.of(sequence_, head_), first_ + row);
@@ -198,6 +216,8 @@ class Weights {
     for (int t = threadIdx.x % 4; t < size; t += 4) sum.add_product(read(g, t), read(result, t));
     gpu::Team<Block>(Block{}, {kMostThreads, 0, 2}).merge(sum);
     const Quick<float> quick = sum.rounded();
+    if (threadIdx.x % 4 == 1)
+      memory_.totals[threadIdx.x / 4] = job_.statistics[number_of(row)].total;
     if (threadIdx.x % 4 == 0)
       memory_.along_result[threadIdx.x / 4] =
           quick.holds ? quick.value : exact_dot(g, result, size);
@@ -206,7 +226,7 @@ class Weights {
   // Also divides the weights by their total.
   __device__ __forceinline__ void write_slopes() const {
     const int row = threadIdx.x % 32 / 4 * 4;
-    for (int left = threadIdx.x / 32 * kPatchSide; left < keys_; left += kWarps * kPatchSide) {
+    for (int left = warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
       const int column = left + threadIdx.x % 4 * 8;
       Patch<T> patch(job_.gradient, job_.values, sequence_, head_, first_,
                      job_.block.keys.first + left);
