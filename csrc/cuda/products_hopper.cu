@@ -95,9 +95,14 @@ __device__ __forceinline__ void multiply(uint32_t (&sums)[128], uint32_t a, uint
       : "l"(descriptor(a)), "l"(descriptor(b)), "r"(uint32_t(adds)));
 }
 
-__device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, uint32_t (&sums)[128]) {
+// With `is_staggered`, the second warpgroup lets the first finish ahead, so that each multiplies
+// while the other stores. It waits as early as the ring allows.
+__device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, bool is_staggered,
+                                              uint32_t warp, uint32_t (&sums)[128]) {
   const uint32_t lane = threadIdx.x % 32, rows = threadIdx.x / 128 * 64 * Planes::kSide;
+  const uint32_t waits_at = is_staggered && warp >= 4 ? squares - (kStages - 1) : squares;
   for (uint32_t square = 0; square < squares; ++square, ++ring.turn) {
+    if (square == waits_at) asm volatile("bar.sync 1, 256;" ::: "memory");
     wait(ring.filled(ring.turn), ring.lap());
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
@@ -107,14 +112,20 @@ __device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, uint
     }
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
     if (square != 0 && lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
+    __syncwarp();
   }
+  if (is_staggered && warp < 4) asm volatile("bar.arrive 1, 256;" ::: "memory");
   asm volatile("wgmma.wait_group.sync.aligned 0;" : EXACT_64(0), EXACT_64(64) : : "memory");
   if (lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
 }
 
-// Calls visit(modulus, a's square, the first of b's two, is_idle) for each of this block's tiles.
-// If the last round has at least two clusters for each tile, those take one warpgroup's rows each,
-// which halves its time. The other warpgroup is idle.
+struct Tile {
+  uint32_t modulus, down, across;  // a's square, and the first of b's two
+  bool is_shared, is_idle;
+};
+
+// Calls visit(tile) for each of this block's. If the last round has at least two clusters for each
+// tile, those share it and take one warpgroup's rows each. The other warpgroup is idle.
 template <class Visitor>
 __device__ __forceinline__ void each_tile(const ResidueJob& job, uint32_t warp, Visitor visit) {
   const uint32_t down = job.factors[0].squares_down / 2, across = job.factors[1].squares_down / 2;
@@ -122,8 +133,9 @@ __device__ __forceinline__ void each_tile(const ResidueJob& job, uint32_t warp, 
   const uint32_t shared = tiles % clusters * 2 <= clusters ? tiles % clusters : 0;
   for (uint32_t turn = blockIdx.x / kCluster; turn < tiles + shared; turn += clusters) {
     const uint32_t tile = turn < tiles ? turn : turn - shared;
-    visit(tile / down / across, tile % down * 2 + blockIdx.x % kCluster, tile / down % across * 2,
-          tile >= tiles - shared && (turn < tiles) == (warp < 4));
+    const bool is_shared = tile >= tiles - shared;
+    visit(Tile{tile / down / across, tile % down * 2 + blockIdx.x % kCluster,
+               tile / down % across * 2, is_shared, is_shared && (turn < tiles) == (warp < 4)});
   }
 }
 
@@ -153,20 +165,20 @@ __global__ __cluster_dims__(kCluster, 1, 1)
   const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so the compiler knows it uniform
   if (warp < kMultiplyingWarps) {
     uint32_t sums[128] = {};
-    each_tile(job, warp,
-              [&](int modulus, uint32_t down, uint32_t across, bool is_idle) EXACT_LAMBDA {
-                if (is_idle) return pass_over_tile(ring, squares);
-                multiply_tile(ring, squares, sums);
+    each_tile(job, warp, [&](Tile tile) EXACT_LAMBDA {
+      if (tile.is_idle) return pass_over_tile(ring, squares);
+      // With fewer squares, the first warpgroup could reach the next tile's barrier too soon.
+      multiply_tile(ring, squares, !tile.is_shared && squares >= kStages, warp, sums);
 #pragma unroll
-                for (int i = 0; i < 4; ++i) {
-                  job.store(modulus, down * Planes::kSide + 16 * warp,
-                            across * Planes::kSide + 64 * i, sums + 32 * i);
-                }
-              });
+      for (int i = 0; i < 4; ++i) {
+        job.store(tile.modulus, tile.down * Planes::kSide + 16 * warp,
+                  tile.across * Planes::kSide + 64 * i, sums + 32 * i);
+      }
+    });
   } else if (threadIdx.x % 32 == 0) {
-    each_tile(job, warp, [&](int modulus, uint32_t down, uint32_t across, bool) EXACT_LAMBDA {
-      const uint8_t* a = job.factors[0].first_square(modulus, down);
-      const uint8_t* b = job.factors[1].first_square(modulus, across + rank);
+    each_tile(job, warp, [&](Tile tile) EXACT_LAMBDA {
+      const uint8_t* a = job.factors[0].first_square(tile.modulus, tile.down);
+      const uint8_t* b = job.factors[1].first_square(tile.modulus, tile.across + rank);
       for (uint32_t square = 0; square < squares; ++square, ++ring.turn)
         fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes,
                    rank);

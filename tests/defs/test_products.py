@@ -162,6 +162,12 @@ def test_large_products_agree_on_all_paths(gpu, kind, dtype):
     assert_on_each_path(wanted, "linear", a.to(gpu), b.to(gpu), b[:, 0].to(gpu))
 
 
+@each("terms", [384, 512, 640])
+def test_many_tiles_with_about_as_many_terms_as_the_int8_kernel_buffers(gpu, terms):
+    a, b = factors("bell", (1100, terms, 1500), torch.bfloat16)
+    assert_on_each_path(exact_ops.linear(a, b), "linear", a.to(gpu), b.to(gpu))
+
+
 @needs_cuda
 def test_scratch_memory_is_bounded_and_blocks_join_up():
     a, b = (torch.randn(n, 16_384, dtype=torch.bfloat16, device="cuda") for n in (5000, 3000))
@@ -174,7 +180,7 @@ def test_scratch_memory_is_bounded_and_blocks_join_up():
 
 @each("kind", ["bell", "outliers", "integers"])
 def test_long_bfloat16_products_agree_on_all_paths(gpu, kind):
-    a, b = factors(kind, (70, 20_000, 130), torch.bfloat16)
+    a, b = factors(kind, (70, 40_000, 130), torch.bfloat16)
     assert_on_each_path(exact_ops.linear(a, b), "linear", a.to(gpu), b.to(gpu))
 
 

@@ -16,7 +16,7 @@ inline constexpr int64_t kMostInt8Terms = 65536;
 // Float16 has more bits to lose, and its results need more. The share of open results grows with
 // the terms to the power 1.5, and so do repairs beside the products.
 inline int count_of_moduli(const Product& product) {
-  return product.a.dtype == DType::float16 || product.terms > 12288 ? 8 : 7;
+  return product.a.dtype == DType::float16 || product.terms > 32768 ? 8 : 7;
 }
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream);
 
