@@ -51,7 +51,7 @@ _ON_FIRST_USE = {
     "dynamo_config": "torch._dynamo.config",
     "DynamoError": "torch._dynamo.exc:TorchDynamoException",
     "ConvertFrameReturn": "torch._dynamo.types:ConvertFrameReturn",
-    "innermost_backend": "torch._dynamo.eval_frame:innermost_backend",
+    "eval_frame": "torch._dynamo.eval_frame",
     "modes_keep_dynamo_out": (
         "torch.utils._python_dispatch:is_in_any_mode_without_ignore_compile_internals"
     ),
@@ -79,3 +79,10 @@ def __getattr__(name: str) -> Any:
         return resolve_name(_ON_FIRST_USE[name])
     except (AttributeError, ImportError) as error:
         raise ImportError(f"torch {torch.__version__} has no {_ON_FIRST_USE[name]}") from error
+
+
+def innermost_backend(compiler: Any) -> Any:
+    eval_frame = __getattr__("eval_frame")
+    if torch.__version__ < "2.11.0.dev0":
+        return eval_frame.innermost_fn(compiler, "_torchdynamo_orig_backend")
+    return eval_frame.innermost_backend(compiler)
