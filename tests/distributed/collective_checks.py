@@ -159,7 +159,8 @@ def check_functional_gradient(device):
         result = functional.all_reduce(x, "sum", dist.group.WORLD) * 1
         result.backward(own(terms.flip(1), device))
     assert_same(result, real_sum(terms))
-    assert_same(x.grad, real_sum(terms.flip(1)))
+    if torch.__version__ >= "2.11":  # before which torch's all_reduce has no derivative
+        assert_same(x.grad, real_sum(terms.flip(1)))
 
 
 def check_moves_and_integers(device):

@@ -100,6 +100,9 @@ def test_fused_code_keeps_roundings_zeros_and_subnormals(dtype, device):
     ],
 )
 def test_formulas_and_their_gradients(names, device):
+    if "conv2d" in names and torch.__version__ < "2.11":
+        pytest.skip("Inductor raises an AttributeError on this graph before torch 2.11")
+
     def function(inputs):
         calls = FORMULAS | RANDOM
         return [calls[name](*own) for name, own in zip(names, inputs)]
