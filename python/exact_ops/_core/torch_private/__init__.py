@@ -51,7 +51,8 @@ _ON_FIRST_USE = {
     "dynamo_config": "torch._dynamo.config",
     "DynamoError": "torch._dynamo.exc:TorchDynamoException",
     "ConvertFrameReturn": "torch._dynamo.types:ConvertFrameReturn",
-    "eval_frame": "torch._dynamo.eval_frame",
+    "unwrap_backend": "torch._dynamo.eval_frame:innermost_backend",
+    "unwrap_by_attribute": "torch._dynamo.eval_frame:innermost_fn",
     "modes_keep_dynamo_out": (
         "torch.utils._python_dispatch:is_in_any_mode_without_ignore_compile_internals"
     ),
@@ -82,7 +83,6 @@ def __getattr__(name: str) -> Any:
 
 
 def innermost_backend(compiler: Any) -> Any:
-    eval_frame = __getattr__("eval_frame")
     if torch.__version__ < "2.11.0.dev0":
-        return eval_frame.innermost_fn(compiler, "_torchdynamo_orig_backend")
-    return eval_frame.innermost_backend(compiler)
+        return __getattr__("unwrap_by_attribute")(compiler, "_torchdynamo_orig_backend")
+    return __getattr__("unwrap_backend")(compiler)
