@@ -62,10 +62,12 @@ def run_ranks(ranks, folder, checks, backend="gloo", device="cpu"):
 @pytest.mark.parametrize("ranks", BY_WORLD_SIZE)
 def test_gloo(tmp_path, ranks):
     if dtensors.check_llama in BY_WORLD_SIZE[ranks]:
-        if torch.__version__ < "2.11":
-            pytest.skip("DTensor raises errors in these checks before torch 2.11")
         pytest.importorskip("transformers", reason="it comes with the test extra")
     checks = *OUTSIDE_REPRODUCIBLE[ranks], *ALWAYS, collectives.check_traffic, *BY_WORLD_SIZE[ranks]
+    if torch.__version__ < "2.11":  # whose DTensor has no flip, and fails on a split embedding
+        checks = [
+            x for x in checks if x not in (direct_calls.check_sums_and_rows, dtensors.check_llama)
+        ]
     run_ranks(ranks, tmp_path, checks)
 
 
