@@ -40,7 +40,7 @@ add_library(exact_common OBJECT
     csrc/torch/products.cpp
     csrc/torch/quantize.cpp
     csrc/torch/tensor.cpp)
-target_link_libraries(exact_common PUBLIC torch_stable)
+target_link_libraries(exact_common PUBLIC torch_stable ${CMAKE_DL_LIBS})
 
 # A library that registers one device's kernels when it is loaded.
 function(add_backend name)

@@ -3,9 +3,9 @@
 import sys
 from collections import defaultdict
 
-from exact_ops._modes import autocast
-from exact_ops._modes.rules import unchanged
-from exact_ops._modes.rules.table import TABLE
+from exact_ops._reproducible import autocast
+from exact_ops._reproducible.rules import unchanged
+from exact_ops._reproducible.rules.table import TABLE
 
 INTRODUCTION = """\
 # The ops that reproducible() covers

@@ -21,6 +21,9 @@ class DefaultFloatMode {
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
 
+  // For the rest of the thread's life.
+  static void keep() { write(kDefault); }
+
  private:
 #if defined(__x86_64__)
   static constexpr uint64_t kDefault = 0x1f80, kStatusFlags = 0x3f;

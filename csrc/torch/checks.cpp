@@ -1,10 +1,32 @@
 #include "checks.h"
 
+#include <cxxabi.h>
+#include <dlfcn.h>
+
 #include <algorithm>
 
 #include "../layout/overlap.h"
 
 namespace exact {
+
+// c10::OutOfMemoryError is outside the stable ABI. It is looked up by name, so that the library
+// still loads in a torch that has renamed it, where the error is a plain RuntimeError.
+void report_out_of_memory(const std::string& message) {
+  struct SourceLocation {
+    const char *function, *file;
+    uint32_t line;
+  };
+  using Construct = void (*)(void* error, SourceLocation, std::string message);
+  const auto construct = reinterpret_cast<Construct>(dlsym(
+      RTLD_DEFAULT,
+      "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"));
+  auto* type = static_cast<std::type_info*>(dlsym(RTLD_DEFAULT, "_ZTIN3c1016OutOfMemoryErrorE"));
+  if (!construct || !type) refuse(message);
+  constexpr size_t kRoom = 1024;  // a c10::Error has about 130 bytes
+  void* error = abi::__cxa_allocate_exception(kRoom);
+  construct(error, {__func__, "exact_ops", 0}, message);
+  abi::__cxa_throw(error, type, [](void* own) { static_cast<std::exception*>(own)->~exception(); });
+}
 
 Shape shape_of(const View& view) {
   Shape shape;

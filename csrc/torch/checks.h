@@ -13,10 +13,15 @@ inline void require(bool holds, const char* cause) {
   if (!holds) refuse(cause);
 }
 
+// Throws what Python sees as torch.OutOfMemoryError.
+[[noreturn]] void report_out_of_memory(const std::string& message);
+
 template <class Call>
 void naming_errors(const char* name, Call call) {
   try {
     call();
+  } catch (const OutOfMemory& error) {
+    report_out_of_memory(std::string("exact_ops.") + name + ": " + error.what());
   } catch (const std::runtime_error& error) {
     refuse(std::string("exact_ops.") + name + ": " + error.what());
   }

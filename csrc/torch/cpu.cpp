@@ -5,6 +5,7 @@
 #include "../cpu/lines.h"
 #include "../cpu/products.h"
 #include "../cpu/run.h"
+#include "../math/float_mode.h"
 #include "adam.h"
 #include "fingerprint.h"
 #include "lines.h"
@@ -21,6 +22,14 @@ void on_torch_threads(int64_t count, int64_t grain, cpu::Task task, void* contex
 std::string cpu_isa(std::optional<std::string> name) {
   if (name) cpu::use_instruction_set(*name);
   return cpu::name_of_instruction_set(cpu::instruction_set());
+}
+
+// A thread of torch's pool inherits its creator's mode, and torch.set_flush_denormal(False) does
+// not reach it.
+void reset_float_mode_of_threads() {
+  uint32_t threads;
+  TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&threads));
+  on_torch_threads(threads, 1, [](int64_t, int64_t, void*) { DefaultFloatMode::keep(); }, nullptr);
 }
 
 void run_plan(const Plan& plan, Device, bool out_is_new) {
@@ -53,10 +62,14 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_fingerprint<run_fingerprint>(library);
 }
 
-EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) { library.def("_cpu_isa(str? name) -> str"); }
+EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
+  library.def("_cpu_isa(str? name) -> str");
+  library.def("_reset_float_mode_of_threads() -> ()");
+}
 
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CompositeExplicitAutograd, library) {
   library.impl("_cpu_isa", TORCH_BOX(&cpu_isa));
+  library.impl("_reset_float_mode_of_threads", TORCH_BOX(&reset_float_mode_of_threads));
 }
 
 }  // namespace exact

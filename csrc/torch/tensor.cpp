@@ -58,11 +58,13 @@ Tensor Tensor::allocate(const Shape& shape, const int64_t* strides, int32_t torc
                                  " is too large for any tensor");
       }
     }
-    // The shim swallows torch's exception. Batch-size finders look for the words "out of memory".
+    // Batch-size finders look for the words "out of memory".
     const bool cuda = device.type == aoti_torch_device_type_cuda();
-    throw std::runtime_error(std::string(cuda ? "CUDA " : "") +
-                             "out of memory. The result could not be allocated on " +
-                             device.name());
+    const std::string cause = std::string(cuda ? "CUDA " : "") +
+                              "out of memory. The result could not be allocated on " +
+                              device.name();
+    if (device.is_cpu()) throw std::runtime_error(cause);  // as torch does
+    throw OutOfMemory(cause);
   }
   return Tensor(reinterpret_cast<StableIValue>(handle));
 }

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "../layout/view.h"
@@ -19,6 +20,11 @@ struct Device {
     return type != other.type || (index != other.index && !is_cpu());
   }
   std::string name() const;
+};
+
+// A GPU's allocator has failed. The C shim swallows torch's own exception.
+struct OutOfMemory : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 // Throws for a dtype that no op takes.

@@ -11,10 +11,10 @@ from ._auditing.audit import audit, audit_all
 from ._auditing.digest import digest
 from ._auditing.record import record
 from ._core.backends import backends, libraries
+from ._core.errors import NotReproducibleError
 from ._defs import *  # noqa: F403
-from ._modes.block import NotReproducibleError
-from ._modes.mode import mode
-from ._modes.reproducible import reproducible
+from ._mode import mode
+from ._reproducible.context import reproducible
 
 __version__ = "0.1.0"
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
+import shutil
 import sys
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,13 +18,14 @@ import torch
 from . import __version__
 from ._auditing.audit import Auditor
 from ._auditing.diff import compare
-from ._auditing.record import record
 from ._auditing.report import printable
-from ._auditing.script import run_script
 from ._auditing.trace_file import TraceError, TraceReader
 from ._core.backends import backends, libraries
 from ._core.op import FAMILIES
-from ._modes.reproducible import reproducible
+from ._ops import ops
+from ._reproducible.settings import parse_trusted
+from ._running.descendants import VARIABLE, Options, environment_for, take_over
+from ._running.script import run_program
 from .testing import _selfcheck, _verify
 
 _JSON_HELP = "print JSON in place of the table"
@@ -39,32 +43,47 @@ def _check(parser: _Parser, options: argparse.Namespace) -> int:
     return 0 if report["ok"] else 1
 
 
-def _script(parser: _Parser, command: str, options: argparse.Namespace) -> tuple[bytes, list[str]]:
-    argv = options.script[1:] if options.script[0] == "--" else options.script
+def _script(parser: _Parser, command: str, argv: list[str]) -> bytes:
     try:
-        return Path(argv[0]).read_bytes(), argv
+        return Path(argv[0]).read_bytes()
     except OSError as error:
         parser.error(f"{command}: cannot open {error.filename!r}: {error.strerror}")
 
 
-def _run(parser: _Parser, options: argparse.Namespace) -> int:
-    source, argv = _script(parser, "run", options)
-    try:
-        block = reproducible(strict=not options.warn, trusted=options.trust or ())
-    except TypeError as error:
-        parser.error(str(error))
+def _arguments_of_program(options: argparse.Namespace) -> list[str]:
+    return options.script[1:] if options.script[0] == "--" else options.script
+
+
+def _run_options(parser: _Parser, options: argparse.Namespace, argv: list[str]) -> Options:
     if options.plain and (options.record is None or options.warn or options.trust):
         parser.error("run: --plain needs --record, and goes with neither --warn nor --trust")
-    with ExitStack() as stack:
-        if options.record is not None:
-            _refuse_to_overwrite(parser, "run: --record", options.record, argv)
-            try:
-                stack.enter_context(record(options.record))
-            except OSError as error:
-                parser.error(f"run: cannot write {options.record!r}: {error.strerror}")
-        if not options.plain:
-            stack.enter_context(block)
-        return run_script(source, argv)
+    trusted = [
+        parse_trusted(name) or parser.error(f"run: --trust takes library::op, not {name!r}")
+        for name in options.trust or ()
+    ]
+    if options.record is not None:
+        _refuse_to_overwrite(parser, "run: --record", options.record, argv)
+    path = options.record and os.path.abspath(options.record)
+    return Options(options.plain, not options.warn, trusted, path)
+
+
+def _run(parser: _Parser, options: argparse.Namespace) -> int:
+    argv = _arguments_of_program(options)
+    chosen, source = _run_options(parser, options, argv), None
+    if options.m:
+        if not (argv[0][:1].isidentifier() and find_spec(argv[0].partition(".")[0])):
+            parser.error(f"run: -m finds no module {argv[0]!r}")
+    elif not os.path.exists(argv[0]) and shutil.which(argv[0]):  # such as torchrun
+        os.environ.pop(VARIABLE, None)
+        os.execvpe(argv[0], argv, environment_for(chosen, os.environ))
+    else:
+        source = _script(parser, "run", argv)
+    try:
+        recording = take_over(chosen)
+    except OSError as error:
+        advice = ", with {rank} in --record" * isinstance(error, BlockingIOError)
+        parser.error(f"run: cannot write {options.record!r}: {error.strerror}{advice}")
+    return run_program(source, argv, recording)
 
 
 def _diff(parser: _Parser, options: argparse.Namespace) -> int:
@@ -72,17 +91,20 @@ def _diff(parser: _Parser, options: argparse.Namespace) -> int:
         parser.error("diff: --json is for the self-check and the audit only")
     try:
         with open(options.A, "rb") as a, open(options.B, "rb") as b:
-            comparison = compare(TraceReader(a, options.A), TraceReader(b, options.B))
+            comparison = compare(TraceReader(a, options.A), TraceReader(b, options.B), options.all)
     except OSError as error:
         parser.error(f"diff: cannot read {error.filename!r}: {error.strerror}")
     except TraceError as error:
         parser.error(f"diff: {error}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an error would give status 1, as if they parted
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(comparison.text)
     return 0 if comparison.is_equal else 1
 
 
 def _audit(parser: _Parser, options: argparse.Namespace) -> int:
-    source, argv = _script(parser, "audit", options)
+    argv = _arguments_of_program(options)
+    source = _script(parser, "audit", argv)
     with ExitStack() as files:
         try:
             output = sys.stdout
@@ -94,7 +116,7 @@ def _audit(parser: _Parser, options: argparse.Namespace) -> int:
         auditor = Auditor(judges_all=options.all)
         try:
             with auditor.watching():
-                status = run_script(source, argv)
+                status = run_program(source, argv)
         except SystemExit as ending:
             if ending.code not in (None, 0) or not options.check:
                 raise
@@ -155,18 +177,23 @@ def _parser() -> _Parser:
         "run",
         help="run a script so that it gives the same bits everywhere",
         usage="python -m exact_ops run [-h] [--record FILE] [--plain] [--warn] [--trust OP] "
-        "script.py [args ...]",
-        description="Run a script unchanged, in exact_ops.reproducible(). The exit status is the "
-        "script's.",
+        "(script.py | -m module | command) [args ...]",
+        description="Run a program unchanged in exact_ops.reproducible(), with each Python process "
+        "that it starts. The exit status is the program's.",
     )
-    run.add_argument("--record", metavar="FILE", help="write a trace of each op here, for diff")
+    run.add_argument("-m", action="store_true", help="run a module, as python -m does")
+    run.add_argument(
+        "--record",
+        metavar="FILE",
+        help="write a trace of each op here, for diff; {rank} in the name gives each rank its own",
+    )
     run.add_argument("--plain", action="store_true", help="only record, and run torch's own ops")
     run.add_argument("--warn", action="store_true", help="run an op that is not covered, and warn")
     run.add_argument(
         "--trust",
         action="append",
         metavar="OP",
-        help="run this library::op as it is; may be repeated",
+        help="run this library::op or triton::kernel as it is; may be repeated",
     )
     run.set_defaults(run=_run)
 
@@ -178,6 +205,7 @@ def _parser() -> _Parser:
     )
     for name in "AB":
         diff.add_argument(name, help="a trace from run --record or exact_ops.record")
+    diff.add_argument("--all", action="store_true", help="go on, and list the later differences")
     diff.set_defaults(run=_diff)
 
     audit = commands.add_parser(
@@ -236,7 +264,7 @@ def main(arguments: list[str] | None = None) -> int:
         try:
             options = parser.parse_args(arguments)
             try:
-                backends()
+                ops._cpu_isa(None)
             except RuntimeError as error:  # a bad EXACT_OPS_CPU_ISA
                 parser.error(str(error))
             return options.run(parser, options)

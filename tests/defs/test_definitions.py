@@ -9,7 +9,7 @@ import torch
 
 import exact_ops
 from exact_ops._core.op import DTYPE_NUMBERS, FAMILIES, OPS
-from exact_ops._modes.spellings import SPELLINGS
+from exact_ops._mode.spellings import SPELLINGS
 from exact_ops._transforms.derivatives import needs
 from exact_ops.testing import _verify
 from support import ROOT, each

@@ -216,7 +216,7 @@ def check_sequence_and_loss_parallel(device):
 def check_every_operator_has_a_rule(device):
     import torch.distributed.fsdp
 
-    from exact_ops._modes.rules.table import TABLE
+    from exact_ops._reproducible.rules.table import TABLE
 
     names = {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
     libraries = "c10d::", "_c10d_functional::", "_dtensor::", "fsdp::"

@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 import exact_ops
 from exact_ops import NotReproducibleError, reproducible
-from exact_ops._modes.autocast import POLICIES
-from exact_ops._modes.rules.table import TABLE
+from exact_ops._reproducible.autocast import POLICIES
+from exact_ops._reproducible.rules.table import TABLE
 from support import ROOT, assert_all_same, assert_same_bits, each, ordinary, run_python
 
 

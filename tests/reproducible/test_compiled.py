@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import exact_ops
 from exact_ops import NotReproducibleError, digest, reproducible
-from exact_ops._modes import block
+from exact_ops._reproducible import block
 from exact_ops.testing._training import _Layer
 from support import assert_all_same, assert_same_bits, each, has_lowerings, needs_cuda, specials
 

@@ -4,14 +4,14 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from exact_ops._reproducible.shortcuts import SHORTCUTS
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import exact_ops
 from exact_ops import NotReproducibleError, reproducible
-from exact_ops._modes.block import Block
-from exact_ops._modes.shortcuts import SHORTCUTS
+from exact_ops._reproducible.block import Block
 from support import assert_all_same, assert_same_bits, each, ordinary, specials
 
 OPERANDS = [3 * ordinary([4, 4], seed=seed) for seed in (1, 2)]

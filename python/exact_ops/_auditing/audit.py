@@ -20,7 +20,7 @@ from .._core.torch_private import (
     without_torch_dispatch,
     without_torch_function,
 )
-from .._modes.spellings import Call, read, spelling_of
+from .._mode.spellings import Call, read, spelling_of
 from .._oracle.ulps import differs, worst_error
 from . import coverage
 from .fingerprints import has_values

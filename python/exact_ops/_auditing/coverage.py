@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._core import torch_private
 from .._core.op import NAMESPACE
-from .._modes.rules.forms import rule_for
+from .._reproducible.rules.forms import rule_for
 from .places import source_line
 
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -54,7 +54,7 @@ def _may_round(name: str) -> bool:
         packet, _, overload = operator.partition(".")
         if packet == f"aten::{name}":
             rule = rule_for(getattr(getattr(torch.ops.aten, name), overload or "default"))
-            if rule is not None and rule.kind == "unchanged":
+            if rule.kind == "unchanged":
                 return False
     return True
 

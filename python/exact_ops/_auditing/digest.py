@@ -6,14 +6,15 @@ import ctypes
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core.numbers import as_number
-from .._core.torch_private import is_wrapper, without_dispatch_modes, without_torch_function
-from .._modes.reproducible import reproducible
+from .._core.torch_private import is_wrapper, outside_modes, without_dispatch_modes
+from .._reproducible.context import reproducible
 
 _ELEMENTS_AT_ONCE = 1 << 22
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -40,22 +41,31 @@ def _add_values(hashed: Any, x: Tensor) -> None:
         hashed.update((ctypes.c_char * x.nbytes).from_address(x.data_ptr()))
 
 
-def _add(hashed: Any, x: Any) -> None:
-    def write(*words: Any) -> None:
-        hashed.update(f"{' '.join(map(str, words))}\n".encode())
+def _write(hashed: Any, *words: Any) -> None:
+    hashed.update(f"{' '.join(map(str, words))}\n".encode())
 
+
+def _gathered(x: Any) -> Tensor:
+    adds = any(own.is_partial("sum") or own.is_partial("avg") for own in x.placements)
+    with without_dispatch_modes(), reproducible() if adds else nullcontext():
+        return x.full_tensor()
+
+
+@outside_modes
+def _add_tensor(hashed: Any, x: Tensor) -> None:
+    if x.is_meta or x.is_quantized or x.is_nested or is_wrapper(x):
+        raise TypeError("exact_ops.digest: meta, quantised, nested and wrapper tensors have none")
+    _write(hashed, x.dtype, *x.shape)
+    for block in _blocks(x.detach().to_dense()):
+        _add_values(hashed, block)
+
+
+def _add(hashed: Any, x: Any) -> None:
+    write = partial(_write, hashed)
     if isinstance(x, Tensor):
         if hasattr(x, "full_tensor"):
-            adds = any(own.is_partial("sum") or own.is_partial("avg") for own in x.placements)  # type: ignore[attr-defined]
-            with reproducible() if adds else nullcontext():
-                x = x.full_tensor()
-        if x.is_meta or x.is_quantized or x.is_nested or is_wrapper(x):
-            raise TypeError(
-                "exact_ops.digest: meta, quantised, nested and wrapper tensors have none"
-            )
-        write(x.dtype, *x.shape)
-        for block in _blocks(x.detach().to_dense()):
-            _add_values(hashed, block)
+            x = _gathered(x)
+        _add_tensor(hashed, x)
     elif isinstance(x, Mapping):
         write("dict", len(x))
         for name, key in sorted(((digest(key), key) for key in x), key=lambda pair: pair[0]):
@@ -84,6 +94,6 @@ def digest(x: Any) -> str:
     It depends on names, dtypes, shapes and values alone. All NaNs count as one, but -0 is not +0.
     """
     hashed = hashlib.sha256()
-    with without_dispatch_modes(), without_torch_function(), torch.no_grad():
+    with torch.no_grad():
         _add(hashed, x)
     return hashed.hexdigest()

@@ -78,7 +78,7 @@ class _Batch:
 
 
 class Fingerprints:
-    """Remembers each tensor's until its storage is written or freed. Keeps no tensor alive."""
+    """Remembers a GPU tensor's until its storage is written or freed. Keeps no tensor alive."""
 
     def __init__(self) -> None:
         self.is_waiting = False
@@ -101,8 +101,9 @@ class Fingerprints:
         if (views := self._known.get(ref(storage))) is None:
             views = self._known[ref(storage, self._drop)] = {}
         elif views:
-            # Memory that NumPy shares cannot be resized, and may change unseen.
-            if (value := views.get(key)) is not None and storage.resizable():
+            # The CPU's memory may change unseen, through NumPy or DLPack, and so may another
+            # library's, which cannot be resized.
+            if not x.is_cpu and (value := views.get(key)) is not None and storage.resizable():
                 return value
             if len(views) == _VIEWS_OF_A_STORAGE:
                 views.clear()

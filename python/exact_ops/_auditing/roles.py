@@ -13,22 +13,24 @@ import torch
 
 from .._core.op import NAMESPACE
 from .._core.torch_private import argument_names, out_names, written_names
-from .._modes.rules.table import is_view
+from .._reproducible.rules.table import is_view
 
-Kind = Literal["computes", "left out", "allocates", "resizes", "copies", "bounds"]
+Kind = Literal["computes", "left out", "constant", "allocates", "resizes", "copies", "bounds"]
 
 # Names are without the underscore of an in-place form. Views are known by their schemas.
 _NAMES: dict[Kind, str] = {
     "left out": """
         _cudnn_rnn_flatten_weight _efficientzerotensor _has_compatible_shallow_copy_type
-        _local_scalar_dense _pin_memory _unsafe_view clone full full_like item lift_fresh_copy
-        new_full new_ones new_zeros ones ones_like record_stream scalar_tensor unsafe_chunk
-        unsafe_split unsafe_split_with_sizes zero zeros zeros_like
+        _local_scalar_dense _pin_memory _unsafe_view item new_ones new_zeros ones ones_like
+        record_stream scalar_tensor unsafe_chunk unsafe_split unsafe_split_with_sizes zeros
+        zeros_like
     """,
+    # Left out too, but unread.py keeps their values until an op reads them.
+    "constant": "full full_like lift_fresh lift_fresh_copy new_full zero",
     "allocates": "empty empty_like empty_permuted empty_strided new_empty new_empty_strided",
     "resizes": "resize resize_as",
     # Recorded if they change the dtype. `x[:] = y` fills if y is a 0-dim CPU tensor, else copies.
-    "copies": "_to_copy copy fill to type_as",
+    "copies": "_to_copy clone copy fill to type_as",
     # Left out for integers, whose range `one_hot` checks on the CPU alone.
     "bounds": "aminmax max min",
 }

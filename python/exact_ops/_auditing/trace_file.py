@@ -8,7 +8,7 @@ import json
 import os
 import struct
 from binascii import hexlify
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -83,8 +83,28 @@ def device_line(device: str, name: str) -> bytes:
     return _line({"uses": device, "name": name})
 
 
-def last_line(ops: int) -> bytes:
-    return _line({"end": ops})
+def last_line(
+    ops: int, error: str | None, unread: Iterable[tuple[Value, str]], missed: Mapping[str, int]
+) -> bytes:
+    """`unread` has each value with its source line."""
+    sources = {bytes(value): source for value, source in unread}
+    values = _shortened([*map(Value, sorted(sources))])
+    fields = {"end": ops, "error": error, "missed": missed, "unread": [*map(json.loads, values)]}
+    return _line({**fields, "sources": [sources.get(bytes(x), "")[-200:] for x in values]})
+
+
+class Ending(NamedTuple):
+    error: str | None
+    # Each value with its source line.
+    unread: list[tuple[list[Any], str]]
+    # The numbers of threads and processes whose ops the trace leaves out.
+    missed: dict[str, int]
+
+
+def describe_missed(missed: Mapping[str, int]) -> str:
+    plurals = {"thread": "threads", "process": "processes"}
+    counts = (f"{n} {kind if n == 1 else plurals.get(kind, kind)}" for kind, n in missed.items())
+    return f"the ops of {' and '.join(counts)} that the run started"
 
 
 class RecordedOp(NamedTuple):
@@ -97,6 +117,9 @@ class RecordedOp(NamedTuple):
     module: str
     backward: str
     is_random: bool
+    # Of a random op's generator, if the trace has them.
+    seed: str
+    state: str
 
 
 def _is_value(value: Any) -> bool:
@@ -112,11 +135,21 @@ def _recorded_op(line: dict[str, Any]) -> RecordedOp | None:
     notes = [line.get(name, "") for name in ("device", "source", "module", "backward")]
     if type(inputs) is not list or type(outputs) is not list:
         return None
-    texts = [op, args, *notes]
+    generator = [line.get("seed", ""), line.get("state", "")]
+    texts = [op, args, *notes, *generator]
     if not all(type(x) is str for x in texts) or not all(map(_is_value, inputs + outputs)):
         return None
-    fields: list[Any] = [op, args, inputs, outputs, *notes, line.get("random") is True]
+    fields: list[Any] = [op, args, inputs, outputs, *notes, line.get("random") is True, *generator]
     return RecordedOp(*fields)
+
+
+def _ending(line: dict[str, Any]) -> Ending | None:
+    error, unread, sources, missed = (line.get(x) for x in ("error", "unread", "sources", "missed"))
+    if type(unread) is not list or type(sources) is not list or type(missed) is not dict:
+        return None
+    if not all(map(_is_value, unread)) or len(sources) != len(unread):
+        return None
+    return Ending(error and str(error), [*zip(unread, map(str, sources))], missed)
 
 
 class TraceReader:
@@ -125,6 +158,7 @@ class TraceReader:
     def __init__(self, file: io.BufferedReader, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
         self.devices: dict[str, str] = {}  # those used so far
+        self.ending: Ending | None = None  # once all is read, unless 0.1.0 wrote the trace
         self._ops = self._line_number = 0
         self._file = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace")
         first = self._next_line() or {}
@@ -169,6 +203,9 @@ class TraceReader:
             if "end" in line:
                 if line["end"] != self._ops:
                     raise self._damaged(f"does not give the number of ops before it, {self._ops}")
+                self.ending = _ending(line)
+                if "unread" in line and not self.ending:
+                    raise self._damaged()
                 if self._next_line() is not None:
                     raise self._damaged("follows the trace's end")
                 return

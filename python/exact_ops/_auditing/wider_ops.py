@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from .. import _defs
 from .._core.op import OPS
-from .._modes.spellings import Call
+from .._mode.spellings import Call
 
 _FAMILIES = ("functions", "sums", "products")
 _SYNONYMS = {

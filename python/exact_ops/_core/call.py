@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .errors import Refusal
 from .numbers import box, check_integer_division, checked_number
 from .op import LIBRARY, Op
 from .out import check_out, copy_to_out, write_out
-from .promotion import DIMENSIONED, FLOATS, SUPPORTED, ZERO_DIM, Operand, Refusal, kind_of_number
+from .promotion import DIMENSIONED, FLOATS, SUPPORTED, ZERO_DIM, Operand, kind_of_number
 from .torch_private import (
     any_requires_grad,
     dispatch_mode_at,
@@ -57,8 +58,9 @@ def apply(op: Op, operands: Sequence[Operand | None], *settings: Any, dual: bool
         and dispatch_mode_count() == 1
         and _may_go_around_mode(operands)
     ):
-        mode = pop_dispatch_mode()
-        try:
+        mode = dispatch_mode_at(0)
+        try:  # see run_under
+            pop_dispatch_mode()
             return op.bare(*box(op, operands), *settings)
         finally:
             push_dispatch_mode(mode)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from types import CodeType
 from typing import Any
 
 import torch
@@ -38,9 +39,9 @@ def calling_line(function: Any) -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def caller_named(name: str) -> Any:
-    """The innermost frame of a function of that name, or None."""
+def caller_running(code: CodeType) -> Any:
+    """The innermost frame that runs this code, or None."""
     frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name != name:
+    while frame and frame.f_code is not code:
         frame = frame.f_back
     return frame

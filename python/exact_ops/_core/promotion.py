@@ -11,6 +11,8 @@ from typing import Union
 import torch
 from torch import Tensor
 
+from .errors import Refusal
+
 Number = Union[bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool]
 Operand = Union[Tensor, Number]
 
@@ -21,10 +23,6 @@ SUPPORTED = FLOATS | INTEGERS | {torch.bool}
 # An operand's rank and dtype. A later rank counts only if it brings a higher category of dtype.
 Kind = tuple[int, torch.dtype]
 DIMENSIONED, ZERO_DIM, NUMBER = range(3)
-
-
-class Refusal(Exception):
-    """The operands have no result. The caller adds the op's name to the cause."""
 
 
 def kind_of_number(number: Number) -> Kind:

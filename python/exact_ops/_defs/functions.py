@@ -22,6 +22,7 @@ from .._core.operators import call_any
 from .._core.plain import call_plain, may_meet_autograd
 from .._core.pointwise import pointwise_family
 from .._core.promotion import FLOATS, Operand
+from .._core.unrecorded import unrecorded
 from .._oracle import function_cases, functions
 from .formulas import LERP
 
@@ -257,14 +258,22 @@ def _as_pow_saw(x: Any, operand: Tensor) -> Tensor:
     return x.wide.mul(operand, 1) if operand.dtype is torch.float64 else operand
 
 
+def _odd_where_rounded(power: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """From 2^24, b is even and so is b - 1 in float32, though the real b - 1 is odd."""
+    with unrecorded():
+        is_rounded = ((b > 2**24) | (b <= -(2**24))) & b.isfinite()
+        return torch.where(is_rounded & a.signbit(), -power, power)
+
+
 def _pow_by_base(x: Any, g: Tensor, a: Tensor, b: Tensor) -> Tensor:
     b = _as_pow_saw(x, b)
     # An exponent of 0 stays, or a base of 0 would give 0 times infinity.
     if b.is_floating_point():
-        lower = x.wide.sub(b, b != 0)
+        power = _odd_where_rounded(x.wide.run(POW, a, x.wide.sub(b, b != 0)), a, b)
     else:
         lower = (b.long() - (b != 0).long()).to(b.dtype if b.dtype.itemsize == 8 else torch.int64)
-    return x.mul(g, x.wide.mul(b, x.wide.run(POW, a, lower)))
+        power = x.wide.run(POW, a, lower)
+    return x.mul(g, x.wide.mul(b, power))
 
 
 def _pow_by_exponent(x: Any, g: Tensor, a: Tensor, b: Tensor, result: Tensor) -> Tensor:

@@ -7,13 +7,15 @@ ever. Its bits are then Philox's stream for that key, by the elements' logical p
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Callable
 
 import torch
 from torch import Tensor
 
 from .._core.op import LIBRARY
-from .._core.torch_private import in_reproducible_block, is_in_compiler, without_torch_dispatch
+from .._core.torch_private import block_key_is_on, is_in_compiler, without_torch_dispatch
+from .._core.turns import draw_in_turn
 from .._ops import ops
 
 # Set while our back end for torch.compile traces a graph.
@@ -31,18 +33,22 @@ def why_no_key(device: torch.device, generator: torch.Generator | None = None) -
     return _CAPTURE if device.type == "cuda" and torch.cuda.is_current_stream_capturing() else None
 
 
-def draw_keys(shape: Sequence[int], generator: torch.Generator | None = None) -> Tensor:
+def _draw(shape: Sequence[int], generator: torch.Generator | None) -> Tensor:
     options = {} if generator is None else {"generator": generator}
     return torch.randint(-(2**63), 2**63 - 1, shape, device="cpu", **options)  # type: ignore[call-overload]
 
 
-def draw_key(generator: torch.Generator | None = None) -> Tensor:
-    if not in_reproducible_block():
-        return draw_keys((), generator)
-    if is_in_compiler():
-        return traced_key() if traced_key else draw_keys((), generator)
+def draw_in_block(shape: Sequence[int], generator: torch.Generator | None = None) -> Tensor:
     with without_torch_dispatch():
-        return draw_keys((), generator)
+        return draw_in_turn(generator or torch.default_generator, partial(_draw, shape, generator))
+
+
+def draw_key(generator: torch.Generator | None = None) -> Tensor:
+    if not block_key_is_on():
+        return _draw((), generator)
+    if is_in_compiler():
+        return traced_key() if traced_key else _draw((), generator)
+    return draw_in_block((), generator)
 
 
 def words_at(positions: Tensor, key: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._core import arguments, lines
 from .._core.call import apply
+from .._core.casts import saturated
 from .._core.op import Derivatives, Example, Op
 from .._core.operators import call_any
 from .._core.promotion import FLOATS, Number
@@ -36,10 +37,14 @@ _BY_ROWS = (Example(arranged=lambda a, b, c: (line_cases.as_rows(a), -1)),)
 
 
 def cast(x: Tensor, dtype: torch.dtype, dual: bool = False) -> Tensor:
-    """As `x.to(dtype)`. Our own division converts in any floating-point mode."""
+    """As `x.to(dtype)`, but it saturates. Our own division converts in any floating-point mode."""
     if x.dtype is dtype:
         return x
-    return apply(DIV, (x, 1.0), dtype, dual=dual) if dtype in FLOATS else x.to(dtype)
+    if dtype in FLOATS:
+        return apply(DIV, (x, 1.0), dtype, dual=dual)
+    if x.dtype not in FLOATS or dtype is torch.bool:
+        return x.to(dtype)
+    return saturated(x, dtype)
 
 
 def _summed_dtype(op: Op, input: Any, dtype: Any) -> torch.dtype:

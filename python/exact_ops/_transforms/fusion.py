@@ -102,7 +102,7 @@ def _run_probe(device: torch.device, **variables: str) -> str | None:
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env=os.environ | variables,
+            env={**os.environ, **variables, "EXACT_OPS_RUN": ""},  # it must compile in any block
             timeout=_PROBE_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:

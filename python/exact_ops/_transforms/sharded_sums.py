@@ -14,6 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .peers import exchanging
+
 # The exact `sum` or `mean`.
 Reduction = Callable[[Tensor, int], Tensor]
 
@@ -27,7 +29,8 @@ def reduce_scatter(
     received = sent.new_empty(ranks * own)
     if len(sent):
         incoming, outgoing = ([own] * ranks, list(counts)) if counts else (None, None)
-        dist.all_to_all_single(received, sent, incoming, outgoing, group)
+        with exchanging(group):
+            dist.all_to_all_single(received, sent, incoming, outgoing, group)
     return reduction(received.view(ranks, own), 0)
 
 
@@ -46,5 +49,6 @@ def gathered(own: Tensor, group: Any) -> Tensor:
     if own.numel():
         # torch 2.13 renames it.
         gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
-        gather(parts.view(-1), own.contiguous().view(-1), group)
+        with exchanging(group):
+            gather(parts.view(-1), own.contiguous().view(-1), group)
     return parts

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from typing import Any, Callable, Union
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from .._core.op import OPS, Op
 from .._core.promotion import FLOATS
-from .._core.torch_private import in_reproducible_block, without_dispatch_modes
+from .._core.torch_private import outside_modes
 from .._oracle.referee import as_cpu_tensor, converted
 from ._verdict import Verdict, compare, operands_to_show
 
@@ -58,18 +57,11 @@ def bind(
         raise ValueError(error) from None
 
 
-@contextmanager
-def _outside_reproducible() -> Iterator[None]:
-    """reproducible() would refuse the references' float64 steps."""
-    with without_dispatch_modes() if in_reproducible_block() else nullcontext():
-        yield
-
-
 def _is_narrower(dtype: Any, own: torch.dtype) -> bool:
     return dtype in FLOATS and own in FLOATS and dtype.itemsize < own.itemsize
 
 
-@_outside_reproducible()
+@outside_modes  # reproducible() would refuse the references' float64 steps
 def _reference(
     op: Op,
     operands: Sequence[Any],

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._auditing.digest import digest
-from .._modes.reproducible import reproducible
+from .._reproducible.context import reproducible
 
 EXPECTED = "b6f8e130210bbbd5"
 _TOKENS, _WIDTH, _HEADS, _LENGTH = 64, 32, 4, 16

@@ -6,8 +6,7 @@ seconds to import, and eager code must work without them.
 
 from __future__ import annotations
 
-from pkgutil import resolve_name
-from typing import Any, Callable
+from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator as HigherOrderOperator
@@ -21,15 +20,11 @@ from .autograd import *  # noqa: F403
 from .compiler import *  # noqa: F403
 from .distributed import *  # noqa: F403
 from .modes import *  # noqa: F403
+from .names import *  # noqa: F403
+from .names import find_in_torch
 from .operators import *  # noqa: F403
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
-
-
-def wrap_in_torch(name: str, wrapper: Callable[[Any], Any]) -> None:
-    module, _, path = name.partition(":")
-    owner, _, attribute = path.rpartition(".")
-    setattr(resolve_name(f"{module}:{owner}"), attribute, wrapper(resolve_name(name)))
 
 
 TRUNC_NORMAL = "torch.nn.init:_no_grad_trunc_normal_"
@@ -37,7 +32,14 @@ FOREACH_DEVICES = [
     f"torch.optim.{module}:_get_foreach_kernels_supported_devices"
     for module in ("optimizer", "swa_utils")
 ]
-
+ADAM_STEPS = [f"torch.optim.adam:_{kind}_tensor_adam" for kind in ("single", "multi")]
+# Under torch.use_deterministic_algorithms, torch.nn.functional calls these for a GPU's tensors.
+DETERMINISTIC_UPSAMPLING = "torch._decomp.decompositions:_upsample_linear_vec"
+DETERMINISTIC_PADDING = "torch._decomp.decompositions:_replication_pad"
+DETERMINISTIC_POOLING = "torch._decomp.decompositions:max_pool3d_with_indices"  # from torch 2.13
+UNWRAP_RESULTS_OF_TRANSFORM = "torch._functorch.eager_transforms:_undo_create_differentiable"
+SET_DEFAULT_GROUP = "torch.distributed.distributed_c10d:_update_default_pg"
+DISPATCH_HIGHER_ORDER = "torch._ops:HigherOrderOperator.dispatch"
 
 _ON_FIRST_USE = {
     "CheckpointFrame": "torch.utils.checkpoint:_CheckpointFrame",
@@ -53,9 +55,8 @@ _ON_FIRST_USE = {
     "ConvertFrameReturn": "torch._dynamo.types:ConvertFrameReturn",
     "unwrap_backend": "torch._dynamo.eval_frame:innermost_backend",
     "unwrap_by_attribute": "torch._dynamo.eval_frame:innermost_fn",
-    "modes_keep_dynamo_out": (
-        "torch.utils._python_dispatch:is_in_any_mode_without_ignore_compile_internals"
-    ),
+    "CachingCheckpointMode": "torch.utils.checkpoint:_CachingTorchDispatchMode",
+    "RecomputingCheckpointMode": "torch.utils.checkpoint:_CachedTorchDispatchMode",
     "compile_with_inductor": "torch._inductor.compile_fx:compile_fx",
     "compile_traced_graph": "torch._inductor.compile_fx:compile_fx_inner",
     "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
@@ -76,13 +77,15 @@ _ON_FIRST_USE = {
 def __getattr__(name: str) -> Any:
     if name not in _ON_FIRST_USE:
         raise AttributeError(name)
-    try:
-        return resolve_name(_ON_FIRST_USE[name])
-    except (AttributeError, ImportError) as error:
-        raise ImportError(f"torch {torch.__version__} has no {_ON_FIRST_USE[name]}") from error
+    return find_in_torch(_ON_FIRST_USE[name])
 
 
 def innermost_backend(compiler: Any) -> Any:
     if torch.__version__ < "2.11.0.dev0":
         return __getattr__("unwrap_by_attribute")(compiler, "_torchdynamo_orig_backend")
     return __getattr__("unwrap_backend")(compiler)
+
+
+def is_for_export(callback: Any) -> bool:
+    """Of what Dynamo calls for each frame."""
+    return getattr(getattr(callback, "_torchdynamo_orig_backend", None), "_export", False)

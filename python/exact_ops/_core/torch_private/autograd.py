@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +21,6 @@ is_forward_grad_enabled = _C._is_fwd_grad_enabled
 set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 current_autograd_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
-saved_tensor_hooks = partial(_C._autograd._top_saved_tensors_default_hooks, True)
 is_zero_tensor = Tensor._is_zerotensor
 
 
@@ -41,3 +39,7 @@ def is_in_custom_forward() -> bool:
 
 def view_base(tensor: Tensor) -> Tensor | None:
     return tensor._base
+
+
+def version_of(tensor: Tensor) -> int:
+    return tensor._version

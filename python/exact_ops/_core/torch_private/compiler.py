@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from functools import cache
+from types import CodeType
 from typing import Any, Callable, TypeVar
 
 import torch
 from torch import _C, Tensor
 
-from ..frames import caller_named
+from ..frames import caller_running
+from .names import code_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # As torch.compiler.disable, which would import Dynamo. torch's optimizers use it too.
-outside_graphs: Callable[[_Function], _Function] = getattr(
-    torch, "_disable_dynamo", torch.compiler.disable
-)
+outside_graphs: Callable[[_Function], _Function] = torch._disable_dynamo
 
 
-def skip_frames(function: Any) -> bool:
-    """Tells Dynamo to compile neither it nor what it calls. False if this torch cannot."""
-    try:
-        frames = _C._dynamo.eval_frame
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    except (AttributeError, TypeError):
-        return False
-    return True
+def skip_frames(function: Any, with_callees: bool = True) -> None:
+    """Tells Dynamo not to compile a call of it that runs eagerly, between two graphs."""
+    frames = _C._dynamo.eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def never_traced(function: _Function) -> _Function:
+    """As `outside_graphs`, but with no wrapper, in which an interrupt could arrive."""
+    skip_frames(function)
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return function
+
+
+def allow_fullgraph_without_a_graph() -> None:
+    """From torch 2.13, this call of a compiled function would raise if it ran eagerly."""
+    if torch.__version__ >= "2.13.0.dev0":
+        _C._dynamo.eval_frame.set_fullgraph_compiled_frame_count(-1)
 
 
 COMPILE_DECORATOR = "torch._dynamo.eval_frame:_TorchDynamoContext.__call__"
@@ -64,9 +74,16 @@ def has_imported_dynamo() -> bool:
 ENTER_COMPILED = "torch._dynamo.eval_frame:_callback_from_stance"
 
 
+@cache
+def _compile_wrapper() -> CodeType:
+    constants = code_of(COMPILE_DECORATOR).co_consts
+    codes = {x.co_name: x for x in constants if isinstance(x, CodeType)}
+    return codes["compile_wrapper"]
+
+
 def compiled_call() -> Any:
     """The frame of the innermost call of a compiled function, or None."""
-    return caller_named("compile_wrapper")
+    return caller_running(_compile_wrapper())
 
 
 def is_in_compiler() -> bool:
@@ -81,12 +98,11 @@ def run_while_tracing(function: _Function) -> _Function:
 
 def only_inlined(function: _Function) -> _Function:
     """Keeps a call that runs eagerly, between two graphs, from becoming a graph of its own."""
-    skip_frames(function)  # without it, results are the same
+    skip_frames(function)
     return function
 
 
 def forget_overridable_functions() -> None:
     """Makes Dynamo read torch.overrides.get_overridable_functions() again."""
-    module = sys.modules.get("torch._dynamo.variables.torch")
-    with suppress(AttributeError):  # not imported yet, or it no longer keeps a copy
-        module.get_overridable_functions.cache_clear()  # type: ignore[union-attr]
+    if module := sys.modules.get("torch._dynamo.variables.torch"):
+        module.get_overridable_functions.cache_clear()

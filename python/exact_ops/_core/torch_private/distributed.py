@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..frames import caller_named
+from ..frames import caller_running
+from .names import code_of
 
 
 def handle_dtensor_op(operator: Any, handler: Any) -> None:
@@ -41,13 +42,15 @@ def is_coalescing(group: Any) -> bool:
     """Whether `_coalescing_manager` holds collectives back. Given a device, it does so until it
     has issued those that it collected."""
     collecting = group in torch.distributed.distributed_c10d._world.pg_coalesce_state
-    manager = caller_named("_coalescing_manager")
-    return collecting or bool(manager and manager.f_locals.get("device"))
+    manager = caller_running(code_of("torch.distributed.distributed_c10d:_coalescing_manager"))
+    return collecting or bool(manager and manager.f_locals["device"])
 
 
 def is_in_dtensor_factory() -> bool:
     """Such as torch.distributed.tensor.rand, which makes each shard as a plain tensor."""
-    return "torch.distributed.tensor" in sys.modules and bool(caller_named("_dtensor_init_helper"))
+    return "torch.distributed.tensor" in sys.modules and bool(
+        caller_running(code_of("torch.distributed.tensor._api:_dtensor_init_helper"))
+    )
 
 
 def has_dtensor_handler(operator: Any) -> bool:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import partial, wraps
+from typing import Any, Callable, TypeVar
 
 import torch
 from torch import _C, Tensor
 from torch._subclasses import FakeTensor
+from torch._subclasses.fake_tensor import is_fake as is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._python_dispatch import TorchDispatchMode as _TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 
 from .compiler import skip_frames
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # What is watching this thread.
 function_mode_is_on = _C._is_torch_function_mode_enabled
@@ -25,9 +27,13 @@ dispatch_mode_count = _C._len_torch_dispatch_stack
 dispatch_mode_at = _C._get_dispatch_stack_at
 functorch_is_active = _C._are_functorch_transforms_active
 functorch_interpreter = _C._functorch.peek_interpreter_stack
+is_batched = _C._functorch.is_batchedtensor
+unwrapped = _C._functorch.get_unwrapped
+is_functorch_wrapper = _C._functorch.is_functorch_wrapped_tensor
 any_autocast_is_on = _C._is_any_autocast_enabled
 is_jit_tracing = _C._is_tracing
 included_keys = _C._dispatch_tls_local_include_set
+excluded_keys = _C._dispatch_tls_local_exclude_set
 is_key_excluded = _C._dispatch_tls_is_dispatch_key_excluded
 
 # Ways to stop it from watching.
@@ -37,50 +43,81 @@ pop_dispatch_mode = partial(_C._pop_torch_dispatch_stack, None)
 without_dispatch_modes = _disable_current_modes
 without_functorch = _C._DisableFuncTorch
 without_keys = _C._ExcludeDispatchKeyGuard
+with_keys = _C._ForceDispatchKeyGuard
+with_callers_keys = _C._RestorePythonTLSSnapshot
 without_torch_dispatch = _C._DisableTorchDispatch
 without_torch_function = _C.DisableTorchFunction
 inference_mode = _C._InferenceMode
 
-# `reproducible()` turns this key on. It comes before autocast and autograd, has no kernels of
-# torch's, and so costs nothing for an op that we register none for.
+# `reproducible()` turns this key on. It comes before torch.func, autocast and autograd, and has no
+# kernels of torch's. A kernel on one of their own keys would slow every thread outside the block.
 BLOCK_KEY_NAME = "TESTING_ONLY_GenericMode"
 BLOCK_KEY = _C._dispatch_key_parse(BLOCK_KEY_NAME)
-in_reproducible_block = partial(_C._dispatch_tls_is_dispatch_key_included, BLOCK_KEY)
-with_key = _C._IncludeDispatchKeyGuard
+BLOCK_KEYS = torch.DispatchKeySet(BLOCK_KEY)
+block_key_is_on = partial(_C._dispatch_tls_is_dispatch_key_included, BLOCK_KEY)
+set_block_key = partial(_C._dispatch_tls_set_dispatch_key_included, BLOCK_KEY)
+has_fallback = _C._dispatch_has_backend_fallback
+is_multithreading_enabled = _C._is_multithreading_enabled
+set_multithreading_enabled = _C._set_multithreading_enabled
 
 
 class TorchDispatchMode(_TorchDispatchMode):
-    """One that is entered inside a mode that `stays_on_top` goes beneath it."""
+    """Put on the stack with `set_dispatch_modes` or `run_under`. torch's `with` keeps flags for the
+    whole process, which threads would restore in the wrong order."""
 
-    stays_on_top = False
     # Whether it runs the exact ops as they are, so that a call of one may go around it.
     passes_exact_ops = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """torch's wrapper for that imports Dynamo, and costs a microsecond on each op."""
-        return not skip_frames(cls.__torch_dispatch__)
+        skip_frames(cls.__torch_dispatch__)
+        return False
 
-    @contextmanager
-    def _beneath_those_on_top(self) -> Iterator[None]:
-        lifted = []
-        for mode in reversed(dispatch_modes()):
-            if mode is self or not getattr(mode, "stays_on_top", False):
-                break
-            lifted.append(pop_dispatch_mode())
+    def switch_off(self) -> None:
+        """Takes it off this thread's stack, wherever it stands there."""
+        set_dispatch_modes([mode for mode in dispatch_modes() if mode is not self])
+
+
+def set_dispatch_modes(modes: Sequence[Any]) -> None:
+    try:
+        while dispatch_mode_count():
+            pop_dispatch_mode()
+        for mode in modes:
+            push_dispatch_mode(mode)
+    except KeyboardInterrupt:
+        set_dispatch_modes(modes)
+        raise
+
+
+def outside_modes(function: _Function) -> _Function:
+    """Runs it with no mode on, and not in a block. torch's `_disable_current_modes` would leave the
+    modes off if it were interrupted."""
+
+    @wraps(function)
+    def unobserved(*args: Any, **kwargs: Any) -> Any:
+        modes = dispatch_modes()
         try:
-            yield
+            set_dispatch_modes([])
+            with without_torch_function(), without_keys(BLOCK_KEYS):
+                return function(*args, **kwargs)
         finally:
-            for mode in reversed(lifted):
-                push_dispatch_mode(mode)
+            try:
+                set_dispatch_modes(modes)
+            except KeyboardInterrupt:
+                set_dispatch_modes(modes)
+                raise
 
-    def __enter__(self) -> Any:
-        with self._beneath_those_on_top():
-            return super().__enter__()
+    return unobserved  # type: ignore[return-value]
 
-    def __exit__(self, *exception: Any) -> None:
-        with self._beneath_those_on_top():
-            super().__exit__(*exception)
+
+def run_under(mode: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    # Python raises KeyboardInterrupt after a built-in's call, never before it.
+    try:
+        push_dispatch_mode(mode)
+        return function(*args, **kwargs)
+    finally:
+        pop_dispatch_mode()
 
 
 def has_wrapper(types: Iterable[Any]) -> bool:

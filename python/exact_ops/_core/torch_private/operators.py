@@ -13,6 +13,7 @@ operator_names = _C._dispatch_get_all_op_names
 
 assert_on_device = torch._assert_async
 check = torch._check
+share_storage = _C._is_alias_of
 
 
 def direct(operator: Any) -> Callable[..., Any]:
@@ -40,6 +41,12 @@ def written_names(operator: Any) -> tuple[str, ...]:
     )
 
 
+def written_tensors(operator: Any) -> tuple[tuple[int, str], ...]:
+    """By position and name. Lists of tensors are left out."""
+    arguments, written = enumerate(operator._schema.arguments), written_names(operator)
+    return tuple((k, x.name) for k, x in arguments if x.name in written and str(x.type) == "Tensor")
+
+
 def composite_kernel(operator: Any) -> Callable[..., Any]:
     """torch's C++ one. `decompose` prefers Python's, which depend on what has been imported."""
     return partial(operator._op_dk, torch.DispatchKey.CompositeImplicitAutograd)
@@ -58,3 +65,17 @@ def forget_kernels(operator: Any) -> None:
 def written_arguments(operator: Any, args: Any, kwargs: Any) -> list[Any]:
     given = dict(zip(argument_names(operator), args), **kwargs)
     return [given.get(name) for name in written_names(operator)]
+
+
+def dispatch_below(key: Any, operator: Any, args: Any, kwargs: Any) -> Any:
+    """Of a higher-order operator."""
+    keys = torch._ops._compute_keyset(args, kwargs, operator.non_fallthrough_keys.remove(key))
+    return operator.dispatch(keys.highestPriorityTypeId(), *args, **kwargs)
+
+
+def script_function(name: str, graph: Any) -> Any:
+    return _C._create_function_from_graph(name, graph)
+
+
+def generator_id(generator: torch.Generator) -> int:
+    return generator._cdata  # type: ignore[attr-defined]

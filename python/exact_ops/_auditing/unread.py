@@ -1,0 +1,54 @@
+"""The values that reached a run through ops that a trace leaves out, and that no later op read.
+
+A checkpoint that is loaded last is an example. Without them, two runs could end with other weights
+and equal traces.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+from weakref import ref
+
+from torch import Tensor
+
+from .._reproducible.overlap import byte_range
+from .fingerprints import has_values
+from .trace_file import Value
+
+
+class Unread:
+    def __init__(self) -> None:
+        # Each with its source line, by a number that the copies of a value share.
+        self.values: dict[int, tuple[Value, str]] = {}
+        self._places: dict[ref[Any], dict[int, range]] = {}  # by storage
+        self._numbers = itertools.count()
+
+    def add(self, x: Tensor, value: Value, source: str) -> None:
+        self.values[number := next(self._numbers)] = value, source
+        self._put(x, [number])
+
+    def note_read(self, x: Tensor) -> None:
+        for number in self._within(x):
+            self.values.pop(number, None)
+            del self._places[ref(x.untyped_storage())][number]
+
+    def note_copy(self, source: Tensor, copy: Tensor) -> None:
+        """A GPU's run reads the copy where the CPU's reads the tensor itself."""
+        if numbers := self._within(source):
+            self._put(copy, numbers)
+
+    def _put(self, x: Tensor, numbers: list[int]) -> None:
+        if has_values(x):
+            places = self._places.setdefault(ref(x.untyped_storage(), self._places.pop), {})
+            places.update(dict.fromkeys(numbers, byte_range(x)))
+
+    def _within(self, x: Tensor) -> list[int]:
+        if not (self._places and has_values(x)):
+            return []
+        if not (places := self._places.get(ref(x.untyped_storage()))):
+            return []
+        own = byte_range(x)
+        return [
+            k for k, place in places.items() if own.start <= place.start <= place.stop <= own.stop
+        ]

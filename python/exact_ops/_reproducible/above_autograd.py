@@ -1,0 +1,101 @@
+"""What `reproducible()` has to do before an op reaches autograd: autocast, and the rules for ops
+that torch would split by device or layout. A dispatch key sees them inside other ops too."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+
+from .._core.errors import NotReproducibleError, Refusal
+from .._core.torch_private import (
+    BLOCK_KEY,
+    BLOCK_KEY_NAME,
+    BLOCK_KEYS,
+    any_autocast_is_on,
+    composite_kernel,
+    has_fallback,
+    has_kernel,
+    only_inlined,
+    operator_names,
+    out_names,
+    without_keys,
+)
+from . import autocast
+from .block import Block, block_on_stack
+from .dispatch import applies
+from .rules.table import TABLE, Rule, aten
+
+_AUTOCAST_KEY_NAMES = ("AutocastCPU", "AutocastCUDA", "AutocastXPU")
+# They last as long as these do.
+_FALLBACK, _KERNELS = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+
+
+class _Kernel:
+    def __init__(self, operator: Any, rule: Rule | None, policy: str | None) -> None:
+        self.operator, self.rule, self.policy = operator, rule, policy
+        self.is_composite = has_kernel(operator.name(), "CompositeImplicitAutograd")
+        # That of another copy of the package, such as the kernel hub's.
+        is_taken = has_kernel(operator.name(), BLOCK_KEY_NAME)
+        self.previous = torch.library.get_kernel(operator, BLOCK_KEY) if is_taken else None
+
+    @only_inlined
+    def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        block = block_on_stack()
+        settings = block and block.settings()
+        if self.previous and not settings:
+            return self.previous.call_boxed(keys, *args, **kwargs)
+        if block and not settings:
+            return self.operator.redispatch(keys - BLOCK_KEYS, *args, **kwargs)
+        if not any_autocast_is_on() or (self.rule and not self.policy):
+            return self._by_rule(block, keys, args, kwargs)
+        try:
+            return self._with_casts(block, keys, args, kwargs)
+        except RuntimeError as error:
+            if self.policy or not block or settings.strict or type(error) is NotReproducibleError:
+                raise
+        # Such as an FFT, which has no 16-bit kernel.
+        block.refuse(self.operator, "it needs a cast that autocast makes on this device alone")
+        return self.operator.redispatch(keys - BLOCK_KEYS, *args, **kwargs)
+
+    def _with_casts(self, block: Block | None, keys: Any, args: Any, kwargs: Any) -> Any:
+        if not self.policy and self.is_composite:
+            return composite_kernel(self.operator)(*args, **kwargs)  # whose steps may have casts
+        cast = autocast.cast(self.operator, self.policy, args, kwargs) if self.policy else args
+        with without_keys(autocast.KEYS):
+            if all(new is old for new, old in zip(cast, args)):
+                return self._by_rule(block, keys, args, kwargs)
+            return self.operator(*cast, **kwargs)
+
+    def _by_rule(self, block: Block | None, keys: Any, args: Any, kwargs: Any) -> Any:
+        if self.rule and block:
+            try:
+                if applies(self.rule, args, kwargs):
+                    return self.rule.run(*args, **kwargs)
+            except Refusal as cause:
+                block.refuse(self.operator, cause)
+        return self.operator.redispatch(keys - autocast.KEYS_AND_OURS, *args, **kwargs)
+
+
+def register() -> None:
+    if not has_fallback(BLOCK_KEY):
+        _FALLBACK.fallback(torch.library.fallthrough_kernel, BLOCK_KEY_NAME)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for full_name in operator_names():
+            namespace, _, rest = full_name.partition("::")
+            if namespace == "aten":
+                _register(*rest.partition(".")[::2])
+
+
+def _register(name: str, overload: str) -> None:
+    rule = TABLE[name] if name in TABLE and TABLE[name].kind == "replaced" else None
+    policy, full_name = autocast.POLICIES.get(name), f"aten::{name}.{overload}".rstrip(".")
+    # An op that only another device's autocast casts is here to skip that.
+    if rule or policy or any(has_kernel(full_name, key) for key in _AUTOCAST_KEY_NAMES):
+        operator = getattr(getattr(aten, name), overload or "default")
+        is_out = bool(out_names(operator))
+        if not is_out or (rule and rule.takes_out):
+            kernel = _Kernel(operator, rule, None if is_out else policy).run
+            _KERNELS.impl(operator, kernel, BLOCK_KEY_NAME, with_keyset=True, allow_override=True)

@@ -1,0 +1,76 @@
+"""Takes one op through the table of rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._core.errors import Refusal
+from .._core.torch_private import FakeTensor, TorchDispatchMode, run_under
+from . import autocast
+from .overlap import separated
+from .rules.forms import rule_for
+from .rules.table import Rule, tensors_in
+
+
+class Unknown(Refusal):
+    """Another library's operator, which the user may trust."""
+
+
+def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """False if torch's kernel will do. Raises Refusal for tensors that the rule cannot take."""
+    if kwargs and (device := kwargs.get("device")) is not None and device.type == "meta":
+        return False
+    for x in tensors_in((*args, *kwargs.values()) if kwargs else args):
+        if not (x.is_cpu or x.is_cuda or x.is_xpu):
+            if x.is_meta:
+                return False
+            if not rule.takes_any:
+                raise Refusal(f"{x.device.type} tensors are not covered")
+        if type(x) is FakeTensor:
+            return False
+        if not rule.takes_any and (
+            x.dtype not in rule.dtypes or x.layout is not torch.strided or x.is_nested
+        ):
+            kind = x.dtype if x.dtype not in rule.dtypes else "nested" if x.is_nested else x.layout
+            raise Refusal(f"{kind} tensors are not covered")
+    dtype = kwargs.get("dtype") if kwargs and not rule.takes_any else None
+    if dtype and dtype not in rule.dtypes:
+        raise Refusal(f"{dtype} tensors are not covered")
+    return rule.run is not None and not (rule.unless and rule.unless(*args, **kwargs))
+
+
+def through_table(mode: Any, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """From within `mode`, which is off the stack meanwhile."""
+    rule = rule_for(operator)
+    if rule.writes:
+        args, kwargs = separated(operator, rule.writes, args, kwargs)
+    if rule.only_moves or not applies(rule, args, kwargs):
+        return operator(*args, **kwargs)
+    if rule.kind == "rerouted":
+        return rule.run(*args, **kwargs)
+    if rule.kind == "unknown":
+        if operator.namespace == "aten":
+            raise Refusal("it is not among the covered ops")
+        raise Unknown("it is another library's")
+    if rule.kind == "decomposed" or mode is STEPS:
+        return run_under(STEPS, rule.run, args, kwargs)
+    if rule.kind == "composite":
+        return autocast.as_in_caller(run_under, mode, rule.run, args, kwargs)
+    return run_under(mode, rule.run, args, kwargs)
+
+
+class _Steps(TorchDispatchMode):
+    """For the steps of a rule. Their Refusal becomes that of the op that the user called."""
+
+    passes_exact_ops = True
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return through_table(self, func, args, kwargs or {})
+
+
+STEPS = _Steps()

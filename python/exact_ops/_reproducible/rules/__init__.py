@@ -1,0 +1,23 @@
+"""How `reproducible()` treats each aten op, one file for each kind of op.
+
+A rule's docstring states its formula. tools/list_covered_ops.py makes docs/covered.md of them.
+"""
+
+from . import (  # noqa: F401
+    activations,
+    arithmetic,
+    collectives,
+    convolution,
+    functions,
+    indexing,
+    losses,
+    normalization,
+    optimizers,
+    products,
+    random,
+    recurrent,
+    reductions,
+    resampling,
+    running_products,
+    unchanged,
+)

@@ -1,0 +1,294 @@
+"""Repeated indices, and embeddings"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..._core.errors import Refusal
+from ..._core.numbers import holds
+from ..._core.torch_private import assert_on_device
+from ..._defs import index_add
+from ..overlap import overlaps_itself
+from .arithmetic import ready_to_cast
+from .table import (
+    aten,
+    decomposed,
+    for_each,
+    has_no_floats,
+    in_layout_of,
+    replaced,
+    require,
+    rerouted,
+    wide,
+)
+
+
+def _positions(shape: Sequence[int], device: torch.device) -> Tensor:
+    return torch.arange(math.prod(shape), device=device).view(shape)
+
+
+@rerouted("index_add", unless=has_no_floats, takes_out=True)
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, **options: Any) -> Tensor:
+    """The exact op."""
+    return index_add(x, dim, index, source, **options)
+
+
+def _last_writers(places: Tensor, size: int) -> Tensor:
+    """For each write, the last one to the same place."""
+    order = _positions(places.shape, places.device)
+    return places.new_zeros(size).scatter_reduce_(0, places, order, "amax")[places]
+
+
+def _has_no_order(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any
+) -> bool:
+    if all(index is None or index.dtype is torch.bool for index in indices) and len(indices) == 1:
+        return not accumulate
+    return has_no_floats(x) if accumulate else values.numel() == 1
+
+
+@rerouted("index_put_ _index_put_impl_", unless=_has_no_order)
+def _index_put(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any
+) -> Tensor:
+    """The last write to a place wins. With `accumulate`, as `index_add`."""
+    require(values.dtype is x.dtype, "index_put", f"values are {values.dtype}, not {x.dtype}")
+    dims: list[int] = []
+    given: list[Tensor] = []
+    dim = 0
+    for index in indices:
+        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+        spanned = range(dim, dim + (index.dim() if is_mask else 1))
+        if index is not None:
+            dims, given = [*dims, *spanned], [*given, index]
+        dim = spanned.stop
+    target = x.movedim(dims, list(range(len(dims))))
+    indexed, rest = target.shape[: len(dims)], target.shape[len(dims) :]
+    rows = aten.index(_positions(indexed, x.device), given)  # which checks the indices
+    # In `values`, the indices' dimensions stand where adjacent indices do, and else first.
+    first = dims[0] if dims and dims[-1] - dims[0] < len(dims) else 0
+    values = values.to(x.device).expand((*rest[:first], *rows.shape, *rest[first:]))
+    values = values.movedim(list(range(first, first + rows.dim())), list(range(rows.dim())))
+    values = values.reshape(rows.numel(), *rest)
+    if accumulate:
+        total = index_add(target.reshape(math.prod(indexed), *rest), 0, rows.flatten(), values)
+        target.copy_(total.view(target.shape))
+    else:
+        winners = _last_writers(rows.flatten(), math.prod(indexed))
+        target.index_put_(given, values[winners].view((*rows.shape, *rest)))  # type: ignore[arg-type]
+    return x
+
+
+@rerouted("index_copy_")
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """The last write to a place wins."""
+    if index.numel() > 1:
+        require(index.shape == (source.shape[dim],), "index_copy", "needs an index for each row")
+        source = source.index_select(dim, _last_writers(index, x.shape[dim]))
+    return x.index_copy_(dim, index, source)
+
+
+@rerouted("as_strided_scatter", takes_any=True)
+def _as_strided_scatter(x: Tensor, source: Tensor, *layout: Any) -> Tensor:
+    """Casts as `copy_`, and the last write to a place wins."""
+    shape, strides, source = *layout[:2], ready_to_cast(source, x.dtype)
+    if list(source.shape) == shape and overlaps_itself(shape, strides):
+        size = sum((n - 1) * stride for n, stride in zip(shape, strides)) + 1
+        places = _positions([size], x.device).as_strided(shape, strides).flatten()
+        source = source.flatten()[_last_writers(places, size)].view(shape)
+    return aten.as_strided_scatter(x, source, *layout)
+
+
+@decomposed("put")
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """As `index_put`."""
+    require(index.numel() == source.numel(), "put", "needs an index for each element of source")
+    return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
+
+
+def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[Tensor, Tensor]:
+    """Each write's place in the flattened `x`, and its value."""
+    places = _positions(x.shape, x.device).gather(dim, index).flatten()
+    if not isinstance(source, Tensor) or not index.numel():
+        return places, x.new_full(places.shape, source if index.numel() else 0)
+    index, source = torch.atleast_1d(index, source)
+    fits = index.dim() == source.dim() and all(a <= b for a, b in zip(index.shape, source.shape))
+    require(fits and source.dtype is x.dtype, "scatter", "src must cover index, in input's dtype")
+    return places, source[tuple(map(slice, index.shape))].flatten()
+
+
+def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
+    """Whether the order of the writes is of no account."""
+    if reduce:
+        return has_no_floats(x)
+    has_one_a_line = -index.dim() <= dim < index.dim() and holds(index.shape[dim] == 1)
+    return has_one_a_line or not isinstance(source, Tensor)
+
+
+@decomposed("scatter", unless=_scatters_alike)
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> Tensor:
+    """As `index_put`."""
+    if reduce not in (None, "add"):
+        raise Refusal(f"reduce={reduce!r} is not covered")
+    places, values = _scattered(x, dim, index, source)
+    return _put(x, places, values, reduce == "add")
+
+
+@decomposed("scatter_add", unless=has_no_floats)
+def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """As `index_put`."""
+    return _scatter(x, dim, index, source, "add")
+
+
+@rerouted("scatter_reduce", unless=has_no_floats)
+def _scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    """Sums as `index_add`, and a mean divides that in float32. A zero `amax` or `amin` is +0."""
+    if reduce == "prod":
+        raise Refusal("reduce='prod' is not covered")
+    if reduce not in ("sum", "mean"):
+        return x.scatter_reduce(dim, index, source, reduce, include_self=include_self).add_(0)
+    places, values = _scattered(x, dim, index, source)
+    start = x.flatten() if include_self else x.flatten().index_fill(0, places, 0)
+    if reduce == "sum":
+        return index_add(start, 0, places, values).view(x.shape)
+    counts = places.new_full(start.shape, include_self).index_add(
+        0, places, torch.ones_like(places)
+    )
+    total = index_add(wide(start), 0, places, wide(values))
+    return (total / counts.clamp(min=1).to(total.dtype)).to(x.dtype).view(x.shape)
+
+
+@decomposed("embedding_dense_backward")
+def _embedding_backward(
+    g: Tensor, index: Tensor, rows: int, padding: int, by_count: bool
+) -> Tensor:
+    """The exact sum of each row's gradients, over their count if asked."""
+    index, g = index.flatten().long(), g.reshape(index.numel(), g.shape[-1])
+    total = g.new_zeros(rows, g.shape[1]).index_add_(0, index, g)
+    if padding >= 0:
+        total[padding] = 0
+    return total / index.bincount(None, rows).clamp(min=1)[:, None] if by_count else total
+
+
+@decomposed("embedding_renorm_")
+def _embedding_renorm(weight: Tensor, index: Tensor, most: float, p: float) -> Tensor:
+    """`renorm` of the rows that are named."""
+    return weight.index_put_((index.flatten(),), weight[index.flatten()].renorm(p, 0, most))
+
+
+@replaced("embedding_bag")
+def _embedding_bag(
+    weight: Tensor,
+    index: Tensor,
+    offsets: Tensor,
+    by_count: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    scales: Tensor | None = None,
+    has_last_offset: bool = False,
+    padding: int | None = None,
+) -> tuple[Tensor, ...]:
+    """`embedding`, times any weights, and then `scatter_reduce`. Gradients are dense."""
+    count = len(offsets) - has_last_offset
+    is_valid = (offsets[:1] == 0).all() & (offsets <= len(index)).all()
+    assert_on_device(
+        is_valid, "embedding_bag: offsets must run from 0 to at most the input's length"
+    )
+    bags = torch.searchsorted(offsets.long(), _positions(index.shape, index.device), right=True) - 1
+    if padding is not None:
+        bags = bags.masked_fill(index == padding % len(weight), count)
+    rows = functional.embedding(index, weight, scale_grad_by_freq=by_count)
+    rows = rows if scales is None else rows * scales[:, None]
+    bags, zeros = bags[:, None].expand_as(rows), weight.new_zeros(count + 1, weight.shape[1])
+    kind = ("sum", "mean", "amax")[mode]
+    reduced = zeros.scatter_reduce(0, bags, rows, kind, include_self=False)
+    if kind == "amax":  # the first of the largest gets the gradient
+        order = _positions([len(rows), 1], rows.device).masked_fill(
+            rows < reduced.gather(0, bags), len(rows)
+        )
+        first = order.new_full(zeros.shape, len(rows)).scatter_reduce(0, bags, order, "amin")
+        reduced = torch.cat([rows, zeros[:1]]).gather(0, first)
+    return reduced[:count], *(index.new_empty(0) for _ in range(3))
+
+
+def _added_back(g: Tensor, shape: Sequence[int], dims: int, move: Callable[..., Tensor]) -> Tensor:
+    """The gradient of `move`, which only picks elements from the last `dims` dimensions."""
+    batch, own = shape[: len(shape) - dims], shape[len(shape) - dims :]
+    places = move(_positions(own, g.device)).flatten()
+    g = g.reshape(math.prod(batch), len(places))
+    return g.new_zeros(len(g), math.prod(own)).index_add(1, places, g).view(shape)
+
+
+@for_each(
+    decomposed,
+    " ".join(f"{kind}_pad{n}d_backward" for kind in ("reflection", "replication") for n in "123"),
+)
+def _pad_backward(name: str, g: Tensor, x: Tensor, padding: list[int]) -> Tensor:
+    """The exact sum over the copies of each element."""
+    pad = getattr(aten, name.removesuffix("_backward"))
+    return _added_back(
+        g, x.shape, len(padding) // 2, lambda y: pad(y[None].double(), padding).long()
+    )
+
+
+@decomposed("unfold_backward")
+def _unfold_backward(g: Tensor, shape: list[int], dim: int, size: int, step: int) -> Tensor:
+    """The exact sum over the copies of each element."""
+    return _added_back(g, shape, len(shape), lambda y: y.unfold(dim, size, step))
+
+
+@decomposed("col2im")
+def _col2im(
+    g: Tensor, size: list[int], kernel: Any, dilation: Any, padding: Any, stride: Any
+) -> Tensor:
+    """The exact sum over the copies of each element."""
+    padded = [n + 2 * p for n, p in zip(size, padding)]
+    total = _added_back(
+        g,
+        [*g.shape[:-2], g.shape[-2] // math.prod(kernel), *padded],
+        2,
+        lambda y: aten.im2col(y[None].double(), kernel, dilation, [0, 0], stride).long(),
+    )
+    return functional.pad(total, [-padding[1]] * 2 + [-padding[0]] * 2)
+
+
+@for_each(
+    decomposed,
+    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
+    "adaptive_max_pool2d_backward adaptive_max_pool3d_backward",
+)
+def _max_pool_backward(name: str, g: Tensor, x: Tensor, *options: Any) -> Tensor:
+    """The exact sum over the copies of each element."""
+    dims = 2 if "2d" in name else 3
+    zeros, index = g.new_zeros(x.shape).flatten(-dims), options[-1].flatten(-dims)
+    return in_layout_of(x, zeros.scatter_add(-1, index, g.flatten(-dims)).view(x.shape))
+
+
+@decomposed("max_unpool2d max_unpool3d")
+def _max_unpool(x: Tensor, index: Tensor, size: list[int], *options: Any) -> Tensor:
+    """The last write to a place wins."""
+    require(x.shape == index.shape, "max_unpool", "needs an index for each element")
+    x, index = x.flatten(-len(size)), index.flatten(-len(size))
+    return x.new_zeros(*x.shape[:-1], math.prod(size)).scatter(-1, index, x).unflatten(-1, size)
+
+
+@for_each(rerouted, "max_pool2d_with_indices max_pool3d_with_indices")
+def _max_pool(name: str, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    """torch's for a contiguous input. Its others give a window of -inf another index."""
+    # With one channel, a contiguous tensor can have the strides of channels_last.
+    plain = x.contiguous().view(-1).view(x.shape)
+    return tuple(in_layout_of(x, y) for y in getattr(aten, name)(plain, *options))
+
+
+@replaced("max_pool1d")
+def _max_pool1d(*args: Any) -> Tensor:
+    """`max_pool1d_with_indices`."""
+    return aten.max_pool1d_with_indices(*args)[0]

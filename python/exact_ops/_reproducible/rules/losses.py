@@ -1,0 +1,157 @@
+"""Losses"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..._core.torch_private import assert_on_device
+from .table import decomposed, for_each, pointwise, replaced, require, wide
+
+_NONE, _MEAN, _SUM = range(3)
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+
+
+def _spread(g: Tensor, slopes: Tensor, reduction: int) -> Tensor:
+    return slopes * (g / slopes.numel() if reduction == _MEAN else g)
+
+
+def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
+    return x if weight is None else x * weight
+
+
+def _classes(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, ...]:
+    """Each target, its weight, and whether it counts, with a dimension for the classes."""
+    dim = min(x.dim() - 1, 1)
+    shape = [*x.shape[:dim], 1, *x.shape[dim + 1 :]]
+    fits = target.shape == (*x.shape[:dim], *x.shape[dim + 1 :]) or target.shape == (1,) == (
+        x.dim(),
+    )
+    require(fits, "nll_loss", f"the target {list(target.shape)} does not fit {list(x.shape)}")
+    require(x.is_floating_point(), "nll_loss", f"the input must be a float, not {x.dtype}")
+    require(target.dtype in (torch.int64, torch.uint8), "nll_loss", "the target must be int64")
+    require(weight is None or weight.shape == (x.shape[dim],), "nll_loss", "needs a weight a class")
+    target = target.long().reshape(shape)
+    counts = target != ignored
+    target = target.masked_fill(~counts, 0)
+    weights = wide(counts.to(x.dtype) if weight is None else weight[target].masked_fill(~counts, 0))
+    return target, weights, counts
+
+
+@decomposed("nll_loss_forward nll_loss2d_forward")
+def _nll_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
+) -> tuple[Tensor, Tensor]:
+    """-x[target] · weight. A mean is their exact sum over that of the weights."""
+    dim = min(x.dim() - 1, 1)
+    target, weights, counts = _classes(x, target, weight, ignored)
+    losses = (-wide(x.gather(dim, target)) * weights).masked_fill(~counts, 0).squeeze(dim)
+    total = weights.sum()
+    if reduction != _NONE:
+        losses = losses.sum() / total if reduction == _MEAN else losses.sum()
+    return losses.to(x.dtype), total.to(x.dtype)
+
+
+@decomposed("nll_loss_backward nll_loss2d_backward")
+def _nll_loss_backward(
+    g: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    _: Tensor,
+) -> Tensor:
+    """-g · weight, with g over the sum of the weights for a mean."""
+    dim = min(x.dim() - 1, 1)
+    target, weights, counts = _classes(x, target, weight, ignored)
+    g = wide(g).reshape(target.shape if reduction == _NONE else ())
+    slopes = -(g / weights.sum() if reduction == _MEAN else g) * weights
+    return x.new_zeros(x.shape).scatter_(dim, target, slopes.masked_fill(~counts, 0).to(x.dtype))
+
+
+@pointwise("mse_loss")
+def _mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    """d², with d = x - target, and the exact mean or sum."""
+    return _reduced((x - target).square(), reduction)
+
+
+@pointwise("mse_loss_backward")
+def _mse_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """2d · g, with g over the count for a mean, as in those below."""
+    return _spread(g, 2 * (x - target), reduction)
+
+
+@for_each(pointwise, "huber_loss smooth_l1_loss")
+def _huber_loss(
+    name: str, x: Tensor, target: Tensor, reduction: int = _MEAN, bend: float = 1
+) -> Tensor:
+    """(a - c / 2) · c, with a = abs(d) and c = min(a, bend). `smooth_l1_loss` has c / bend as the
+    last factor."""
+    require(bend > 0 or (bend == 0 and name != "huber_loss"), name, "beta or delta is out of range")
+    size = (x - target).abs()
+    near = size.clamp(max=bend)
+    slope = near if name == "huber_loss" else near / bend if bend else 1
+    return _reduced((size - near / 2) * slope, reduction)
+
+
+@for_each(pointwise, "huber_loss_backward smooth_l1_loss_backward")
+def _huber_loss_backward(
+    name: str, g: Tensor, x: Tensor, target: Tensor, reduction: int, bend: float
+) -> Tensor:
+    """clamp(d, -bend, bend) · g, over the bend for `smooth_l1_loss`."""
+    slopes = (x - target).clamp(-bend, bend)
+    if name != "huber_loss_backward":
+        slopes = slopes / bend if bend else (x - target).sign()
+    return _spread(g, slopes, reduction)
+
+
+@pointwise("soft_margin_loss")
+def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    """-logsigmoid(x · target)."""
+    return _reduced(-functional.logsigmoid(x * target), reduction)
+
+
+@pointwise("soft_margin_loss_backward")
+def _soft_margin_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """-target · sigmoid(-x · target) · g."""
+    return _spread(g, -target * (-x * target).sigmoid(), reduction)
+
+
+@pointwise("binary_cross_entropy")
+def _binary_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+) -> Tensor:
+    """((target - 1) · log1p(-x) - target · log(x)) · weight, with the logarithms at least -100."""
+    is_valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
+    assert_on_device(is_valid.all(), "binary_cross_entropy: input and target must lie in [0, 1]")
+    losses = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
+    return _reduced(_weighted(losses, weight), reduction)
+
+
+@pointwise("binary_cross_entropy_backward")
+def _binary_cross_entropy_backward(
+    g: Tensor, x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+) -> Tensor:
+    """(x - target) / max((1 - x) · x, 1e-12) · weight · g."""
+    return _spread(g, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction)
+
+
+# The steps of torch's derivative differ between versions.
+@pointwise("binary_cross_entropy_with_logits", as_kind=replaced)
+def _binary_cross_entropy_with_logits(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    positive_weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    """((target - 1) · logsigmoid(-x) - target · pos_weight · logsigmoid(x)) · weight. The
+    derivative is that of those steps."""
+    of_positives = _weighted(target, positive_weight) * functional.logsigmoid(x)
+    losses = (target - 1) * functional.logsigmoid(-x) - of_positives
+    return _reduced(_weighted(losses, weight), reduction)

@@ -1,0 +1,1 @@
+"""Runs a user's program, for the commands `run` and `audit`."""

@@ -1,0 +1,38 @@
+"""What torch's FlopCounterMode counts for the products: the same as for torch's own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.flop_counter import register_flop_formula
+
+from .._defs.attention import ATTENTION, BACKWARD
+from .._defs.products import LINEAR, MATMUL
+
+_Shape = Sequence[int]
+
+
+def _of_product(a: _Shape, *_: Any, out_shape: _Shape) -> int:
+    return 2 * math.prod(out_shape) * a[-1]
+
+
+def _of_attention(q: _Shape, k: _Shape, v: _Shape, *_: Any, out_shape: _Shape) -> int:
+    return 2 * math.prod(out_shape[:-1]) * k[-2] * (q[-1] + v[-1])
+
+
+def _of_attentions_gradients(g: _Shape, *given: Any, out_shape: Any) -> int:
+    """The scores are computed again."""
+    q, k, v = given[2:5]
+    return 2 * math.prod(g[:-1]) * k[-2] * (3 * q[-1] + 2 * v[-1])
+
+
+def register() -> None:
+    for operator, formula in (
+        (MATMUL.differentiable, _of_product),
+        (LINEAR.differentiable, _of_product),
+        (ATTENTION.differentiable, _of_attention),
+        (BACKWARD, _of_attentions_gradients),
+    ):
+        register_flop_formula(operator.overloadpacket)(formula)  # type: ignore[arg-type]
