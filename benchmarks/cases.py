@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from exact_ops._core.op import OPS, Op
+from exact_ops._oracle.checks import CHECKS, FAMILIES
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 GROUP = 128
@@ -116,16 +117,16 @@ def _of_definition(op: Op, suffix: str = "", mask: float | None = None) -> Case:
     """The op's first example. `mask` takes the place of half of the first operand, at random."""
 
     def operands(make: Maker) -> tuple[Tensor, ...]:
-        first, *rest = (op.domain(make()) for _ in op.positional)
+        first, *rest = (CHECKS[op.name].domain(make()) for _ in op.positional)
         return (first if mask is None else first.masked_fill_(make() < 0, mask), *rest)
 
-    example = op.examples[0]
+    example = CHECKS[op.name].examples[0]
     name = (example.label or op.name) + suffix
     return Case(name, op.public_name, operands, op.keywords | example.options, _TWO)
 
 
 # The functions have a benchmark of their own.
-_FLOAT_OPS = [op for op in OPS.values() if op.partials and op.family.name != "functions"]
+_FLOAT_OPS = [op for op in OPS.values() if op.partials and op.name not in FAMILIES["functions"]]
 _NAMED = {case.op for case in CORE + WIDER}
 WIDER += tuple(_of_definition(op) for op in _FLOAT_OPS if op.public_name not in _NAMED)
 

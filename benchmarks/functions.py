@@ -16,7 +16,7 @@ from torch import Tensor
 import exact_ops
 from cases import FLOATS, Case, Maker
 from exact_ops._core.op import OPS, Op
-from exact_ops._defs.functions import FUNCTIONS
+from exact_ops._oracle.checks import CHECKS, FAMILIES
 from exact_ops._oracle.samples import Sampler
 from exact_ops.testing import hard_cases
 from throughput import contestants, measure
@@ -24,13 +24,13 @@ from timing import default_device, print_header, print_row, race, yardstick
 
 
 def ordinary(op: Op, make: Maker) -> tuple[Tensor, ...]:
-    return op.domain(make()), *(make() for _ in range(op.arity - 1))
+    return CHECKS[op.name].domain(make()), *(make() for _ in range(op.arity - 1))
 
 
 def hardest(op: Op, dtype: torch.dtype) -> list[Tensor]:
     """Operands whose float32 results lie nearest to a midpoint of the dtype."""
     if dtype is torch.float32:
-        return list(op.hard_cases(Sampler(4096), dtype))
+        return list(CHECKS[op.name].hard_cases(Sampler(4096), dtype))
     operands = hard_cases(op.public_name, dtype)
     spacing = round(torch.finfo(dtype).eps * 2**23)
     results = op.function(*(x.float() for x in operands), **op.keywords)
@@ -62,7 +62,7 @@ def row_of(op: Op, make: Maker, memory: Any) -> list[Any]:
 
 
 def main() -> None:
-    names = [op.name for op in OPS.values() if op.family is FUNCTIONS]
+    names = FAMILIES["functions"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--side", type=int, help="default: 4096 on the CPU, 12288 on a GPU")

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 import exact_ops
 from exact_ops._core.op import OPS
+from exact_ops._oracle.checks import CHECKS, FAMILIES
 from exact_ops._oracle.samples import Sampler
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -81,12 +82,12 @@ FORMULAS = (
 CALLS = (*BINARY, Call("div", 2, {"rounding_mode": "floor"}), *UNARY, FMA, *FORMULAS)
 # Most tests loop over CALLS. The other pointwise ops are added from their definitions.
 CALLS += tuple(
-    Call(op.public_name, len(op.positional), op.keywords | op.examples[0].options)
+    Call(op.public_name, len(op.positional), op.keywords | CHECKS[op.name].examples[0].options)
     for op in OPS.values()
     if op.partials and op.public_name not in {call.name for call in CALLS}
 )
 
-FUNCTIONS = tuple(call for call in CALLS if OPS[call.name].family.name == "functions")
+FUNCTIONS = tuple(call for call in CALLS if call.name in FAMILIES["functions"])
 POW = Call("pow", 2)
 
 HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")

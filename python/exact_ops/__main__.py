@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import io
 import json
 import os
 import shutil
@@ -11,7 +10,7 @@ import sys
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import torch
 
@@ -21,8 +20,8 @@ from ._auditing.diff import compare
 from ._auditing.report import printable
 from ._auditing.trace_file import TraceError, TraceReader
 from ._core.backends import backends, libraries
-from ._core.op import FAMILIES
 from ._ops import ops
+from ._oracle.checks import CHECKS, FAMILIES
 from ._reproducible.settings import parse_trusted
 from ._running.descendants import VARIABLE, Options, environment_for, take_over
 from ._running.script import run_program
@@ -35,6 +34,12 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Prints one line and exits with status 2, as status 1 means that a result is wrong."""
         self.exit(2, f"{self.prog}: error: {printable(message)}\n")
+
+
+def _print_text(text: str, file: TextIO | None) -> None:
+    """It may hold users' names. An error for one would give status 1, as for a difference."""
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
 
 
 def _check(parser: _Parser, options: argparse.Namespace) -> int:
@@ -96,9 +101,7 @@ def _diff(parser: _Parser, options: argparse.Namespace) -> int:
         parser.error(f"diff: cannot read {error.filename!r}: {error.strerror}")
     except TraceError as error:
         parser.error(f"diff: {error}")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # an error would give status 1, as if they parted
-        sys.stdout.reconfigure(errors="backslashreplace")
-    print(comparison.text)
+    _print_text(comparison.text, sys.stdout)
     return 0 if comparison.is_equal else 1
 
 
@@ -123,7 +126,7 @@ def _audit(parser: _Parser, options: argparse.Namespace) -> int:
             status = 0
         finally:
             report = auditor.report()
-            print(report.to_json() if options.json else report, file=output, flush=True)
+            _print_text(report.to_json() if options.json else str(report), output)
         return status or int(options.check and report.wrong > 0)
 
 
@@ -152,9 +155,8 @@ def _run_sweeps(parser: _Parser, options: argparse.Namespace) -> int:
         parser.error("verify: --json is for the self-check and the audit only")
     for device in options.device or ():
         _check_device(parser, device)
-    # Newest first, so that the last line is the digest that version 0.1.0 printed last.
-    families = options.family or list(reversed(FAMILIES))
-    return _verify.main(options.device or list(backends()), families, options.full)
+    groups = [*(options.family or ()), *(options.op or ())] or _verify.groups()
+    return _verify.main(options.device or list(backends()), groups, options.full)
 
 
 def _print_libraries(parser: _Parser, options: argparse.Namespace) -> int:
@@ -237,15 +239,16 @@ def _parser() -> _Parser:
         "verify",
         help="run long sweeps against the referee",
         description="Judge exact-ops on exhaustive and structured operands, and print a digest of "
-        "each family's results. The exit status is 1 if any is wrong.",
+        "each op's results. The exit status is 1 if any is wrong.",
     )
     verify.add_argument(
         "--full", action="store_true", help="about two core-hours, in place of seconds"
     )
     verify.add_argument("--device", action="append", help="may be repeated; default: every device")
     verify.add_argument(
-        "--family", action="append", choices=FAMILIES, help="may be repeated; default: every family"
+        "--op", action="append", choices=CHECKS, metavar="OP", help="may be repeated; default: all"
     )
+    verify.add_argument("--family", action="append", choices=FAMILIES, help="several ops at once")
     verify.set_defaults(run=_run_sweeps)
 
     commands.add_parser(

@@ -2,15 +2,15 @@
 
 import subprocess
 
-from exact_ops._core.op import FAMILIES
 from support import ROOT, each, included_by
 
 CSRC = ROOT / "csrc"
+FAMILIES = ("arithmetic", "formulas", "functions", "products", "quantize", "rows", "sums")
 BUILT_ON = {"rows": ("arithmetic", "functions", "sums"), "products": ("sums",)}
 
 
 @each("backend", ["cpu", "cuda", "sycl"])
-@each("family", [name for name in FAMILIES if name != "attention"])  # it calls the others
+@each("family", FAMILIES)
 def test_a_familys_kernels_include_no_other_family(backend, family):
     units = [path for path in (CSRC / backend).glob(f"{family}*") if path.suffix in (".cpp", ".cu")]
     assert units

@@ -7,8 +7,9 @@ from support import ROOT, run_python
 
 PACKAGE = ROOT / "python/exact_ops"
 # Each may import itself and those before it.
-LAYERS = ["_ops", "_referee", "_oracle", "_core", "_defs", "_transforms", "_modes", "_auditing"]
-LAYERS += ["distributed", "layers", "onnx", "optim", "testing", "__init__", "__main__"]
+LAYERS = ["_ops", "_referee", "_core", "_defs", "_transforms", "_reproducible", "_mode", "_oracle"]
+LAYERS += ["_auditing", "_running", "distributed", "layers", "onnx", "optim", "testing"]
+LAYERS += ["__init__", "__main__"]
 
 
 def nodes():
@@ -25,7 +26,11 @@ def test_imports_go_down_the_layers():
             for name in node.names:
                 layer = f"{module}.{name.name}".split(".")[1]
                 own = path.parts[0].removesuffix(".py")
-                if layer != "__version__" and LAYERS.index(layer) > LAYERS.index(own):
+                # The oracle shares no code with what it judges.
+                is_shared = own == "_oracle" and layer not in ("_oracle", "_referee")
+                if is_shared or (
+                    layer != "__version__" and LAYERS.index(layer) > LAYERS.index(own)
+                ):
                     upward.append(f"{path} imports {layer}")
     assert upward == []
 
@@ -39,7 +44,10 @@ def test_torchs_private_names_stand_in_one_folder():
     for path, node in nodes():
         if isinstance(node, ast.Attribute) and is_private(node.attr):
             # Ours, the standard library's, and a named tuple's.
-            if ast.unparse(node.value) not in ("self", "ops", "sys") and node.attr != "_replace":
+            if (
+                ast.unparse(node.value) not in ("self", "ops", "runpy", "sys")
+                and node.attr != "_replace"
+            ):
                 found.add(str(path.parent))
         elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
             for name in node.names:

@@ -7,6 +7,7 @@ import exact_ops
 from adam_support import check_step
 from exact_ops import optim
 from exact_ops._core.op import OPS
+from exact_ops._oracle.checks import CHECKS
 from exact_ops.testing import expected
 from support import DIV, FLOATS, assert_same_bits, each, ordinary
 
@@ -23,9 +24,11 @@ def misaligned(x):
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_operands_and_out(target, op):
-    for example in op.examples:
+    for example in CHECKS[op.name].examples:
         for dtype in filter(op.takes, (*FLOATS, torch.int64)):
-            tensors = [op.domain(ordinary([1 << 16], dtype, seed=seed)) for seed in range(3)]
+            tensors = [
+                CHECKS[op.name].domain(ordinary([1 << 16], dtype, seed=seed)) for seed in range(3)
+            ]
             if example.arranged:
                 args = example.arranged(*tensors)
             else:

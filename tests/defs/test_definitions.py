@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import exact_ops
-from exact_ops._core.op import DTYPE_NUMBERS, FAMILIES, OPS
+from exact_ops._core.op import DTYPE_NUMBERS, OPS
 from exact_ops._mode.spellings import SPELLINGS
+from exact_ops._oracle.checks import CHECKS, FAMILIES
 from exact_ops._transforms.derivatives import needs
 from exact_ops.testing import _verify
 from support import ROOT, each
@@ -32,8 +33,8 @@ def test_it_is_exported_and_in_the_contract(op):
 
 @EACH_OP
 def test_it_has_a_sweep_and_a_reference_that_agrees(op):
-    own = [s for s in _verify.sweeps(op.family.name, full=False) if op.name in s.ops]
-    assert len(own) == len(op.sweeps) > 0
+    own = list(_verify.sweeps(op.name, full=False))
+    assert len(own) == len(CHECKS[op.name].sweeps) > 0
     first = dataclasses.replace(own[0], ops=(op.name,), chunks=1)
     ((row,),) = _verify.verify([_verify.on_device("cpu")], [first])
     assert (row.cases > 0, row.wrong) == (True, 0)
@@ -48,14 +49,17 @@ def test_it_has_a_derivative_for_each_operand(op):
 
 @EACH_OP
 def test_the_mode_reroutes_torchs_op_of_the_same_name(op):
-    if not hasattr(torch, op.name) or op.family.name == "functions" or not op.family.is_pointwise:
+    if (
+        not hasattr(torch, op.name)
+        or op.name in FAMILIES["functions"]
+        or not op.shapes.is_pointwise
+    ):
         pytest.skip("torch has no such op, or the mode leaves it to torch")
     assert SPELLINGS[getattr(torch, op.name)].op == op.name
 
 
-@each("family", FAMILIES)
-def test_every_operand_set_is_swept(family):
-    assert all(sweep.ops for sweep in _verify.sweeps(family, full=False))
+def test_every_check_is_of_an_op():
+    assert CHECKS.keys() == OPS.keys()
 
 
 def test_dtypes_have_torchs_numbers():

@@ -1,5 +1,6 @@
 """The quick tier of `verify`: its digests on every back end and on Arm, and that it can fail."""
 
+import csv
 import dataclasses
 import re
 import shutil
@@ -9,24 +10,28 @@ import pytest
 import torch
 
 from exact_ops import __main__
-from exact_ops._core.op import FAMILIES
+from exact_ops._core.op import OPS
+from exact_ops._oracle.checks import FAMILIES
 from exact_ops.testing import _verify
 from exact_ops.testing._verify import sweeps
 from support import ROOT, NoDirectNarrowing, assert_all_same, each
 
 QUICK = list(sweeps("arithmetic", full=False))
 # The sweeps of the other families vary their own shapes and layouts.
-ELEMENTWISE = [name for name, family in FAMILIES.items() if family.is_pointwise]
+ELEMENTWISE = [name for name, ops in FAMILIES.items() if OPS[ops[0]].shapes.is_pointwise]
 FLOAT_FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
 ARITHMETIC_ON_CPU = ["verify", "--device", "cpu", "--family", "arithmetic"]
 
 
 def documented(family="arithmetic"):
     """For each op and dtype: the quick digest, and the number of cases in the full tier."""
-    section = (ROOT / "docs/verify.md").read_text().split(f"### {family}\n")[1].split("\n#")[0]
-    pattern = r"^\| (\w+) \| ([\w/]*) ?\| `(\w{16})` \| ([\d,]+) \|"
-    rows = re.findall(pattern, section, re.MULTILINE)
-    return {(op, dtype): (digest, int(cases.replace(",", ""))) for op, dtype, digest, cases in rows}
+    with open(ROOT / "docs/digests.csv") as file:
+        rows = [(op, own, (digest, cases)) for op, own, digest, cases, _ in csv.reader(file)]
+    return {
+        ("all", "") if own == "all" else (op, own): (digest, int(cases))
+        for op, own, (digest, cases) in rows
+        if (op == family if own == "all" else op in FAMILIES.get(family, [family]))
+    }
 
 
 def rows_of(candidate, chosen):
@@ -41,12 +46,12 @@ def assert_has_documented_digests(candidate, family="arithmetic"):
     }
 
 
-@each("family", FAMILIES)
+@each("family", _verify.groups())
 def test_quick_digests(target, family):
     assert_has_documented_digests(_verify.on_device(target), family)
 
 
-@each("family", FAMILIES)
+@each("family", _verify.groups())
 def test_no_operand_rests_on_a_cast_from_float64(family):
     with NoDirectNarrowing():
         for sweep in sweeps(family, full=False):
@@ -59,8 +64,15 @@ def test_the_first_release_keeps_its_digest_on_the_last_line(monkeypatch, capsys
     monkeypatch.setattr(_verify, "sweeps", lambda family, full: QUICK * (family == "arithmetic"))
     assert __main__.main(["verify", "--device", "cpu"]) == 0
     printed = capsys.readouterr().out
-    assert re.findall(r"quick tier, (\w+)", printed) == list(reversed(FAMILIES))
+    assert re.findall(r"quick tier, (\w+)", printed) == _verify.groups()
     assert printed.split()[-1] == "c25a0533112ed162"
+
+
+def test_an_op_alone_has_the_rows_that_it_has_in_its_family(capsys):
+    assert __main__.main(["verify", "--device", "cpu", "--op", "addcdiv"]) == 0
+    rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +0  (\w+)$", capsys.readouterr().out, re.MULTILINE)
+    wanted = [(*key, own[0]) for key, own in documented("formulas").items() if key[0] == "addcdiv"]
+    assert rows == wanted
 
 
 def test_a_row_is_printed_before_the_next_sweep_begins(monkeypatch, capsys):

@@ -12,6 +12,7 @@ from torch.nn import functional
 from .. import _defs
 from .._core.op import OPS
 from .._mode.spellings import Call
+from .._oracle.checks import FAMILIES
 
 _FAMILIES = ("functions", "sums", "products")
 _SYNONYMS = {
@@ -22,7 +23,7 @@ _SYNONYMS = {
 
 
 def _spellings() -> Iterator[tuple[Any, tuple[str, str]]]:
-    for op in {op.public_name for op in OPS.values() if op.family.name in _FAMILIES}:
+    for op in {OPS[name].public_name for family in _FAMILIES for name in FAMILIES[family]}:
         for name in (op, f"{op}_", *_SYNONYMS.get(op, ())):
             for home in (torch, Tensor, functional, torch.special):
                 if hasattr(home, name):
@@ -38,7 +39,7 @@ class WiderCall(Call):
     def __init__(self, op: str, args: Sequence[Any], kwargs: dict[str, Any], target: Any) -> None:
         super().__init__(op, [*args, *kwargs.values()], None, target, None)
         self.keywords = tuple(kwargs)
-        self.is_pointwise = OPS[op].family.is_pointwise
+        self.is_pointwise = OPS[op].shapes.is_pointwise
 
     def follow_autocast(self, result: Tensor) -> None:
         """It casts the operands to the dtype that the result then has."""

@@ -24,10 +24,12 @@ from .torch_private import (
     in_forward_mode,
     is_in_custom_forward,
     is_jit_tracing,
-    pop_dispatch_mode,
-    push_dispatch_mode,
+    is_key_excluded,
+    run_around,
+    saved_tensor_hooks,
 )
 
+_AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, float, int, type(None)})
 
 
@@ -37,33 +39,35 @@ def _may_be_differentiated(op: Op, tensors: Sequence[Tensor]) -> bool:
     return op.has_gradient and torch.is_grad_enabled() and any_requires_grad(*tensors)
 
 
-def _may_go_around_mode(operands: Sequence[Any]) -> bool:
-    """As in a backward pass in `reproducible()`, which has to know of results with a gradient."""
-    if not (
-        getattr(dispatch_mode_at(0), "passes_exact_ops", False)
+def mode_to_go_around(operands: Sequence[Any]) -> Any:
+    """The only mode that watches this call, if it would run the exact ops as they are."""
+    if (
+        dispatch_mode_count() == 1
+        and getattr(mode := dispatch_mode_at(0), "passes_exact_ops", False)
         and _PLAIN_TYPES.issuperset(map(type, operands))
+        and not (functorch_is_active() or in_forward_mode())
+        and not (is_jit_tracing() or function_mode_is_on())
     ):
-        return False
-    if functorch_is_active() or in_forward_mode() or is_jit_tracing() or function_mode_is_on():
-        return False
-    if torch.is_grad_enabled():
-        return not any_requires_grad(*operands)
-    return not is_in_custom_forward()
+        return mode
+    return None
+
+
+def _run_bare(op: Op, operands: Sequence[Any], settings: Sequence[Any]) -> Tensor:
+    return op.bare(*box(op, operands), *settings)
 
 
 def apply(op: Op, operands: Sequence[Operand | None], *settings: Any, dual: bool = False) -> Tensor:
     """Runs the op. `settings` follow the native operator's tensors, and end with the dtype."""
-    if (
-        not (dual or is_dynamo_compiling())
-        and dispatch_mode_count() == 1
-        and _may_go_around_mode(operands)
-    ):
-        mode = dispatch_mode_at(0)
-        try:  # see run_under
-            pop_dispatch_mode()
-            return op.bare(*box(op, operands), *settings)
-        finally:
-            push_dispatch_mode(mode)
+    if not (dual or is_dynamo_compiling()) and (mode := mode_to_go_around(operands)):
+        if not torch.is_grad_enabled():
+            if not is_in_custom_forward():  # whose results a block has to note
+                return run_around(mode, _run_bare, op, operands, settings)
+        elif not any_requires_grad(*operands) or is_key_excluded(_AUTOGRAD):
+            return run_around(mode, _run_bare, op, operands, settings)
+        elif settings[-1] in FLOATS and not saved_tensor_hooks():  # whose ops it has to see
+            result = run_around(mode, op.differentiated, settings, box(op, operands))
+            mode.results.note(result)
+            return result
     tensors = box(op, operands)
     form = op.differentiable if dual or _may_be_differentiated(op, tensors) else op.bare
     return form(*tensors, *settings)

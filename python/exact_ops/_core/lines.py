@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .op import Family, Op
+from .op import Op, ShapeRules
 
 _Placements = list[tuple[list[Any], list[Any]]]
 
@@ -122,5 +122,4 @@ def _placements(op: Op, *arguments: Any) -> _Placements:
     return [([whole], inputs(whole)), *(([Shard(to)], inputs(Shard(d))) for d, to in kept.items())]
 
 
-def line_family(name: str) -> Family:
-    return Family(name, _result_like, _batched, _placements)
+LINES = ShapeRules(_result_like, _batched, _placements)

@@ -88,7 +88,7 @@ def check_integer_division(op: Op, operands: Sequence[Operand], dtype: torch.dty
 
 def box(op: Op, operands: Sequence[Any]) -> list[Tensor]:
     """The operands, with each number, exactly, as a 0-dim tensor."""
-    if not op.family.is_pointwise:
+    if not op.shapes.is_pointwise:
         return list(operands)
     if not dispatch_mode_count():
         if is_dynamo_compiling() or is_jit_tracing() or function_mode_is_on():

@@ -6,14 +6,12 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Callable, Literal
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 from .._ops import add_op_namespace_prefix, ops
-from .._oracle.referee import Reference
-from .._oracle.sweeps import HardCases, OperandSet
 from . import promotion
 from .promotion import FLOATS, INTEGERS
 from .torch_private import argument_names, direct
@@ -40,32 +38,18 @@ DTYPE_NUMBERS = {
 _OPERAND_ANNOTATIONS = ("Tensor", "Tensor | None", "Operand")
 
 OPS: dict[str, Op] = {}
-FAMILIES: dict[str, Family] = {}
 
 
 @dataclass(eq=False)
-class Family:
-    """Ops that share their rules for shapes, vmap and sharding, and one digest in `verify`.
+class ShapeRules:
+    """The rules for the result's shape, vmap and sharding, which many ops may share."""
 
-    `operand_sets` are what its ops are swept over, in the order of the digest. A released digest
-    never changes, so a released family takes no more ops or sets.
-    """
-
-    name: str
     result_like: Callable[..., Tensor]
     batched: Callable[..., tuple[Tensor, int]]
     placements: Callable[..., list[Any]] | None
     is_pointwise: bool = False
-    operand_sets: list[OperandSet] = field(default_factory=list)
     # Registers what DTensor needs before it has seen a call. _transforms fills it in.
     before_dtensor: Callable[[], None] = lambda: None
-
-    def __post_init__(self) -> None:
-        FAMILIES[self.name] = self
-
-    def sweeps(self, *operand_sets: OperandSet) -> tuple[OperandSet, ...]:
-        self.operand_sets += operand_sets
-        return operand_sets
 
 
 @dataclass(frozen=True)
@@ -78,18 +62,6 @@ class Derivatives:
     fused: tuple[Any, Callable[..., Any]] | None = None
 
 
-@dataclass(frozen=True)
-class Example:
-    """A call for the self-check, the tests and the benchmarks."""
-
-    label: str = ""  # if not the op's name
-    operands: tuple[Any, ...] = ()  # None stands for a tensor; by default all are
-    options: dict[str, Any] = field(default_factory=dict)
-    in_torch: Callable[..., Any] | None = None  # if not torch's function of the same name
-    # In place of `operands`: makes the positional arguments from three vectors.
-    arranged: Callable[..., Sequence[Any]] | None = None
-
-
 @dataclass(eq=False, repr=False)
 class Op:
     """One native operator, whose forms csrc/torch/library.h describes.
@@ -99,34 +71,18 @@ class Op:
     options.
     """
 
-    family: Family
+    shapes: ShapeRules
     function: Callable[..., Tensor]
     # A rule of promotion.py, unless the op has a `resolve` of its own.
-    result_dtype: Any
+    result_dtype: Any = None
     # A pointwise op's formula for each operand, as _transforms/derivatives.py describes.
-    partials: tuple[Callable[..., Tensor], ...]
-    # The functions and methods of torch that it stands for, which `mode()` reroutes.
-    torch_names: tuple[str, ...]
-    reference: Reference
-    hard_cases: HardCases
-    sweeps: tuple[OperandSet, ...]
-
-    # More that `mode()` reroutes: Python's operators, such as "mod", and a power's exponent.
-    python_operators: tuple[str, ...] = ()
-    power: float | None = None
-    # What a GPU's autocast does to torch's op.
-    autocast: Literal["", "float32", "widest"] = ""
-    # Further names in torch, which the referee knows it by.
-    aliases: tuple[str, ...] = ()
+    partials: tuple[Callable[..., Tensor], ...] = ()
     # The float dtypes that its result may have.
     floats: frozenset[torch.dtype] = FLOATS
     # Whether an integer result needs the checks on a divisor that rule 5 asks for.
     divides_integers: bool = False
     # Any other check of the operands of an integer result.
     check_integers: Callable[..., None] | None = None
-    examples: tuple[Example, ...] = (Example(),)
-    # Makes ordinary values into sensible operands for the examples.
-    domain: Callable[[Tensor], Tensor] = lambda x: x
     # Where one function has several native operators: `choose` takes the options and gives the op.
     # One with no function of its own has a `name`, and the `keywords` that lead to it.
     choose: Callable[..., Op] | None = None
@@ -136,7 +92,7 @@ class Op:
     # the native operator's arguments: a list of operands, and then the settings.
     resolve: Callable[..., tuple[Any, ...]] | None = None
     casts_to_out: bool = True
-    # For a family of _core/lines.py, an `Along`.
+    # For the rules of _core/lines.py, an `Along`.
     along: Any = None
     derivatives: Derivatives | None = None
     # Stands in for the native operator if the result is no float: integers add exactly in torch.
@@ -182,6 +138,8 @@ class Op:
         self.argument_names = argument_names(self.differentiable)
         # For a plain call that needs a gradient, by the result's dtype. Autograd fills it in.
         self.with_gradient: dict[torch.dtype, Callable[..., Tensor]] = {}
+        # The same for any settings, which it takes before the operands.
+        self.differentiated: Callable[[Sequence[Any], Sequence[Any]], Tensor]
         OPS[self.name] = self
 
     def __repr__(self) -> str:

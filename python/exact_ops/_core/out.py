@@ -15,7 +15,7 @@ from .torch_private import increment_versions, is_wrapper
 
 def common_device(op: Op, tensors: Sequence[Tensor | None], *outs: Tensor) -> torch.device:
     given = [x for x in tensors if x is not None]
-    if op.family.is_pointwise:
+    if op.shapes.is_pointwise:
         given = [x for x in given if x.dim() > 0 or x.device.type != "cpu"]
     devices = {x.device for x in (*given, *outs)}
     if len(devices) > 1:
@@ -60,7 +60,7 @@ def write_out(op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], out: T
 def _resize_and_write(
     op: Op, tensors: Sequence[Tensor], settings: Sequence[Any], out: Tensor
 ) -> None:
-    like = op.family.result_like(op, tensors, settings, torch.device("meta"))
+    like = op.shapes.result_like(op, tensors, settings, torch.device("meta"))
     if like.shape == out.shape:
         op.into(*tensors, *settings, out)
         return

@@ -1,4 +1,4 @@
-"""The rules of a family whose ops work element by element, on operands that broadcast."""
+"""The rules of the ops that work element by element, on operands that broadcast."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .numbers import holds
-from .op import Family, Op
+from .op import Op, ShapeRules
 
 
 def _belongs_outside(shape: torch.Size, tensors: Sequence[Tensor], first: int, second: int) -> Any:
@@ -92,5 +92,4 @@ def _placements(op: Op, *arguments: Any) -> list[tuple[list[Any], list[Any]]]:
     return choices
 
 
-def pointwise_family(name: str) -> Family:
-    return Family(name, _result_like, _batched, _placements, is_pointwise=True)
+POINTWISE = ShapeRules(_result_like, _batched, _placements, is_pointwise=True)

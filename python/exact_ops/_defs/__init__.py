@@ -1,4 +1,4 @@
-"""The ops, one file for each family. docs/contract.md says what each gives for every operand."""
+"""The ops, grouped by kind. docs/contract.md says what each gives for every operand."""
 
 from .._core import backends, call, operators
 from .._core.op import OPS

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from .._core import arguments, batches
 from .._core.numbers import holds, require
-from .._core.op import LIBRARY, Derivatives, Example, Family, Op
+from .._core.op import LIBRARY, Derivatives, Op, ShapeRules
 from .._core.operators import call_any
 from .._core.out import check_out_shape, common_device
 from .._ops import ops
-from .._oracle import attention, line_cases, product_cases
 from .attention_fused import FusedAttention
 from .attention_row_kernels import RowKernelAttention
 from .attention_steps import Attention
@@ -214,14 +213,11 @@ def _gradients(
 
 
 # The rules for DTensor are in _transforms/sharded_attention.py.
-_FAMILY = Family("attention", _result_like, _batched, None)
+_SHAPES = ShapeRules(_result_like, _batched, None)
 
 ATTENTION: Op = Op(
-    _FAMILY,
+    _SHAPES,
     scaled_dot_product_attention,
-    result_dtype=None,
-    partials=(),
-    torch_names=(),
     floats=batches.SHORT_FLOATS,
     resolve=_resolve,
     derivatives=Derivatives(
@@ -230,17 +226,5 @@ ATTENTION: Op = Op(
             Attention, x, a, b, c, d, causal, scale, grouped, dropout, seed
         ).tangent(t, result),
         (BACKWARD, _fake_backward),
-    ),
-    reference=attention.scaled_dot_product_attention,
-    hard_cases=product_cases.hard_attention,
-    sweeps=_FAMILY.sweeps(*product_cases.attentions()),
-    domain=line_cases.tamed,
-    examples=(
-        Example(
-            "attention",
-            options={"is_causal": True},
-            arranged=product_cases.as_attention,
-            in_torch=torch.nn.functional.scaled_dot_product_attention,
-        ),
     ),
 )

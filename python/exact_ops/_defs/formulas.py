@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
 from .._core import promotion
-from .._core.op import Example, Op
+from .._core.op import Op
 from .._core.operators import call_any
 from .._core.plain import call_plain
-from .._core.pointwise import pointwise_family
+from .._core.pointwise import POINTWISE
 from .._core.promotion import Operand
-from .._oracle import hard_cases, sweeps
-from .._oracle.referee import by_referee
 
 __all__ = ["addcdiv", "addcmul", "lerp"]
-
-FORMULAS = pointwise_family("formulas")
 
 
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -25,7 +20,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = No
 
 
 LERP = Op(
-    FORMULAS,
+    POINTWISE,
     lerp,
     promotion.lerp,
     partials=(
@@ -33,10 +28,6 @@ LERP = Op(
         lambda x, g, c: x.mul(g, c),
         lambda x, g, a, b: x.mul(g, x.sub(b, a)),
     ),
-    torch_names=("lerp",),
-    reference=by_referee("lerp", typed_like=torch.lerp),
-    hard_cases=hard_cases.interpolations,
-    sweeps=FORMULAS.sweeps(*sweeps.drawn(hard_cases.interpolations, *sweeps.FLOATS)),
 )
 
 
@@ -53,7 +44,7 @@ def addcdiv(
 
 
 ADDCDIV = Op(
-    FORMULAS,
+    POINTWISE,
     addcdiv,
     promotion.addcdiv,
     partials=(
@@ -62,12 +53,6 @@ ADDCDIV = Op(
         lambda x, g, b, c, d: x.mul(g, x.mul(x.div(x.div(b, c), c), d), -1),
         lambda x, g, b, c: x.mul(g, x.div(b, c)),
     ),
-    torch_names=("addcdiv",),
-    autocast="widest",
-    reference=by_referee("addcdiv", typed_like=lambda a, b, c, value: torch.addcdiv(a, b, c)),
-    hard_cases=hard_cases.added_quotients,
-    sweeps=FORMULAS.sweeps(*sweeps.drawn(hard_cases.added_quotients, *sweeps.FLOATS, scaled=True)),
-    examples=(Example(options={"value": 0.1}),),
 )
 
 
@@ -84,7 +69,7 @@ def addcmul(
 
 
 ADDCMUL = Op(
-    FORMULAS,
+    POINTWISE,
     addcmul,
     promotion.addcmul,
     partials=(
@@ -93,10 +78,4 @@ ADDCMUL = Op(
         lambda x, g, b, d: x.mul(g, b, d),
         lambda x, g, b, c: x.mul(g, x.mul(b, c)),
     ),
-    torch_names=("addcmul",),
-    autocast="widest",
-    reference=by_referee("addcmul", typed_like=lambda a, b, c, value: torch.addcmul(a, b, c)),
-    hard_cases=hard_cases.added_products,
-    sweeps=FORMULAS.sweeps(*sweeps.drawn(hard_cases.added_products, *sweeps.FLOATS, scaled=True)),
-    examples=(Example(options={"value": 0.1}),),
 )

@@ -12,18 +12,16 @@ from typing import Any, Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import is_tensor_like
 
 from .._core import promotion
 from .._core.numbers import require
-from .._core.op import Example, Op
+from .._core.op import Op
 from .._core.operators import call_any
 from .._core.plain import call_plain, may_meet_autograd
-from .._core.pointwise import pointwise_family
+from .._core.pointwise import POINTWISE
 from .._core.promotion import FLOATS, Operand
 from .._core.unrecorded import unrecorded
-from .._oracle import function_cases, functions
 from .formulas import LERP
 
 __all__ = [
@@ -44,10 +42,12 @@ __all__ = [
     "tanh",
 ]
 
-FUNCTIONS = pointwise_family("functions")
 
-_OF_ONE_OPERAND = FUNCTIONS.sweeps(*function_cases.of_one_operand())
-_define = partial(Op, FUNCTIONS, floats=FLOATS - {torch.float64}, torch_names=())
+_define = partial(
+    Op,
+    POINTWISE,
+    floats=FLOATS - {torch.float64},
+)
 
 # The constants of the derivatives, which become float32.
 _LN_2, _LOG2_E, _LOG10_E = 0.6931471805599453, 1.4426950408889634, 0.4342944819032518
@@ -57,14 +57,8 @@ _GELU_CUBIC = _GELU_LINEAR * 0.044715
 
 
 def _unary(function: Any, derivative: Callable[..., Tensor], **fields: Any) -> Op:
-    name = fields.get("name", function.__name__)
     return _define(
-        function,
-        partials=(derivative,),
-        reference=partial(functions.reference, name),
-        hard_cases=partial(function_cases.closest, name),
-        sweeps=_OF_ONE_OPERAND,
-        **{"result_dtype": promotion.to_float, **fields},
+        function, partials=(derivative,), **{"result_dtype": promotion.to_float, **fields}
     )
 
 
@@ -97,7 +91,10 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG, (input,), out, call_any)
 
 
-LOG = _unary(log, lambda x, g, a: x.div(g, a), domain=torch.abs)
+LOG = _unary(
+    log,
+    lambda x, g, a: x.div(g, a),
+)
 
 
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -105,7 +102,10 @@ def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG2, (input,), out, call_any)
 
 
-LOG2 = _unary(log2, lambda x, g, a: x.mul(x.wide.div(g, a), _LOG2_E), domain=torch.abs)
+LOG2 = _unary(
+    log2,
+    lambda x, g, a: x.mul(x.wide.div(g, a), _LOG2_E),
+)
 
 
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -113,7 +113,10 @@ def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG10, (input,), out, call_any)
 
 
-LOG10 = _unary(log10, lambda x, g, a: x.mul(x.wide.div(g, a), _LOG10_E), domain=torch.abs)
+LOG10 = _unary(
+    log10,
+    lambda x, g, a: x.mul(x.wide.div(g, a), _LOG10_E),
+)
 
 
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -121,7 +124,10 @@ def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG1P, (input,), out, call_any)
 
 
-LOG1P = _unary(log1p, lambda x, g, a: x.div(g, x.wide.add(a, 1)), domain=torch.abs)
+LOG1P = _unary(
+    log1p,
+    lambda x, g, a: x.div(g, x.wide.add(a, 1)),
+)
 
 
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -162,7 +168,8 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 SIGMOID = _unary(
-    sigmoid, lambda x, g, result: x.mul(g, x.wide.fma(result, -result, result)), aliases=("expit",)
+    sigmoid,
+    lambda x, g, result: x.mul(g, x.wide.fma(result, -result, result)),
 )
 
 
@@ -189,7 +196,6 @@ SILU = _unary(
     silu,
     _silu_derivative,
     result_dtype=promotion.float_only,
-    examples=(Example(in_torch=functional.silu),),
 )
 
 
@@ -229,7 +235,6 @@ GELU = _unary(
     _gelu_derivative,
     result_dtype=promotion.float_only,
     choose=_gelu,
-    examples=(Example(in_torch=functional.gelu),),
 )
 
 GELU_TANH = _unary(
@@ -238,7 +243,6 @@ GELU_TANH = _unary(
     result_dtype=promotion.float_only,
     name="gelu_tanh",
     keywords={"approximate": "tanh"},
-    examples=(Example("gelu, tanh", in_torch=functional.gelu),),
 )
 
 
@@ -287,9 +291,4 @@ POW = _define(
     promotion.keep_integers,
     partials=(_pow_by_base, _pow_by_exponent),
     check_integers=_check_integer_power,
-    reference=functions.power,
-    hard_cases=function_cases.powers,
-    sweeps=FUNCTIONS.sweeps(*function_cases.of_powers()),
-    domain=torch.abs,
-    examples=(Example(), Example("pow(a, 3)", (None, 3))),
 )

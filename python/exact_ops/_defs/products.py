@@ -11,12 +11,13 @@ from torch import Tensor
 
 from .._core import arguments, batches
 from .._core.numbers import holds
-from .._core.op import Derivatives, Example, Family, Op
+from .._core.op import Derivatives, Op, ShapeRules
 from .._core.operators import call_any
-from .._oracle import line_cases, product_cases, products
 from .steps import Arithmetic, Like
 
 __all__ = ["linear", "matmul"]
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def result_shape(op: Op, a: Tensor, b: Tensor) -> list[Any]:
@@ -60,16 +61,12 @@ def _batched(
 
 
 # _transforms/sharded_products.py takes the place of rules for DTensor.
-PRODUCTS = Family("products", _result_like, _batched, None)
+PRODUCTS = ShapeRules(_result_like, _batched, None)
 
 _define = partial(
     Op,
     PRODUCTS,
-    result_dtype=None,
-    partials=(),
-    torch_names=(),
     floats=batches.SHORT_FLOATS,
-    domain=line_cases.tamed,
 )
 
 
@@ -85,6 +82,8 @@ def _result_dtype(op: Op, tensors: Sequence[Any], out_dtype: Any) -> torch.dtype
 def _summed_product(x: Arithmetic, a: Tensor, b: Tensor, like: Like, hides: bool) -> Tensor:
     """a @ b, as an operand's gradient. The batch that it was broadcast over joins the terms."""
     rank = max(a.dim(), b.dim())
+    if a.dim() == b.dim() == len(like.shape) == 2:
+        return x.to(like.dtype).along(MATMUL, [a, b], hides)
     a, b = (y[(None,) * (rank - y.dim())] if y.dim() < rank else y for y in (a, b))
     added, own = rank - max(len(like.shape), 2), like.shape[:-2]
     widened = [d for d, size in enumerate(own, added) if holds(size == 1)]
@@ -137,10 +136,6 @@ MATMUL: Op = _define(
         ),
         lambda x, t, a, b, hides: x.along(MATMUL, _joined([(t[0], b), (a, t[1])], -2), hides),
     ),
-    reference=products.matmul,
-    hard_cases=product_cases.hard_matmul,
-    sweeps=PRODUCTS.sweeps(*product_cases.products(is_linear=False)),
-    examples=(Example(arranged=product_cases.as_matmul),),
 )
 
 
@@ -156,7 +151,23 @@ def linear(
     return call_any(LINEAR, (input, weight, bias), out, out_dtype=out_dtype)
 
 
+def _is_usual_layer(input: Any, weight: Any, bias: Any) -> bool:
+    """A quick yes, as the checks that word an error take longer than a small product."""
+    for x in (input, weight) if bias is None else (input, weight, bias):
+        if type(x) not in _PLAIN_TYPES or x.dtype is not input.dtype or x.is_nested:
+            return False
+    shape = weight.shape
+    return (
+        input.dtype in batches.SHORT_FLOATS
+        and len(shape) == 2
+        and input.shape[-1:] == shape[1:]
+        and (bias is None or bias.shape == shape[:1])
+    )
+
+
 def _resolve_linear(input: Any, weight: Any, bias: Any, out_dtype: Any) -> tuple[Any, ...]:
+    if out_dtype is None and _is_usual_layer(input, weight, bias):
+        return [input, weight, bias], input.dtype
     dtype = _result_dtype(LINEAR, (input, weight), out_dtype)
     if weight.dim() > 2:
         raise LINEAR.error(f"weight must be a matrix or a vector, not {list(weight.shape)}")
@@ -189,8 +200,4 @@ LINEAR: Op = _define(
         ),
         _tangent_of_linear,
     ),
-    reference=products.linear,
-    hard_cases=product_cases.hard_linear,
-    sweeps=PRODUCTS.sweeps(*product_cases.products(is_linear=True)),
-    examples=(Example(arranged=product_cases.as_linear, in_torch=torch.nn.functional.linear),),
 )

@@ -11,12 +11,11 @@ from torch import Tensor
 
 from .._core.call import apply
 from .._core.numbers import box, boxed_once, checked_number, is_float, is_numpy_bool
-from .._core.op import Example, Op
+from .._core.op import Op
 from .._core.operators import call_any
-from .._core.pointwise import pointwise_family
+from .._core.pointwise import POINTWISE
 from .._core.promotion import FLOATS, INTEGERS, Operand
 from .._core.torch_private import dispatch_mode_count
-from .._oracle import quantizing
 from .arithmetic import DIV
 
 __all__ = ["quantize"]
@@ -116,29 +115,9 @@ def _resolve(
     return [x, scale, zero_point], *bounds, dtype
 
 
-def _in_torch(x: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
-    limits: Any = _LIMITS[dtype]
-    quotient = x / scale
-    return (
-        (quotient if dtype in FLOAT8 else quotient.round()).clamp(limits.min, limits.max).to(dtype)
-    )
-
-
-QUANTIZE_FAMILY = pointwise_family("quantize")
-
 QUANTIZE = Op(
-    QUANTIZE_FAMILY,
+    POINTWISE,
     quantize,
-    result_dtype=None,
     resolve=_resolve,
     casts_to_out=False,
-    partials=(),
-    torch_names=(),
-    reference=quantizing.reference,
-    hard_cases=quantizing.beside_boundaries,
-    sweeps=QUANTIZE_FAMILY.sweeps(*quantizing.operand_sets()),
-    examples=(
-        Example("quantize, int8", (None, None, torch.int8), in_torch=_in_torch),
-        Example("quantize, e4m3", (None, None, torch.float8_e4m3fn), in_torch=_in_torch),
-    ),
 )

@@ -14,28 +14,21 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, lines
-from .._core.op import Derivatives, Example, Op
+from .._core.op import Derivatives, Op
 from .._core.operators import call_any
 from .._core.promotion import FLOATS
 from .._ops import ops
-from .._oracle import line_cases, rows
 from .arithmetic import RSQRT
 from .functions import EXP
 from .sums import MEAN, SUM, cast
 
 __all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
 
-ROWS = lines.line_family("rows")
 
 _define = partial(
     Op,
-    ROWS,
-    result_dtype=None,
-    partials=(),
-    torch_names=(),
+    lines.LINES,
     floats=FLOATS - {torch.float64},
-    hard_cases=line_cases.hard_rows,
-    domain=line_cases.tamed,
 )
 
 
@@ -54,7 +47,7 @@ def _row_sum(x: Any, terms: Tensor, dim: int) -> Tensor:
 
 
 def _define_softmax(
-    function: Any, gradient: Callable[..., Tensor], tangent: Callable[..., Tensor], reference: Any
+    function: Any, gradient: Callable[..., Tensor], tangent: Callable[..., Tensor]
 ) -> Op:
     def resolve(input: Any, dim: Any, dtype: Any) -> tuple[Any, ...]:
         arguments.check_tensor(op, "input", input)
@@ -75,14 +68,8 @@ def _define_softmax(
             lambda x, t, result, dim: tangent(x, t[0], result, dim),
             (fused, lambda result, g, dim: result.new_empty(result.shape)),
         ),
-        reference=reference,
-        sweeps=_SOFTMAXES,
-        examples=(Example(arranged=lambda a, b, c: (line_cases.as_rows(a), -1)),),
     )
     return op
-
-
-_SOFTMAXES = ROWS.sweeps(*line_cases.softmaxes())
 
 
 def softmax(
@@ -96,7 +83,7 @@ def _softmax_slope(x: Any, g: Tensor, y: Tensor, dim: int) -> Tensor:
     return x.mul(x.wide.sub(g, _row_sum(x, x.wide.mul(g, y), dim)), y)
 
 
-SOFTMAX = _define_softmax(softmax, _softmax_slope, _softmax_slope, rows.softmax)
+SOFTMAX = _define_softmax(softmax, _softmax_slope, _softmax_slope)
 
 
 def log_softmax(
@@ -115,9 +102,7 @@ def _log_softmax_tangent(x: Any, t: Tensor, y: Tensor, dim: int) -> Tensor:
     return x.sub(t, _row_sum(x, x.wide.mul(t, x.wide.run(EXP, y)), dim))
 
 
-LOG_SOFTMAX = _define_softmax(
-    log_softmax, _log_softmax_gradient, _log_softmax_tangent, rows.log_softmax
-)
+LOG_SOFTMAX = _define_softmax(log_softmax, _log_softmax_gradient, _log_softmax_tangent)
 
 
 def _resolve_norm(
@@ -231,9 +216,6 @@ RMS_NORM: Op = _define(
     ),
     along=lines.AlongLast(),
     derivatives=_norm_derivatives("rms_norm", centred=False),
-    reference=rows.rms_norm,
-    sweeps=ROWS.sweeps(*line_cases.norms(weights=1)),
-    examples=(Example(options={"eps": 1e-6}, arranged=lambda *x: line_cases.as_norm(*x)[:3]),),
 )
 
 
@@ -262,7 +244,4 @@ LAYER_NORM: Op = _define(
     ),
     along=lines.AlongLast(),
     derivatives=_norm_derivatives("layer_norm", centred=True),
-    reference=rows.layer_norm,
-    sweeps=ROWS.sweeps(*line_cases.norms(weights=2)),
-    examples=(Example(arranged=line_cases.as_norm),),
 )

@@ -13,27 +13,18 @@ from torch import Tensor
 from .._core import arguments, lines
 from .._core.call import apply
 from .._core.casts import saturated
-from .._core.op import Derivatives, Example, Op
+from .._core.op import Derivatives, Op
 from .._core.operators import call_any
 from .._core.promotion import FLOATS, Number
-from .._oracle import line_cases, sums
 from .arithmetic import DIV
 
 __all__ = ["cumsum", "index_add", "mean", "sum"]
 
-SUMS = lines.line_family("sums")
 
 _define = partial(
     Op,
-    SUMS,
-    result_dtype=None,
-    partials=(),
-    torch_names=(),
-    hard_cases=line_cases.hard_sums,
-    domain=line_cases.tamed,
+    lines.LINES,
 )
-_REDUCTIONS = SUMS.sweeps(*line_cases.reductions())
-_BY_ROWS = (Example(arranged=lambda a, b, c: (line_cases.as_rows(a), -1)),)
 
 
 def cast(x: Tensor, dtype: torch.dtype, dual: bool = False) -> Tensor:
@@ -97,9 +88,6 @@ SUM: Op = _define(
         lambda x, g, likes, dims, keepdim: [_spread(x, g, likes[0], dims, keepdim)],
         lambda x, t, dims, keepdim: x.along(SUM, t, dims, keepdim),
     ),
-    reference=sums.total,
-    sweeps=_REDUCTIONS,
-    examples=_BY_ROWS,
 )
 
 
@@ -128,9 +116,6 @@ MEAN: Op = _define(
     derivatives=Derivatives(
         _gradient_of_mean, lambda x, t, dims, keepdim: x.along(MEAN, t, dims, keepdim)
     ),
-    reference=sums.mean,
-    sweeps=_REDUCTIONS,
-    examples=_BY_ROWS,
 )
 
 
@@ -156,9 +141,6 @@ CUMSUM: Op = _define(
         lambda x, g, dim: [x.along(CUMSUM, [g.flip(dim)], dim).flip(dim)],
         lambda x, t, dim: x.along(CUMSUM, t, dim),
     ),
-    reference=sums.prefix_sums,
-    sweeps=SUMS.sweeps(*line_cases.scans()),
-    examples=_BY_ROWS,
 )
 
 
@@ -263,8 +245,4 @@ INDEX_ADD: Op = _define(
     along=lines.AlongWithSource(),
     of_integers=_index_add_integers,
     derivatives=Derivatives(_gradients_of_index_add, _tangent_of_index_add),
-    reference=sums.index_add,
-    hard_cases=line_cases.hard_index_sums,
-    sweeps=SUMS.sweeps(*line_cases.index_sums()),
-    examples=(Example(arranged=line_cases.as_embedding_gradient),),
 )

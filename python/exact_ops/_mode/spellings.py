@@ -19,7 +19,19 @@ from .._core.op import OPS
 from .._core.promotion import SUPPORTED
 from .._core.torch_private import run_while_tracing
 
-_ROOTS = tuple((op.power, op.name) for op in OPS.values() if op.power is not None)
+# For each op that is rerouted: torch's functions and methods, and Python's operators.
+TORCH_NAMES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "div": (("div", "divide", "true_divide"), ("div", "truediv")),
+    "floor_divide": (("floor_divide",), ("floordiv",)),
+    "remainder": (("remainder",), ("mod",)),
+    **{
+        name: ((name,), ())
+        for name in ("fmod", "reciprocal", "sqrt", "rsqrt", "lerp", "addcdiv", "addcmul")
+    },
+}
+_ROOTS = ((-1, "reciprocal"), (0.5, "sqrt"), (-0.5, "rsqrt"))
+# What a GPU's autocast does to torch's op.
+_AUTOCAST = {"reciprocal": "float32", "rsqrt": "float32", "addcdiv": "widest", "addcmul": "widest"}
 _ROUNDING_MODES = (None, "floor", "trunc")
 # All the keywords for operands, NumPy's included, in the order of the operands.
 _KEYWORDS = (
@@ -65,9 +77,9 @@ def _forms(
 
 
 def _spellings() -> Iterator[tuple[Any, Spelling]]:
-    for op in OPS.values():
-        plain = Spelling(op.name, op.arity, op.autocast, op.takes_value)
-        yield from _forms(plain, op.torch_names, op.python_operators)
+    for name, (functions, operators) in TORCH_NAMES.items():
+        plain = Spelling(name, OPS[name].arity, _AUTOCAST.get(name, ""), OPS[name].takes_value)
+        yield from _forms(plain, functions, operators)
     yield from _forms(Spelling("pow", 2, "float32", is_power=True), ["pow"], ["pow"])
     yield from _forms(Spelling("float_power", 2, is_power=True), ["float_power"], [])
 

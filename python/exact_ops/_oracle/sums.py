@@ -81,6 +81,10 @@ def cast(input: Any, dtype: torch.dtype | None) -> Tensor:
     """What `dtype=` does first. Integers are summed as int64 by default."""
     x = as_cpu_tensor(input)
     dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    if x.is_floating_point() and not (dtype.is_floating_point or dtype is torch.bool):
+        limits, values = torch.iinfo(dtype), x.flatten().tolist()
+        whole = [int(min(max(y, limits.min), limits.max)) if y == y else 0 for y in values]
+        return torch.tensor(whole, dtype=dtype, device="cpu").view(x.shape)
     return converted(x, dtype) if dtype.is_floating_point and dtype is not x.dtype else x.to(dtype)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Callable
 
 import torch
@@ -37,6 +38,8 @@ class OperandSet:
     options: dict[str, Any] = field(default_factory=dict)
     label: str = ""  # if the dtype's name is not enough
     chunk_options: Callable[[int], dict[str, Any]] = lambda chunk: {}  # further options for a chunk
+    # Ops that are verified together take their sets in the order in which those were made.
+    number: int = field(default_factory=count().__next__)
 
 
 def every_16_bit_value(dtype: torch.dtype) -> Tensor:

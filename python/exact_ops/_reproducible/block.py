@@ -101,7 +101,8 @@ class Block(TorchDispatchMode):
         kwargs = kwargs or {}
         if (settings := self.settings()) is None:
             return func(*args, **kwargs)
-        check_subnormals()
+        if _LEAST_FLOAT * 1.0 == 0:  # sooner than the call
+            check_subnormals()
         if types and has_wrapper(types):
             result = run_on_subclasses(self, func, args, kwargs)
         elif settings.trusted and name_to_trust(func) in settings.trusted:

@@ -1,4 +1,4 @@
-"""Writes whose tensors overlap. torch notices that only in dense ones, and else its kernels race."""
+"""Writes whose tensors overlap. torch notices that only in dense ones, and races in others."""
 
 from __future__ import annotations
 

@@ -11,6 +11,6 @@ from . import autograd, fake, flops, integrations
 for _op in OPS.values():
     autograd.register(_op)
     fake.register(_op)
-    _op.family.before_dtensor = integrations.join_those_in_use
-    torch.library.register_vmap(_op.forms[0], partial(_op.family.batched, _op), lib=LIBRARY)
+    _op.shapes.before_dtensor = integrations.join_those_in_use
+    torch.library.register_vmap(_op.forms[0], partial(_op.shapes.batched, _op), lib=LIBRARY)
 flops.register()

@@ -6,6 +6,7 @@ inside the dispatcher under torch.func. A single-level function, like torch.func
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._core import torch_private
+from .._core.call import mode_to_go_around
 from .._core.op import LIBRARY, Op
 from .._core.promotion import FLOATS
 from .._core.torch_private import set_forward_grad_enabled
@@ -88,14 +90,19 @@ class ExactOp(torch_private.SingleLevelFunction):
         call, wanted = ctx.call, ctx.needs_input_grad[1:]
         if gradient is None:
             return (None,) * (1 + len(wanted))
-        known = {call.names[k]: x for k, x in zip(ctx.saved, ctx.saved_tensors)}
+        saved = ctx.saved_tensors
+        known = {call.names[k]: x for k, x in zip(ctx.saved, saved)}
         known.update(call.named_settings, likes=ctx.likes, wanted=wanted)
         if gradient.layout is not torch.strided:
             # A sparse embedding gives such a gradient. Without the product, to_dense loses its
             # values if they are a single expanded column.
             gradient = (gradient * 1).to_dense()
         # The engine casts each of these to its operand's dtype.
-        return None, *gradients(call.op, Arithmetic(call.dtype, dual=False), gradient, known)
+        given = call.op, Arithmetic(call.dtype, dual=False), gradient, known
+        # A derivative's steps are exact as they are, so a block need not see them.
+        if not torch.is_grad_enabled() and (mode := mode_to_go_around([gradient, *saved])):
+            return None, *torch_private.run_around(mode, gradients, *given)
+        return None, *gradients(*given)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:  # type: ignore[override]
@@ -117,6 +124,11 @@ def _autograd_kernel(op: Op, keys: torch.DispatchKeySet, *arguments: Any) -> Ten
         return ExactOp.apply(call, *arguments[: op.arity])  # type: ignore[attr-defined]
 
 
+def _differentiated(op: Op, settings: Sequence[Any], tensors: Sequence[Any]) -> Tensor:
+    return ExactOp.apply(_PlainCall(op, *settings), *tensors)  # type: ignore[attr-defined]
+
+
 def register(op: Op) -> None:
+    op.differentiated = partial(_differentiated, op)
     LIBRARY.impl(op.forms[0], partial(_autograd_kernel, op), "Autograd", with_keyset=True)
     op.with_gradient = {dtype: partial(ExactOp.apply, _PlainCall(op, dtype)) for dtype in FLOATS}  # type: ignore[attr-defined]

@@ -16,12 +16,12 @@ from .integrations import join_those_in_use
 def _fake(op: Op, *arguments: Any) -> Tensor:
     join_those_in_use()
     tensors, settings = arguments[: op.arity], arguments[op.arity :]
-    return op.family.result_like(op, tensors, settings, common_device(op, tensors))
+    return op.shapes.result_like(op, tensors, settings, common_device(op, tensors))
 
 
 def _fake_into(op: Op, *arguments: Any) -> None:
     tensors, (*settings, out) = arguments[: op.arity], arguments[op.arity :]
-    like = op.family.result_like(op, tensors, settings, common_device(op, tensors, out))
+    like = op.shapes.result_like(op, tensors, settings, common_device(op, tensors, out))
     check_out_shape(op, out, like.shape)
 
 

@@ -1,7 +1,7 @@
 """Decides whether Inductor may fuse the ops, on whichever torch this is.
 
 Inductor's hooks are private, and its code may round differently from one version to the next. So
-the hooks must load, and a test function (the probe, in inductor/probe.py) must give the native
+the hooks must load, and a test function (the probe, testing/_fusion_probe.py) must give the native
 kernels' bits when it is compiled. If not, we warn, and compiled code calls the native operators,
 which is slower but just as exact.
 """
@@ -35,7 +35,7 @@ name, path, device, *sys.path[:] = sys.argv[1:]
 spec = importlib.util.spec_from_file_location(name, path)
 sys.modules[name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[name])
-importlib.import_module(name + "._transforms.inductor.probe").main(device)
+importlib.import_module(name + ".testing._fusion_probe").main(device)
 """
 
 is_probing = False

@@ -26,8 +26,8 @@ def _register_shardings() -> None:
     from . import sharded_attention, sharded_products
 
     for op in OPS.values():
-        if op.family.placements:
-            register_sharding(op.forms[0])(partial(op.family.placements, op))
+        if op.shapes.placements:
+            register_sharding(op.forms[0])(partial(op.shapes.placements, op))
     sharded_attention.register()
     sharded_products.register()
 

@@ -10,7 +10,7 @@ import math
 from typing import Any, Callable
 
 import torch
-from onnxscript import ir, opset19
+from onnxscript import evaluator, ir, opset19
 
 from .._core.numbers import NEGATIVE_ZERO
 from .._core.op import OPS, Op
@@ -279,9 +279,12 @@ def _quantize(a: Value, b: Value, c: Value, min: float, max: float, dtype: int) 
 
 def _translation(op: Op) -> Callable[..., Value]:
     def translate(*arguments: Any) -> Value:
+        # The exporter would write operators of opset 19 into a model that cannot load them.
+        if evaluator.default().opset.version < onnx.version:  # type: ignore[attr-defined]
+            raise op.error(f"ONNX export needs opset_version {onnx.version} or later")
         if op is QUANTIZE:
             return _quantize(*arguments)
-        if not op.family.is_pointwise:
+        if not op.shapes.is_pointwise:
             return _refuse(op, ", as its sums have no fixed rounding")
         translated = _function if op in _FUNCTIONS else _pointwise
         return translated(op, list(arguments[:-1]), Type(arguments[-1]))

@@ -23,7 +23,6 @@ from .._core.torch_private import handle_dtensor_op, process_group_named
 from .._defs.products import LINEAR, MATMUL, result_shape
 from .._defs.sums import SUM
 from .._ops import add_op_namespace_prefix, ops
-from .._oracle.samples import FORMATS
 from .sharded_sums import gathered
 
 # An exact sum has bits from 2^-298 up to 2^256 times its count, and each part takes 53 of them.
@@ -76,7 +75,7 @@ def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torc
     values, errors = received.view(ranks, len(sent) // ranks, 2).unbind(2)
     own_bias = torch.nn.functional.pad(bias.flatten(), (0, padding)).view_as(values)[group.rank()]
     ends = [_total(torch.cat([values, x, own_bias[None]]), dtype) for x in (-errors, errors)]
-    bits = [x.view(FORMATS[dtype][2]) for x in ends]
+    bits = [x.view(torch.int32 if dtype is torch.float32 else torch.int16) for x in ends]
     result, is_undecided = (
         gathered(x, group).flatten()[:count].view(shape) for x in (ends[0], bits[0] != bits[1])
     )

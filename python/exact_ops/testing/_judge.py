@@ -12,6 +12,8 @@ from torch import Tensor
 from .._core.op import OPS, Op
 from .._core.promotion import FLOATS
 from .._core.torch_private import outside_modes
+from .._mode.spellings import TORCH_NAMES
+from .._oracle.checks import CHECKS
 from .._oracle.referee import as_cpu_tensor, converted
 from ._verdict import Verdict, compare, operands_to_show
 
@@ -19,9 +21,9 @@ OpName = Union[str, Callable[..., Any]]
 
 _PUBLIC = {op.name: op for op in OPS.values() if op.name == op.public_name}
 _BY_ANY_NAME = {
-    name: op
-    for op in _PUBLIC.values()
-    for name in (op.name, *op.torch_names, *op.python_operators, *op.aliases)
+    **_PUBLIC,
+    **{name: OPS[op] for op, kinds in TORCH_NAMES.items() for names in kinds for name in names},
+    "expit": OPS["sigmoid"],
 }
 
 
@@ -69,7 +71,7 @@ def _reference(
     result_dtype: torch.dtype | None,
     round_once: bool,
 ) -> Tensor:
-    own = op.reference(*operands, **options)
+    own = CHECKS[op.name].reference(*operands, **options)
     if result_dtype in (None, own.dtype):
         return own
     if result_dtype is None or not _is_narrower(result_dtype, own.dtype):
@@ -78,7 +80,7 @@ def _reference(
             f"{op.public_name}'s own {own.dtype}, not {result_dtype}"
         )
     if round_once:
-        return op.reference(*operands, **options, straight_to=result_dtype)
+        return CHECKS[op.name].reference(*operands, **options, straight_to=result_dtype)
     return converted(own, result_dtype)  # as `out=` casts
 
 

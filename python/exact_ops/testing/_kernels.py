@@ -10,6 +10,7 @@ from torch import Tensor
 from .._core.op import Op
 from .._core.promotion import FLOATS, INTEGERS
 from .._defs.quantization import QUANTIZE
+from .._oracle.checks import CHECKS
 from .._oracle.samples import Sampler
 from ._judge import OpName, find, judge
 from ._verdict import Verdict
@@ -43,10 +44,10 @@ def hard_cases(
     if found is QUANTIZE:
         if result_dtype is None:
             raise TypeError(f"{found.name} needs a result_dtype")
-        return tuple(found.hard_cases(draw, dtype, result_dtype))
-    if dtype in INTEGERS and found.arity == 1 and found.family.is_pointwise:
+        return tuple(CHECKS[found.name].hard_cases(draw, dtype, result_dtype))
+    if dtype in INTEGERS and found.arity == 1 and found.shapes.is_pointwise:
         return (draw.structured(dtype),)
-    return tuple(found.hard_cases(draw, dtype))
+    return tuple(CHECKS[found.name].hard_cases(draw, dtype))
 
 
 def edge_cases(
@@ -81,7 +82,7 @@ def judge_kernel(
     only its `hard_cases`, which include all those kinds.
     """
     found = find(op)
-    if found.family.is_pointwise:
+    if found.shapes.is_pointwise:
         operands = _mixed_operands(
             found, dtype, count, seed, result_dtype, options.get("rounding_mode")
         )
@@ -104,7 +105,13 @@ def _mixed_operands(
     ordinary = draw.normal if dtype in FLOATS else draw.structured
     operands = [
         torch.stack(
-            [x, draw.structured(dtype), draw.patterns(dtype), found.domain(ordinary(dtype))], 1
+            [
+                x,
+                draw.structured(dtype),
+                draw.patterns(dtype),
+                CHECKS[found.name].domain(ordinary(dtype)),
+            ],
+            1,
         ).flatten()[:count]
         for x in hard
     ]

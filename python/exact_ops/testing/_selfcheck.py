@@ -10,7 +10,8 @@ import torch
 from .. import __version__
 from .._auditing.report import percent
 from .._core.backends import backends, cuda_notice, has_float64
-from .._core.op import OPS, Example, Op
+from .._core.op import OPS, Op
+from .._oracle.checks import CHECKS, Example
 from .._oracle.line_cases import ROW
 from .._oracle.samples import Sampler
 from .._oracle.sweeps import FLOATS
@@ -36,9 +37,11 @@ def _judge_both(
     """For each device. The reference takes most of the time, so all share one."""
     given = example.operands or [None] * len(op.positional)
     args: Sequence[Any] = (
-        example.arranged(*map(op.domain, tensors))
+        example.arranged(*map(CHECKS[op.name].domain, tensors))
         if example.arranged
-        else [op.domain(tensor) if x is None else x for x, tensor in zip(given, tensors)]
+        else [
+            CHECKS[op.name].domain(tensor) if x is None else x for x, tensor in zip(given, tensors)
+        ]
     )
     options, public = op.keywords | example.options, find(op.public_name)
     reference, operands = expected(public.name, *args, **options), bind(public, args, options)[1]
@@ -62,7 +65,7 @@ def _rows(devices: list[str]) -> list[dict[str, Any]]:
     samples = {dtype: [_draw(dtype, seed) for seed in range(3)] for dtype in _DTYPES}
     rows: list[dict[str, Any]] = []
     for op in OPS.values():
-        for example in op.examples:
+        for example in CHECKS[op.name].examples:
             for dtype in filter(op.takes, _DTYPES):
                 able = [x for x in devices if dtype is not torch.float64 or has_float64(x)]
                 rows += _judge_both(op, example, samples[dtype], able)

@@ -82,7 +82,7 @@ def _hex(element: Tensor) -> str:
 
 def operands_to_show(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
     """The operands that an Offender lists: none for a sum or a product, which has too many."""
-    return operands if op.family.is_pointwise else ()
+    return operands if op.shapes.is_pointwise else ()
 
 
 def _first(wrong: Tensor, operands: Sequence[Any], result: Tensor, reference: Tensor) -> Offender:

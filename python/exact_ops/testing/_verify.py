@@ -17,9 +17,9 @@ from torch import Tensor
 
 from .._core.backends import has_float64
 from .._core.call import call
-from .._core.op import FAMILIES, OPS, Op
+from .._core.op import OPS, Op
 from .._core.promotion import FLOATS
-from .._defs.functions import FUNCTIONS
+from .._oracle.checks import CHECKS, FAMILIES
 from ._verdict import compare, operands_to_show
 
 # Takes the names of ops, their CPU operands and their options, and gives each op's result.
@@ -29,7 +29,7 @@ _BAR_WIDTH = 40
 
 
 def _computes_in_float64(name: str) -> bool:
-    return OPS[name].family is FUNCTIONS or not OPS[name].family.is_pointwise
+    return torch.float64 not in OPS[name].floats or not OPS[name].shapes.is_pointwise
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,17 @@ class Row:
     first: str = ""  # the verdict on the first chunk that has a wrong result
 
 
-def sweeps(family: str, full: bool) -> Iterator[Sweep]:
-    for operands in FAMILIES[family].operand_sets:
-        ops = tuple(op.name for op in OPS.values() if operands in op.sweeps)
+def groups() -> list[str]:
+    """Each op once, by itself or in its family. Version 0.1.0 printed the last one last."""
+    in_families = {name for names in FAMILIES.values() for name in names}
+    return [*(name for name in CHECKS if name not in in_families), *reversed(FAMILIES)]
+
+
+def sweeps(group: str, full: bool) -> Iterator[Sweep]:
+    """Of a family or an op."""
+    names = FAMILIES.get(group, [group])
+    for operands in sorted({x for op in names for x in CHECKS[op].sweeps}, key=lambda x: x.number):
+        ops = tuple(op for op in names if operands in CHECKS[op].sweeps)
         chunks = operands.full_chunks if full else operands.quick_chunks
         draw = partial(operands.operands, full)
         options, label = operands.options, operands.label
@@ -97,7 +105,7 @@ def _check(
     op: Op, operands: Sequence[Any], options: dict[str, Any], results: Sequence[Tensor]
 ) -> Iterator[Row]:
     """A row for each candidate's result. The referee runs once for all of them."""
-    right = op.reference(*operands, **options)
+    right = CHECKS[op.name].reference(*operands, **options)
     right_digest = _hash_of_bytes(right)
     for result in results:
         row = Row(op.name, "", right.numel(), digest=right_digest)
@@ -177,15 +185,15 @@ def _print_rows(devices: Sequence[str], rows: Sequence[Row]) -> None:
     sys.stdout.flush()
 
 
-def main(devices: Sequence[str], families: Sequence[str], full: bool) -> int:
+def main(devices: Sequence[str], chosen_groups: Sequence[str], full: bool) -> int:
     lacking = [device for device in devices if not has_float64(torch.device(device).type)]
     for device in lacking:
         print(f"{device} has no float64, so those sweeps are left out of this run")
     wrong = 0
-    for family in families:
-        title = f"{', '.join(devices)}, {'full' if full else 'quick'} tier, {family}"
+    for group in chosen_groups:
+        title = f"{', '.join(devices)}, {'full' if full else 'quick'} tier, {group}"
         print(f"{title:<45} {'cases':>5}{'wrong':>12}  digest", flush=True)
-        chosen = [s for s in sweeps(family, full) if not (lacking and s.needs_float64)]
+        chosen = [s for s in sweeps(group, full) if not (lacking and s.needs_float64)]
         table = []
         for rows in verify([on_device(device) for device in devices], chosen, _show_progress):
             _print_rows(devices, rows)

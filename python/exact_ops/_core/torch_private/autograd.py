@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ is_forward_grad_enabled = _C._is_fwd_grad_enabled
 set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 current_autograd_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
+saved_tensor_hooks = partial(_C._autograd._top_saved_tensors_default_hooks, True)
 is_zero_tensor = Tensor._is_zerotensor
 
 

@@ -120,6 +120,15 @@ def run_under(mode: Any, function: Callable[..., Any], args: Any, kwargs: Any) -
         pop_dispatch_mode()
 
 
+def run_around(mode: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """With `mode`, which is on top, off the stack."""
+    try:
+        pop_dispatch_mode()
+        return function(*args)
+    finally:
+        push_dispatch_mode(mode)
+
+
 def has_wrapper(types: Iterable[Any]) -> bool:
     """Of the types that a dispatch mode is given. A tracer's own do not count."""
     return any(

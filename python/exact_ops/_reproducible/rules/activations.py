@@ -32,16 +32,22 @@ def _exact_backward(name: str, g: Tensor, saved: Tensor, **options: Any) -> Tens
     return derivative(Arithmetic(dtype, dual=False), g, saved).to(dtype)
 
 
+@rerouted("relu", unless=has_no_floats, takes_out=True)
+def _relu(x: Tensor, **out: Tensor) -> Tensor:
+    """torch's, but a zero result is +0."""
+    return torch.threshold(x, 0, 0, **out)
+
+
 @pointwise("threshold", unless=has_no_floats)
 def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
     """Compares in float32."""
     return x.masked_fill(x <= threshold, value)
 
 
-@decomposed("threshold_backward")
+@decomposed("threshold_backward", unless=lambda g, x, threshold: threshold == 0)
 def _threshold_backward(g: Tensor, x: Tensor, threshold: float) -> Tensor:
     """Compares in float32."""
-    return torch.where((wide(x) if threshold and x.is_floating_point() else x) <= threshold, 0, g)
+    return torch.where((wide(x) if x.is_floating_point() else x) <= threshold, 0, g)
 
 
 @pointwise("hardtanh_backward")

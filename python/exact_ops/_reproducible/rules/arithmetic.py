@@ -121,7 +121,7 @@ def _is_of_integers(*args: Any, **options: Any) -> bool:
 
 @for_each(
     rerouted,
-    "amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum relu",
+    "amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum",
     unless=_is_of_integers,
 )
 def _extreme(name: str, *args: Any, **options: Any) -> Any:

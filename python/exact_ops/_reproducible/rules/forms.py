@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -144,8 +144,18 @@ def _rule_named(name: str, is_pointwise: bool) -> Rule | None:
     return replace(twin, run=partial(_on_copy, twin))
 
 
-@cache
+# By the operator's id, as its hash is Python code. Holding the operator keeps the id its own.
+_RULES: dict[int, tuple[Rule, Any]] = {}
+
+
 def rule_for(operator: Any) -> Rule:
+    try:
+        return _RULES[id(operator)][0]
+    except KeyError:
+        return _RULES.setdefault(id(operator), (_new_rule(operator), operator))[0]
+
+
+def _new_rule(operator: Any) -> Rule:
     # bypasses/higher_order.py has judged a higher-order one.
     if not hasattr(operator, "overloadpacket"):
         return _MOVES

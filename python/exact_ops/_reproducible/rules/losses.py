@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.torch_private import assert_on_device
-from .table import decomposed, for_each, pointwise, replaced, require, wide
+from ..._defs.steps import Arithmetic
+from ..._defs.sums import SUM
+from .table import for_each, pointwise, replaced, require, rerouted, step_type, wide
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -24,39 +26,54 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
     return x if weight is None else x * weight
 
 
-def _classes(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, ...]:
-    """Each target, its weight, and whether it counts, with a dimension for the classes."""
-    dim = min(x.dim() - 1, 1)
-    shape = [*x.shape[:dim], 1, *x.shape[dim + 1 :]]
-    fits = target.shape == (*x.shape[:dim], *x.shape[dim + 1 :]) or target.shape == (1,) == (
-        x.dim(),
-    )
-    require(fits, "nll_loss", f"the target {list(target.shape)} does not fit {list(x.shape)}")
-    require(x.is_floating_point(), "nll_loss", f"the input must be a float, not {x.dtype}")
-    require(target.dtype in (torch.int64, torch.uint8), "nll_loss", "the target must be int64")
-    require(weight is None or weight.shape == (x.shape[dim],), "nll_loss", "needs a weight a class")
-    target = target.long().reshape(shape)
-    counts = target != ignored
-    target = target.masked_fill(~counts, 0)
-    weights = wide(counts.to(x.dtype) if weight is None else weight[target].masked_fill(~counts, 0))
-    return target, weights, counts
+class _Classes:
+    """The targets of `nll_loss`, with a dimension for the classes."""
+
+    def __init__(self, x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> None:
+        self.dim = dim = min(x.dim() - 1, 1)
+        self.x = Arithmetic(step_type(x.dtype), dual=False)
+        before, after = x.shape[:dim], x.shape[dim + 1 :]
+        if target.shape != before + after and not target.shape == (1,) == (x.dim(),):
+            cause = f"the target {list(target.shape)} does not fit {list(x.shape)}"
+            require(False, "nll_loss", cause)
+        require(x.is_floating_point(), "nll_loss", "the input must be a float")
+        require(target.dtype in (torch.int64, torch.uint8), "nll_loss", "the target must be int64")
+        fits = weight is None or weight.shape == (x.shape[dim],)
+        require(fits, "nll_loss", "needs a weight a class")
+        target = target.long().reshape(*before, 1, *after)
+        self.counts = target != ignored
+        self.target = target * self.counts
+        self.weights = (
+            None if weight is None else self.counted(weight.to(self.x.dtype)[self.target])
+        )
+
+    def counted(self, values: Tensor) -> Tensor:
+        return torch.where(self.counts, values, 0)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self.x.along(SUM, [values], (1 << values.dim()) - 1, False)
+
+    def total_weight(self) -> Tensor:
+        return (
+            self.counts.sum().to(self.x.dtype) if self.weights is None else self.sum(self.weights)
+        )
 
 
-@decomposed("nll_loss_forward nll_loss2d_forward")
+# torch's steps here are exact, and a trip through the table would cost several times as much.
+@rerouted("nll_loss_forward nll_loss2d_forward")
 def _nll_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
     """-x[target] · weight. A mean is their exact sum over that of the weights."""
-    dim = min(x.dim() - 1, 1)
-    target, weights, counts = _classes(x, target, weight, ignored)
-    losses = (-wide(x.gather(dim, target)) * weights).masked_fill(~counts, 0).squeeze(dim)
-    total = weights.sum()
-    if reduction != _NONE:
-        losses = losses.sum() / total if reduction == _MEAN else losses.sum()
+    classes = _Classes(x, target, weight, ignored)
+    picked = wide(x.gather(classes.dim, classes.target))
+    losses, total = classes.counted(_weighted(-picked, classes.weights)), classes.total_weight()
+    losses = losses.squeeze(classes.dim) if reduction == _NONE else classes.sum(losses)
+    losses = classes.x.div(losses, total) if reduction == _MEAN else losses
     return losses.to(x.dtype), total.to(x.dtype)
 
 
-@decomposed("nll_loss_backward nll_loss2d_backward")
+@rerouted("nll_loss_backward nll_loss2d_backward")
 def _nll_loss_backward(
     g: Tensor,
     x: Tensor,
@@ -67,11 +84,11 @@ def _nll_loss_backward(
     _: Tensor,
 ) -> Tensor:
     """-g · weight, with g over the sum of the weights for a mean."""
-    dim = min(x.dim() - 1, 1)
-    target, weights, counts = _classes(x, target, weight, ignored)
-    g = wide(g).reshape(target.shape if reduction == _NONE else ())
-    slopes = -(g / weights.sum() if reduction == _MEAN else g) * weights
-    return x.new_zeros(x.shape).scatter_(dim, target, slopes.masked_fill(~counts, 0).to(x.dtype))
+    classes = _Classes(x, target, weight, ignored)
+    g = wide(g).reshape(classes.target.shape if reduction == _NONE else ())
+    g = classes.x.div(g, classes.total_weight()) if reduction == _MEAN else g
+    slopes = classes.counted(_weighted(-g, classes.weights))
+    return x.new_zeros(x.shape).scatter_(classes.dim, classes.target, slopes.to(x.dtype))
 
 
 @pointwise("mse_loss")

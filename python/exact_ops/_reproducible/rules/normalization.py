@@ -29,7 +29,7 @@ from .table import (
 @for_each(replaced, "log_softmax softmax")
 def _softmax(name: str, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     """The exact op, with its derivatives."""
-    return getattr(aten, f"_{name}")(x.to(dtype or x.dtype), dim, False)
+    return getattr(torch, f"_{name}")(x if dtype is None else x.to(dtype), dim, False)
 
 
 @for_each(rerouted, "_log_softmax _softmax")

@@ -131,7 +131,7 @@ def step_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def wide(x: Tensor) -> Tensor:
-    return x.to(step_type(x.dtype))
+    return x if x.dtype in (torch.float32, torch.float64) else x.to(torch.float32)
 
 
 def refuse_float64(*operands: Any) -> None:

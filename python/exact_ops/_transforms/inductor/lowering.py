@@ -194,4 +194,4 @@ def register() -> None:
     add = partial(register_lowering, type_promotion_kind=None)
     add(NEGATIVE_ZERO)(_lower_negative_zero)
     for op in OPS.values():
-        add(op.differentiable)(partial(_lower if op.family.is_pointwise else _call_native, op))
+        add(op.differentiable)(partial(_lower if op.shapes.is_pointwise else _call_native, op))

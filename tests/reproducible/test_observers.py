@@ -1,4 +1,4 @@
-"""The block's fast path gives what the dispatch mode gives, and hides no op from anyone."""
+"""The block beside other modes, hooks and subclasses: it hides no op, and they hide none from it."""
 
 from contextlib import nullcontext
 

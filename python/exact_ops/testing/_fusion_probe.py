@@ -9,15 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.op import Op
-from ..._core.torch_private import run_and_get_code
-from ..._defs.arithmetic import DIV, FLOOR_DIVIDE, FMA, REMAINDER
-from ..._defs.quantization import QUANTIZE
-from ..._oracle.samples import Sampler
-from ..._oracle.sweeps import hard_and_structured
-from ..._oracle.ulps import differs
-from .. import fusion
-from .formulas import OF_FLOATS
+from .._core.op import Op
+from .._core.torch_private import run_and_get_code
+from .._defs.arithmetic import DIV, FLOOR_DIVIDE, FMA, REMAINDER
+from .._defs.quantization import QUANTIZE
+from .._oracle.checks import CHECKS
+from .._oracle.samples import Sampler
+from .._oracle.sweeps import hard_and_structured
+from .._oracle.ulps import differs
+from .._transforms import fusion
+from .._transforms.inductor.formulas import OF_FLOATS
 
 # The op, the dtype, and a last argument if there is one. Every op appears once in float32; the
 # other calls reach code that only their dtype or argument uses.
@@ -47,7 +48,10 @@ def _results(operands: list[list[Tensor]]) -> list[Tensor]:
 
 def _why_it_fails(device: str) -> str | None:
     operands = [
-        [x.to(device) for x in hard_and_structured(op.hard_cases, dtype, Sampler(_DRAWS))]
+        [
+            x.to(device)
+            for x in hard_and_structured(CHECKS[op.name].hard_cases, dtype, Sampler(_DRAWS))
+        ]
         for op, dtype, _ in _CALLS
     ]
     compiled, sources = run_and_get_code(torch.compile(_results, fullgraph=True), operands)
