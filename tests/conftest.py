@@ -23,6 +23,15 @@ settings.load_profile("seeded")
 GPUS = ["cuda", "xpu"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("it is slow; pass --slow")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """Skips a test at the point where exact-ops or torch finds that an Arc card has no float64."""

@@ -14,9 +14,10 @@ from ._core.backends import backends, libraries
 from ._core.errors import NotReproducibleError
 from ._defs import *  # noqa: F403
 from ._mode import mode
+from ._reproducible import block as _block
 from ._reproducible.context import reproducible
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["audit", "backends", "layers", "libraries", "mode", "onnx", "optim", "testing"]
 __all__ += ["NotReproducibleError", "audit_all", "digest", "distributed", "record", "reproducible"]
@@ -25,7 +26,8 @@ __all__ += _defs.__all__
 __all__.remove("pow")
 __all__.remove("sum")
 
-# Pickles from 0.1.0 name the modules that held the public functions and classes.
+# Pickles from earlier releases name the modules that held the public functions and classes.
 _sys.modules[f"{__name__}._report"] = _report
-for _name in ("_audit", "_backends", "_functions", "_mode"):
+for _name in ("_audit", "_backends", "_functions", "_modes", "_modes.mode", "_modes.reproducible"):
     _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]
+_sys.modules[f"{__name__}._modes.block"] = _block

@@ -84,8 +84,8 @@ def test_a_tensor_that_has_changed_is_hashed_again(write, trace, device):
     assert first["in"] != last["in"] == [entry(x)]
 
 
-def test_a_tensor_that_has_not_is_hashed_once(trace, device, monkeypatch):
-    x, calls, add = torch.ones(4, device=device), [], fingerprints._add_fingerprint
+def test_a_gpus_tensor_that_has_not_is_hashed_once(trace, gpu, monkeypatch):
+    x, calls, add = torch.ones(4, device=gpu), [], fingerprints._add_fingerprint
     monkeypatch.setattr(fingerprints, "_add_fingerprint", lambda *args: calls.append(add(*args)))
     recorded(trace, lambda: (x * x + x).view(4) - x)
     assert len(calls) == 4

@@ -110,8 +110,10 @@ def test_freed_storage(device):
 
 def test_result_too_large_to_allocate(device):
     x = torch.ones(1, device=device).expand(2**28)
-    with pytest.raises(RuntimeError, match=r"exact_ops\.div: .*out of memory"):
-        DIV(x[:, None], x)
+    kind = RuntimeError if device.type == "cpu" else torch.OutOfMemoryError  # as in torch
+    for call in (DIV, DIV.operator, exact_ops.reproducible()(torch.div)):
+        with pytest.raises(kind, match=r"exact_ops\.div: .*out of memory"):
+            call(x[:, None], x)
 
 
 @each("shapes", [([2**31, 1], [2**31]), ([2**40, 1], [2**40])])

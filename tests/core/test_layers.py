@@ -3,6 +3,7 @@
 import ast
 from importlib.util import resolve_name
 
+from exact_ops._core import torch_private
 from support import ROOT, run_python
 
 PACKAGE = ROOT / "python/exact_ops"
@@ -45,7 +46,7 @@ def test_torchs_private_names_stand_in_one_folder():
         if isinstance(node, ast.Attribute) and is_private(node.attr):
             # Ours, the standard library's, and a named tuple's.
             if (
-                ast.unparse(node.value) not in ("self", "ops", "runpy", "sys")
+                ast.unparse(node.value) not in ("self", "ops", "os", "runpy", "sys")
                 and node.attr != "_replace"
             ):
                 found.add(str(path.parent))
@@ -71,3 +72,32 @@ def test_eager_code_works_without_dynamo_and_inductor():
     """
     process = run_python("-c", script)
     assert process.stdout.split() == ["0.25", "meta"], process.stderr
+
+
+def test_each_private_name_is_found_or_the_error_names_it():
+    for name in ("compiled_call", "is_in_dtensor_factory"):
+        assert not getattr(torch_private, name)()
+    script = """if True:
+        import torch, torch._dynamo, torch.distributed.tensor as tensor, exact_ops
+        from exact_ops._core import torch_private
+        del tensor._api._dtensor_init_helper, torch.distributed.distributed_c10d._coalescing_manager
+        torch._dynamo.eval_frame._TorchDynamoContext.__call__ = lambda self, function: function
+        del torch.nn.init._no_grad_trunc_normal_
+        for question in (
+            torch_private.is_in_dtensor_factory,
+            lambda: torch_private.is_coalescing(None),
+            torch_private.compiled_call,
+            exact_ops.reproducible().__enter__,
+        ):
+            try:
+                question()
+            except ImportError as error:
+                print(str(error).split(":")[-1])
+    """
+    process = run_python("-c", script)
+    assert process.stdout.split() == [
+        "_dtensor_init_helper",
+        "_coalescing_manager",
+        "compile_wrapper",
+        "_no_grad_trunc_normal_",
+    ], process.stderr

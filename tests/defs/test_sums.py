@@ -319,3 +319,12 @@ def test_an_index_out_of_range_raises_on_the_cpu(dtype, wrong):
     with pytest.raises(RuntimeError, match=r"exact_ops.index_add: .*out of (range|bounds)"):
         exact_ops.index_add(x, 0, torch.tensor([0, wrong, 1]), x, out=out)
     assert not out.any()
+
+
+@each("dtype", [torch.uint8, torch.int32, torch.int64])
+def test_terms_that_are_cast_to_integers_saturate(dtype, device):
+    limits, x = torch.iinfo(dtype), torch.tensor([[1e30, -math.inf, math.nan, 2.9]], device=device)
+    for name in ("sum", "cumsum"):
+        result = getattr(exact_ops, name)(x, 0, dtype=dtype)
+        assert result.flatten().tolist() == [limits.max, limits.min, 0, 2]
+        exact_ops.testing.assert_exact(result, name, x, 0, dtype=dtype)

@@ -300,5 +300,13 @@ def check_held_back(device):
     assert x.tolist() == [1, 1]
 
 
+@exact_ops.reproducible()
+def check_bools(device):
+    x = torch.tensor([True, dist.get_rank() == 0, False], device=device)
+    dist.all_reduce(x)
+    assert x.view(torch.uint8).tolist() == [1, 1, 0]
+
+
 AT_ANY_SIZE = [check_all_reduce, check_bad_input, check_reductions, check_functional_gradient]
 AT_ANY_SIZE += [check_moves_and_integers, check_refusals, check_held_back, check_ddp, check_fsdp]
+AT_ANY_SIZE += [check_bools]

@@ -12,6 +12,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import exact_ops
+from exact_ops._transforms import peers
 from support import needs_cuda, run_python
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="torch has no distributed package")
@@ -92,3 +94,26 @@ def test_dtensor_is_not_imported_and_a_group_is_needed():
     process = run_python("-c", script)
     assert process.stdout.split() == ["False"]
     assert "all_reduce: call torch.distributed.init_process_group first" in process.stderr
+
+
+def _rank_whose_peer_is_outside(rank, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    groups, x = [dist.new_group(timeout=timedelta(seconds=2)) for _ in range(2)], torch.ones(9)
+    exact_ops.distributed.all_reduce(x, groups[1])
+    peers._SECONDS_BEFORE_WARNING = 0.5
+    if rank == 0:
+        advice = "may be outside reproducible"
+        with exact_ops.reproducible():
+            with (
+                pytest.warns(RuntimeWarning, match=rf"ranks \[1\].*{advice}"),
+                pytest.raises(RuntimeError, match=advice),
+            ):
+                dist.all_reduce(x, group=groups[0])
+            with pytest.raises(RuntimeError, match=advice):  # it did take part before
+                dist.all_reduce(x, group=groups[1])
+    dist.barrier()
+
+
+def test_a_rank_says_that_a_silent_peer_may_be_outside_the_block(tmp_path):
+    torch.multiprocessing.spawn(_rank_whose_peer_is_outside, [tmp_path / "store"], nprocs=2)

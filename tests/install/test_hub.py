@@ -146,6 +146,14 @@ def test_mode(hub, device):
     DIV.assert_exact(nested, 3, b)
 
 
+def test_each_copy_has_a_block_of_its_own(hub, device):
+    x = ordinary((9, 99), device=device)
+    for package in (exact_ops, hub, exact_ops):
+        with package.reproducible():
+            found = torch.nn.functional.linear(3 / x, x).exp()
+        assert_same_bits(found, exact_ops.exp(exact_ops.linear(exact_ops.div(3, x), x)))
+
+
 @each("name", ["Adam", "AdamW"])
 def test_optim(hub, device, name):
     params = make_params([(999,), (7, 33)], device=device)

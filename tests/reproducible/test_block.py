@@ -2,7 +2,6 @@
 
 import functools
 import re
-import threading
 import warnings
 
 import pytest
@@ -114,29 +113,6 @@ def test_it_wins_over_mode():
             assert exact_ops.digest(results()) == wanted
 
 
-def test_as_a_decorator_it_covers_generators_and_no_other_thread():
-    def is_on():
-        return (torch.tensor([2.0**100, 1, -(2.0**100)]).cumsum(0)[2] == 1).item()
-
-    @reproducible()
-    def steps():
-        yield is_on()
-        thread = threading.Thread(target=lambda: seen.append(is_on()))
-        thread.start()
-        thread.join()
-        yield is_on()
-
-    seen = []
-    assert [(inside, is_on()) for inside in steps()] == [(True, False)] * 2
-    assert seen == [False]
-
-    async def waits():
-        pass
-
-    with pytest.raises(TypeError, match="async"):
-        reproducible()(waits)
-
-
 def test_flushing_subnormals_raises():
     x = torch.ones(1)
     try:
@@ -149,6 +125,20 @@ def test_flushing_subnormals_raises():
             pass
     finally:
         torch.set_flush_denormal(False)
+
+
+def test_threads_that_inherited_flushing_stop_it():
+    script = """if True:
+        import torch, exact_ops
+        torch.set_num_threads(4)
+        torch.set_flush_denormal(True)
+        x = torch.full([1 << 20], 1e-20)
+        torch.set_flush_denormal(False)
+        print(int((x * x).view(torch.int32).count_nonzero()) < len(x))
+        with exact_ops.reproducible():
+            print(int((x * x).view(torch.int32).count_nonzero()) < len(x))
+    """
+    assert run_python("-c", script).stdout.split() == ["True", "False"]
 
 
 class Doubled(torch.autograd.Function):
@@ -307,6 +297,7 @@ def test_torchs_deterministic_setting_changes_no_bit(device):
     def results():
         x = ordinary([2, 3, 9, 9], device=device).requires_grad_()
         y = functional.pad(functional.interpolate(x, 13, mode="bilinear"), [2] * 4, "replicate")
+        y = functional.max_pool3d(y, 2, 1, return_indices=True)[0]
         return [y, *torch.autograd.grad(y, x, y)]
 
     with reproducible():
@@ -358,29 +349,3 @@ def test_the_page_of_covered_ops_is_up_to_date():
     if not (tool := ROOT / "tools/list_covered_ops.py").exists():
         pytest.skip("the source distribution has no tools")
     assert run_python(tool).stdout == (ROOT / "docs/covered.md").read_text()
-
-
-SCRIPT = """
-import sys, torch
-torch.manual_seed(0)
-print(__name__, sys.argv[1:], torch.randn(2).tolist())
-torch.ones(1).lgamma()
-sys.exit(7)
-"""
-
-
-def test_the_run_command(tmp_path):
-    (script := tmp_path / "train.py").write_text(SCRIPT)
-    with reproducible():
-        torch.manual_seed(0)
-        printed = f"__main__ ['--warn', 'x'] {torch.randn(2).tolist()}\n"
-    for flags, status, said in (
-        ([], 1, "NotReproducibleError: .*train.py:5"),
-        (["--warn"], 7, "train.py:5: RuntimeWarning"),
-        (["--trust", "aten::lgamma"], 7, r"\A\Z"),
-    ):
-        process = run_python("-m", "exact_ops", "run", *flags, script, "--warn", "x")
-        assert (process.returncode, process.stdout) == (status, printed)
-        assert re.search(said, process.stderr)
-    process = run_python("-m", "exact_ops", "run", tmp_path / "missing.py")
-    assert (process.returncode, process.stderr.count("\n")) == (2, 1)

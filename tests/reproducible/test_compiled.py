@@ -1,7 +1,6 @@
 """backend="exact_ops" has the bits of the block."""
 
-import math
-
+import numpy
 import pytest
 import torch
 from formulas import FORMULAS, RANDOM, normal
@@ -9,7 +8,6 @@ from torch._inductor.utils import run_and_get_code
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-import exact_ops
 from exact_ops import NotReproducibleError, digest, reproducible
 from exact_ops._reproducible import block
 from exact_ops.testing._training import _Layer
@@ -67,7 +65,8 @@ def test_it_needs_no_block_and_pays_for_none(device, monkeypatch):
     wanted, fast = reproducible()(with_gradient)(function), compiled(function)
     assert_all_same(with_gradient(fast), wanted)
     seen = []
-    monkeypatch.setattr(block, "check_subnormals", lambda: seen.append(1))
+    through_table = block.through_table
+    monkeypatch.setattr(block, "through_table", lambda *x: seen.append(1) or through_table(*x))
     assert_all_same(reproducible()(with_gradient)(fast), wanted)
     assert 0 < len(seen) < 20
 
@@ -154,25 +153,6 @@ def test_a_compiled_optimizer_is_refused():
     assert x.tolist() == [1, 1, 1]
 
 
-def test_another_back_end_runs_eagerly_in_the_block_and_compiles_outside():
-    graphs = []
-
-    def other(graph, inputs):
-        graphs.append(graph)
-        return lambda x: (x * math.nan,)
-
-    def function(x):
-        return x.exp()
-
-    x, theirs = normal([99]), torch.compile(function, backend=other)
-    compiled(torch.neg)  # loads ours
-    for _ in range(2):
-        with reproducible():
-            assert_same_bits(theirs(x), exact_ops.exp(x))
-        assert theirs(x).isnan().all()
-    assert len(graphs) == 1
-
-
 @needs_cuda
 @each("wrap", ["eager", "compiled"])
 def test_a_decode_step_replays_in_a_cuda_graph(wrap):
@@ -213,3 +193,30 @@ def test_a_cuda_graph_is_refused_a_compiled_random_op():
         x.mul_(2)
         with pytest.raises(NotReproducibleError, match="CUDA graph"):
             function(x)
+
+
+def test_an_input_that_is_used_outside_too_gets_its_gradients_in_eager_order(device):
+    def model(a, w):
+        b = (a @ w).tanh()
+        return b * a + functional.normalize(a) @ w, b
+
+    @reproducible()
+    def gradients(function):
+        x, w = (normal([n, 37], n).to(device).requires_grad_() for n in (16, 37))
+        u, v = function(x * x, w)
+        u, v = function(x, w)[0] * u, v @ w
+        return torch.autograd.grad((u * v + v * x).sum(), (x, w))
+
+    assert_all_same(gradients(compiled(model)), gradients(model))
+
+
+@pytest.mark.filterwarnings("ignore:exact_ops. a graph runs eagerly")
+def test_numpys_numbers_compile_and_cond_has_the_blocks_bits():
+    scale, x = 1 / numpy.sqrt(64), normal([99])
+
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda y: y.exp(), lambda y: 3 / y, (scale * x,))
+
+    assert_same_bits(compiled(lambda x: scale * x)(x), x / 8)
+    for sign in (1, -1):
+        assert_same_bits(compiled(function)(x * sign), reproducible()(function)(x * sign))

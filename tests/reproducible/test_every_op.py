@@ -10,11 +10,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 import exact_ops
-from support import each
+from support import ROOT, each
 
 # Their results hold what was in memory, or lies beside a view.
 UNDEFINED = re.compile("empty|as_strided|resize")
 SAMPLES = 12
+REFUSED = set((ROOT / "tests/data/refused_ops.txt").read_text().split())
 
 
 @functools.cache
@@ -90,7 +91,7 @@ def test_each_op(dtype, part, device):
     if dtype is not torch.float32 and device.type == "cpu":
         pytest.skip("torch's 16-bit results are too rough to compare with")
     ops = [op for op in float_ops()[part::16] if dtype in op.supported_dtypes("cpu")]
-    refused, failures = 0, []
+    refused, failures = set(), []
     for op in ops:
         try:
             with warnings.catch_warnings():
@@ -98,8 +99,10 @@ def test_each_op(dtype, part, device):
                 if not UNDEFINED.search(op.name):
                     check(op, dtype, device)
         except exact_ops.NotReproducibleError:
-            refused += 1
+            refused.add(op.full_name)
         except (Exception, pytest.fail.Exception) as error:
             failures.append(f"{op.full_name}: {error} {error.__context__ or ''}"[:400])
     assert not failures, "\n".join(failures)
-    assert refused < len(ops) / 2
+    assert refused <= REFUSED
+    if (dtype, torch.__version__[:5]) == (torch.float32, "2.13."):  # as when the list was made
+        assert refused == REFUSED & {op.full_name for op in ops}

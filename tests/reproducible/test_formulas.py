@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 import exact_ops
+from exact_ops._core.torch_private import dispatch_modes, set_dispatch_modes
 from support import ROOT, NoDirectNarrowing, assert_all_same, each, ordinary
 
 PINNED = ROOT / "tests/data/formula_digests.json"
@@ -48,8 +49,13 @@ def test_the_bits_are_the_pinned_ones(name, device):
 @each("name", ALL)
 def test_no_step_leaves_a_cast_from_float64_to_torch(name):
     x, y = operands(torch.float16)
-    with NoDirectNarrowing(), exact_ops.reproducible():
-        results_and_gradients(name, x, y)
+    with exact_ops.reproducible():
+        modes = dispatch_modes()
+        set_dispatch_modes([NoDirectNarrowing(), *modes])  # beneath the block, to see its steps
+        try:
+            results_and_gradients(name, x, y)
+        finally:
+            set_dispatch_modes(modes)
 
 
 @each("name", ALL)

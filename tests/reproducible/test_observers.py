@@ -4,22 +4,20 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from exact_ops._reproducible.shortcuts import SHORTCUTS
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import exact_ops
 from exact_ops import NotReproducibleError, reproducible
-from exact_ops._reproducible.block import Block
 from support import assert_all_same, assert_same_bits, each, ordinary, specials
 
 OPERANDS = [3 * ordinary([4, 4], seed=seed) for seed in (1, 2)]
 
 
 class Functions(TorchFunctionMode):
-    """Around a block, it turns the fast path off."""
-
     def __init__(self):
         super().__init__()
         self.seen = set()
@@ -39,71 +37,6 @@ class Operators(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def argument_lists(x, y):
-    """Good ones for each function with a shortcut, which are bad ones for most others."""
-    index, half = torch.zeros(4, 4, dtype=torch.int64), torch.tensor(0.3).double()
-    seconds = [y, y[0], y.float(), index, index[0], y > 0, half, x[:, :1], x.t(), y[:3], y[:0]]
-    seconds += [0.1, -0.0, 0, 1, 2, True, 1j, None, (0, 1), [-1], (4, 4), (..., slice(1, 3))]
-    seconds += [torch.int8, torch.float16, torch.uint32, "cpu"]
-    rest = [(), *((z,) for z in seconds), (y, y), (y, 0.3), (y, y[0]), (y, half), (2, y), (0, 1)]
-    rest += [(0, index), (0, index[0]), (y > 0, 0.1), (1, 1, 2), (1, True), (y, y, y > 0)]
-    yield from (((x, *own), {}) for own in rest)
-    for keywords in (
-        *({"alpha": z} for z in (0.3, 2, half)),
-        *({"value": z} for z in (0.3, half)),
-        *({"dtype": z} for z in (torch.float32, torch.int8)),
-        *({"dim": 1, "keepdim": True}, {"axis": 0}, {"other": y}, {"rounding_mode": "floor"}),
-        *({"approximate": "tanh"}, {"inplace": True}, {"is_causal": True, "scale": 0.3}),
-    ):
-        yield from (((x, *[y] * count), keywords) for count in range(3))
-    yield from [((x[0, 0],), {}), ((x[0, 0], 0.1), {}), ((x[None], y[None]), {}), ((3, x), {})]
-    yield ([x, y],), {}
-    yield ((x, y.float()),), {"dim": 1}
-
-
-def outcomes(function, dtype, needs_gradient):
-    x, y = (z.to(dtype).requires_grad_(needs_gradient).clone() for z in OPERANDS)
-    start = x.detach().clone()
-    for args, kwargs in list(argument_lists(x, y)):
-        try:
-            result = function(*args, **kwargs)
-        except (RuntimeError, TypeError, IndexError, ValueError, AttributeError) as error:
-            yield type(error)
-        else:
-            results = list(result) if isinstance(result, tuple) else [result]
-            yield [
-                (z.detach().clone(), z.stride(), z is x, type(z.grad_fn))
-                if isinstance(z, torch.Tensor)
-                else (torch.tensor(0), repr(z))
-                for z in (*results, x)
-            ]
-        x.detach().copy_(start)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("dtype", "needs_gradient"),
-    [
-        *((dtype, False) for dtype in (torch.float32, torch.bfloat16, torch.float64, torch.int64)),
-        (torch.bfloat16, True),
-    ],
-)
-def test_each_shortcut_gives_what_the_dispatch_mode_gives(dtype, needs_gradient):
-    for function in SHORTCUTS:
-        with reproducible():
-            quick = list(outcomes(function, dtype, needs_gradient))
-        with Functions(), reproducible():
-            slow = list(outcomes(function, dtype, needs_gradient))
-        assert dtype is not torch.float32 or any(type(x) is list for x in slow), function
-        for case, (ours, wanted) in enumerate(zip(quick, slow)):
-            if type(wanted) is not list or type(ours) is not list:
-                assert ours is wanted, (function, case)
-                continue
-            assert [x[1:] for x in ours] == [x[1:] for x in wanted], (function, case)
-            for (a, *_), (b, *_) in zip(ours, wanted):
-                assert_same_bits(*(torch.view_as_real(z) if z.is_complex() else z for z in (a, b)))
-
-
 def layer(x, weight):
     y = x.float()
     y = (y * torch.rsqrt(y.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
@@ -112,19 +45,7 @@ def layer(x, weight):
     return functional.scaled_dot_product_attention(y, y, y, is_causal=True).reshape(x.shape) + x
 
 
-@each("mode", [torch.no_grad, torch.inference_mode])
-def test_a_layer_does_not_reach_the_dispatch_mode(mode, device, monkeypatch):
-    x = ordinary([4, 4], torch.bfloat16, device)
-    weight = torch.nn.Parameter(x + 1)
-    with Functions(), reproducible(), mode():
-        wanted = layer(x, weight)
-    monkeypatch.setattr(Block, "__torch_dispatch__", None)
-    with reproducible(), mode():
-        result = layer(x, weight)
-    assert_same_bits(result, wanted)
-
-
-def test_a_layers_gradients_are_those_of_the_dispatch_mode(device):
+def test_a_layers_gradients_are_the_same_under_another_mode(device):
     x = ordinary([4, 4], torch.bfloat16, device).requires_grad_()
     weight = torch.nn.Parameter(x + 1)
 
@@ -132,7 +53,7 @@ def test_a_layers_gradients_are_those_of_the_dispatch_mode(device):
     def gradients():
         return torch.autograd.grad(layer(layer(x, weight), weight), (x, weight), x)
 
-    with Functions():
+    with Operators():
         wanted = gradients()
     assert_all_same(gradients(), wanted)
 
@@ -209,7 +130,7 @@ def test_a_trusted_op_of_torchs_is_torchs():
     assert total == x.sum().item()
 
 
-@each("around", [nullcontext, Functions])
+@each("around", [nullcontext, Functions, Operators])
 @each("dtype", [torch.float32, torch.bfloat16])
 def test_an_op_in_place_has_the_bits_of_the_plain_one(around, dtype, device):
     x, y = (ordinary([9, 9], dtype, device, seed=seed) for seed in (1, 2))
@@ -224,3 +145,50 @@ def test_an_op_in_place_has_the_bits_of_the_plain_one(around, dtype, device):
             assert_same_bits(target, getattr(x, name)(*args, **kwargs).to(dtype))
         target = x.clone()
         assert_same_bits(target.div_(target[:, :1]), x / x[:, :1])
+
+
+def test_the_ops_of_another_dispatch_mode_are_checked():
+    class Adds(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return args[0].lgamma()
+
+    x = torch.ones(2)
+    with Adds(), reproducible(), pytest.raises(NotReproducibleError, match="lgamma"):
+        x * x
+
+
+@each("is_inside", [False, True])
+def test_flops_are_counted_as_in_torch(is_inside):
+    def step():
+        x = torch.ones(2, 3, 4, 8, requires_grad=True)
+        y = functional.linear(x, x[0, 0]) @ x
+        functional.conv2d(y, x).sum().backward()
+
+    with FlopCounterMode(display=False) as theirs:
+        step()
+    ours = FlopCounterMode(display=False)
+    first, second = (reproducible(), ours) if is_inside else (ours, reproducible())
+    with first, second:
+        step()
+        assert ours.get_total_flops() == theirs.get_total_flops()
+        q = torch.ones(2, 3, 4, 8, requires_grad=True)
+        functional.scaled_dot_product_attention(q, q, q).sum().backward()
+    products_of_attention = 2 + 5
+    assert ours.get_total_flops() - theirs.get_total_flops() == products_of_attention * 2 * 96 * 8
+
+
+class Deferring(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        return super().__torch_dispatch__(func, types, args, kwargs or {})
+
+
+def test_a_subclass_is_exact_if_its_ops_come_back_and_else_refused():
+    x = ordinary([4999])
+    pair, deferring = TwoTensor(x, x.clone()), x.as_subclass(Deferring)
+    with reproducible():
+        assert_same_bits((pair.sigmoid() * 2).a, exact_ops.sigmoid(x) * 2)
+        assert (deferring + deferring).view(-1, 1).tolist() == (x + x).view(-1, 1).tolist()
+        for call in (torch.sigmoid, torch.lgamma, torch.Tensor.exp_):
+            with pytest.raises(NotReproducibleError, match="Deferring ran it unseen"):
+                call(deferring)

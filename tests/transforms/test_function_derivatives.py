@@ -6,6 +6,7 @@ import math
 import torch
 from torch import func
 
+import exact_ops
 from exact_ops.testing import expected
 from support import FLOATS, FUNCTIONS, POW, assert_same_bits, each, each_call_in, ordinary
 
@@ -128,3 +129,12 @@ def test_the_derivative_keeps_an_integer_exponent_exact(device):
 def test_a_number_that_becomes_zero_counts_as_zero():
     assert func.grad(lambda y: POW(1e-60, y))(torch.tensor(2.0)).item() == 0
     assert func.grad(lambda x: POW(x, 1e-60))(torch.tensor(0.0)).item() == 0
+
+
+@each("exponent", [2.0**24, 2.0**24 + 2, 2.0**40, -(2.0**24), -(2.0**30)])
+def test_the_slope_of_a_power_has_its_sign_at_a_huge_exponent(exponent, device):
+    x = torch.tensor([-1.0, 1.0], device=device, requires_grad=True)
+    powers = [POW(x, exponent), POW(x, torch.full_like(x, exponent))]
+    with exact_ops.reproducible():
+        for y in (*powers, x**exponent):
+            assert torch.autograd.grad(y.sum(), x)[0].tolist() == [-exponent, exponent]

@@ -190,3 +190,9 @@ def test_what_onnx_cannot_express_fails_by_name(call):
 def test_quantize_of_float64_fails_by_name():
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"exact_ops\.quantize: ONNX cannot"):
         export(lambda x: exact_ops.quantize(x, 2, torch.int8), [ordinary((4,), torch.float64)])
+
+
+def test_an_opset_that_could_not_load_is_refused():
+    with pytest.raises(torch.onnx.OnnxExporterError, match="needs opset_version 19"):
+        export(exact_ops.sqrt, [ordinary([3])], opset_version=18)
+    assert run(export(exact_ops.sqrt, [torch.ones(3)], opset_version=19), [torch.ones(3)])

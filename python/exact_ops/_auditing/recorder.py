@@ -140,7 +140,7 @@ class Recorder(TorchDispatchMode):
                 self._fingerprints.wait_for_devices()
             for replaced in tensors_in([x, source]):
                 self._unread.note_read(replaced)
-            self._unread.add(x, self._fingerprints.of(x), source_line(None))
+            self._unread.add(x, self._fingerprints.of(x), source_line(None), not role.written)
 
     def _text(self, x: Any, inputs: list[Value]) -> str:
         """Adds the tensors in `x` to `inputs`."""
@@ -200,7 +200,7 @@ class Recorder(TorchDispatchMode):
         missed = self._missed.counts()
         with self._lock, without_torch_function(), without_torch_dispatch():
             self._flush()
-            ending = _name_of(error), self._unread.values.values(), missed
+            ending = _name_of(error), self._unread.at_end(), missed
             self._write(trace_file.last_line(self._count, *ending))
         if missed and self._count:
             message = f"exact_ops.record: the trace leaves out {trace_file.describe_missed(missed)}"

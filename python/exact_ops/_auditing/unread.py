@@ -6,6 +6,7 @@ and equal traces.
 
 from __future__ import annotations
 
+import gc
 import itertools
 from typing import Any
 from weakref import ref
@@ -20,17 +21,28 @@ from .trace_file import Value
 class Unread:
     def __init__(self) -> None:
         # Each with its source line, by a number that the copies of a value share.
-        self.values: dict[int, tuple[Value, str]] = {}
+        self._values: dict[int, tuple[Value, str]] = {}
+        self._constants: set[int] = set()
         self._places: dict[ref[Any], dict[int, range]] = {}  # by storage
         self._numbers = itertools.count()
 
-    def add(self, x: Tensor, value: Value, source: str) -> None:
-        self.values[number := next(self._numbers)] = value, source
+    def add(self, x: Tensor, value: Value, source: str, is_constant: bool) -> None:
+        self._values[number := next(self._numbers)] = value, source
+        if is_constant:
+            self._constants.add(number)
         self._put(x, [number])
+
+    def at_end(self) -> list[tuple[Value, str]]:
+        """A tensor that was written may have been saved since. A constant counts if it lives."""
+        if self._constants:
+            gc.collect()
+        living = {number for places in [*self._places.values()] for number in places}
+        return [x for k, x in self._values.items() if k in living or k not in self._constants]
 
     def note_read(self, x: Tensor) -> None:
         for number in self._within(x):
-            self.values.pop(number, None)
+            self._values.pop(number, None)
+            self._constants.discard(number)
             del self._places[ref(x.untyped_storage())][number]
 
     def note_copy(self, source: Tensor, copy: Tensor) -> None:

@@ -54,7 +54,7 @@ class Block(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True  # bypasses/dynamo.py decides what is compiled
 
-    def __init__(self, reopen: Callable[[Settings], AbstractContextManager[None]]) -> None:
+    def __init__(self, reopen: Callable[[Settings, int], AbstractContextManager[None]]) -> None:
         super().__init__()
         self.scopes: list[Scope] = []
         self.results = Results()
@@ -93,7 +93,7 @@ class Block(TorchDispatchMode):
 
     def follower(self, kind: Kind) -> Callable[[], AbstractContextManager[None]] | None:
         settings = self.settings()
-        return settings and partial(self._reopen, settings)
+        return settings and partial(self._reopen, settings, self.results.branch())
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

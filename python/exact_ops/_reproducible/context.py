@@ -11,7 +11,13 @@ from typing import Any, Callable, TypeVar
 
 from .._core import following, turns
 from .._core.errors import NotReproducibleError
-from .._core.torch_private import block_key_is_on, context_decorator, never_traced
+from .._core.torch_private import (
+    block_key_is_on,
+    context_decorator,
+    direct,
+    never_traced,
+    without_torch_dispatch,
+)
 from .._ops import ops
 from . import above_autograd, bypasses
 from .block import Block, block_on_stack, check_subnormals, is_in_block
@@ -23,6 +29,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _preparing = threading.Lock()
 _is_prepared = False
 _FIRST_PROCESS = os.getpid()
+_reset_float_mode_of_threads = direct(ops._reset_float_mode_of_threads.default)
 
 
 def _prepare_torch() -> None:
@@ -76,16 +83,22 @@ class reproducible:
         self._settings = Settings(bool(strict), frozenset(map(_trusted_name, trusted)))
         self._exits: list[Scope] = []
 
+    @classmethod
+    def with_settings(cls, settings: Settings) -> reproducible:
+        self = cls()
+        self._settings = settings
+        return self
+
     @never_traced
     def __enter__(self) -> None:
         check_subnormals()
         if not _is_prepared:
             _prepare_torch()
-        block, settings = block_on_stack() or Block(followed), self._settings
+        block, settings = block_on_stack() or Block(_Followed), self._settings
         if outer := block.settings():
             settings = settings._replace(trusted=outer.trusted | settings.trusted)
         else:
-            self._before_outermost()
+            self._before_outermost(block)
         scope = Scope(settings, partial(_end, block))
         try:
             self._exits.append(scope)
@@ -115,17 +128,18 @@ class reproducible:
             )
 
     def _innermost_scope(self) -> Scope:
-        scopes = self._exits[::-1]
-        return next((scope for scope in scopes if scope.holds_caller()), scopes[0])
+        scopes = self._exits[:]
+        return ([scope for scope in scopes if scope.holds_caller()] or scopes)[-1]
 
     def _close(self, scope: Scope) -> None:
         scope.close()
         if scope in self._exits:
             self._exits.remove(scope)
 
-    def _before_outermost(self) -> None:
+    def _before_outermost(self, block: Block) -> None:
         if os.getpid() == _FIRST_PROCESS:  # a forked process cannot wake its parent's threads
-            ops._reset_float_mode_of_threads()
+            with without_torch_dispatch():
+                _reset_float_mode_of_threads()
 
     def _after_exit(self) -> None:
         if not block_key_is_on():
@@ -137,7 +151,7 @@ class reproducible:
                 "exact_ops.reproducible: cannot decorate an async generator; use "
                 "`with exact_ops.reproducible():` between its yields"
             )
-        fresh = partial(with_settings, self._settings)
+        fresh = partial(self.with_settings, self._settings)
         if not inspect.iscoroutinefunction(function):
             return context_decorator(fresh, function)
 
@@ -149,20 +163,15 @@ class reproducible:
         return in_block  # type: ignore[return-value]
 
 
-def with_settings(settings: Settings, kind: type[reproducible] = reproducible) -> reproducible:
-    block = kind()
-    block._settings = settings
-    return block
-
-
 class _Followed(reproducible):
     """In a thread, task or process that a block started, and whose draws are that block's."""
 
-    def _before_outermost(self) -> None:
-        pass
+    def __init__(self, settings: Settings, place: int) -> None:
+        super().__init__()
+        self._settings, self._place = settings, place
+
+    def _before_outermost(self, block: Block) -> None:
+        block.results.place = self._place
 
     def _after_exit(self) -> None:
         pass
-
-
-followed = partial(with_settings, kind=_Followed)

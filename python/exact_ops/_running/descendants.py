@@ -15,7 +15,7 @@ from typing import Any, Callable, NamedTuple
 
 from .._core import following
 from .._reproducible.block import running_block
-from .._reproducible.context import with_settings
+from .._reproducible.context import reproducible
 from .._reproducible.settings import Settings
 from .rank_traces import RankTrace, rank_variables
 
@@ -85,7 +85,8 @@ def take_over(options: Options) -> ExitStack:
     os.environ.update(environment_for(options, os.environ))
     subprocess.Popen.__init__ = _starting_in_block(subprocess.Popen.__init__, options)  # type: ignore[method-assign]
     if not options.is_plain:
-        block = with_settings(Settings(options.strict, frozenset(options.trusted), are_flags=True))
+        settings = Settings(options.strict, frozenset(options.trusted), are_flags=True)
+        block = reproducible.with_settings(settings)
         block.__enter__()
         atexit.register(block.__exit__)
     return recording

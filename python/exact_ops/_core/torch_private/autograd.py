@@ -30,6 +30,10 @@ def node_number(node: Any) -> int:
     return node._sequence_nr()
 
 
+def set_node_number(node: Any, number: int) -> None:
+    node._set_sequence_nr(number)
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 

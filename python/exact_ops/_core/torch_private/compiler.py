@@ -11,7 +11,7 @@ import torch
 from torch import _C, Tensor
 
 from ..frames import caller_running
-from .names import code_of
+from .names import code_of, missing_from_torch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,12 +19,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 outside_graphs: Callable[[_Function], _Function] = torch._disable_dynamo
 
 
+FRAME_ACTIONS = "torch._C:_dynamo.eval_frame._FrameAction"
+
+
 def skip_frames(function: Any, with_callees: bool = True) -> None:
     """Tells Dynamo not to compile a call of it that runs eagerly, between two graphs."""
     frames = _C._dynamo.eval_frame
-    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
-    strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)
-    frames.set_code_exec_strategy(function.__code__, strategy)
+    if hasattr(frames, "_FrameAction"):  # single ops work without it, and a block insists on it
+        skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+        strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)
+        frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 def never_traced(function: _Function) -> _Function:
@@ -77,8 +81,10 @@ ENTER_COMPILED = "torch._dynamo.eval_frame:_callback_from_stance"
 @cache
 def _compile_wrapper() -> CodeType:
     constants = code_of(COMPILE_DECORATOR).co_consts
-    codes = {x.co_name: x for x in constants if isinstance(x, CodeType)}
-    return codes["compile_wrapper"]
+    for code in constants:
+        if isinstance(code, CodeType) and code.co_name == "compile_wrapper":
+            return code
+    raise missing_from_torch(f"{COMPILE_DECORATOR}:compile_wrapper")
 
 
 def compiled_call() -> Any:

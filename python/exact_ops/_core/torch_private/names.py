@@ -11,11 +11,15 @@ from typing import Any, Callable
 import torch
 
 
+def missing_from_torch(name: str) -> ImportError:
+    return ImportError(f"exact_ops: torch {torch.__version__} has no {name}")
+
+
 def find_in_torch(name: str) -> Any:
     try:
         return resolve_name(name)
     except (AttributeError, ImportError) as error:
-        raise ImportError(f"exact_ops: torch {torch.__version__} has no {name}") from error
+        raise missing_from_torch(name) from error
 
 
 @cache

@@ -50,5 +50,6 @@ def _on_frame(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def close() -> None:
+    torch_private.find_in_torch(torch_private.FRAME_ACTIONS)
     wrap_in_torch(torch_private.ENTER_COMPILED, _on_call)
     wrap_in_torch(torch_private.FRAME_CONVERTER, _on_frame)

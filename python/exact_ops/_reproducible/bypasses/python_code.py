@@ -41,15 +41,15 @@ def replace_in_block(name: str, ours: _Function) -> None:
 
 
 def _dividing_once(reciprocal_times: _Function) -> _Function:
-    def divide(x: Tensor, number: Any) -> Any:
+    def divide(x: Tensor, other: Any) -> Any:
         if is_dynamo_compiling() or not (
-            block_key_is_on() and isinstance(number, (int, float)) and running_block()
+            block_key_is_on() and isinstance(other, (int, float)) and running_block()
         ):
-            return reciprocal_times(x, number)
+            return reciprocal_times(x, other)
         # Autocast gives torch's reciprocal and product a float32 result.
         x = x.float() if autocast.is_eligible(x) else x
         # The copy may be saved for backward, and torch's op lets `x` change afterwards.
-        return torch.div(number, x.clone() if x.requires_grad else x)
+        return torch.div(other, x.clone() if x.requires_grad else x)
 
     return torch_private.only_inlined(divide)
 
@@ -72,11 +72,11 @@ def _lacks_cuda(torchs: _Function) -> bool:
     return is_lacking
 
 
-def _note_results(unwrap: _Function, results: Any, *args: Any) -> Any:
+def _note_results(unwrap: _Function, results: Any, level: int | None = None) -> Any:
     """The graph of torch.func.vjp hangs on wrappers that no dispatch mode sees."""
     if not is_dynamo_compiling() and (block := running_block()):
         block.results.note(torch_private.tree_leaves(results))
-    return unwrap(results, *args)
+    return unwrap(results, level)
 
 
 def close() -> None:
