@@ -220,7 +220,7 @@ def test_each_detour_of_the_deterministic_setting_is_known():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, autocast for it works")
-@each("make", [lambda: torch.autocast("cuda"), torch.amp.GradScaler])
+@pytest.mark.parametrize("make", [lambda: torch.autocast("cuda"), torch.amp.GradScaler])
 def test_mixed_precision_for_a_missing_gpu_is_refused(make):
     with reproducible():
         torch.autocast("cuda", enabled=False)

@@ -170,7 +170,7 @@ def by_queues():
     return [x for _ in range(2) for x in (draw(), asked.put(draw) or given.get(timeout=9))]
 
 
-@each("way", [by_join, by_futures, by_a_pools_results, by_one_worker, by_queues])
+@pytest.mark.parametrize("way", [by_join, by_futures, by_a_pools_results, by_one_worker, by_queues])
 def test_threads_that_take_turns_draw_the_numbers_of_one_thread(way):
     with reproducible():
         torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""The block beside other modes, hooks and subclasses: it hides no op, and they hide none from it."""
+"""Other modes, hooks and subclasses: the block hides no op from them, nor they from it."""
 
 from contextlib import nullcontext
 

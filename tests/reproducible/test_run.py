@@ -77,7 +77,7 @@ def test_descendants_and_exit_handlers_are_in_the_block(tmp_path):
     (tmp_path / "own/sitecustomize.py").write_text("print('customised')")
     source = f"""if True:
         import atexit, os, subprocess, sys
-        atexit.register(exec, {DIVIDE!r})
+        atexit.register(lambda: exec({DIVIDE!r}))
         paths = os.pathsep.join(["own", os.environ["PYTHONPATH"].partition(os.pathsep)[2]])
         subprocess.run([sys.executable, "-c", {DIVIDE!r}], env={{"PYTHONPATH": paths}})
         subprocess.run(["sh", "-c", '"$0" -c "$1"', sys.executable, {DIVIDE!r}])

@@ -47,7 +47,7 @@ def _write(hashed: Any, *words: Any) -> None:
 
 def _gathered(x: Any) -> Tensor:
     adds = any(own.is_partial("sum") or own.is_partial("avg") for own in x.placements)
-    with without_dispatch_modes(), reproducible() if adds else nullcontext():
+    with without_dispatch_modes(), torch.no_grad(), reproducible() if adds else nullcontext():
         return x.full_tensor()
 
 
@@ -94,6 +94,5 @@ def digest(x: Any) -> str:
     It depends on names, dtypes, shapes and values alone. All NaNs count as one, but -0 is not +0.
     """
     hashed = hashlib.sha256()
-    with torch.no_grad():
-        _add(hashed, x)
+    _add(hashed, x)
     return hashed.hexdigest()

@@ -15,7 +15,6 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
-from .._core.frames import user_line
 from .._core.torch_private import (
     FakeTensor,
     TorchDispatchMode,
@@ -204,7 +203,7 @@ class Recorder(TorchDispatchMode):
             self._write(trace_file.last_line(self._count, *ending))
         if missed and self._count:
             message = f"exact_ops.record: the trace leaves out {trace_file.describe_missed(missed)}"
-            warnings.warn_explicit(message, RuntimeWarning, *user_line())
+            warnings.warn(message, RuntimeWarning, stacklevel=4)  # at the `with`
 
 
 def _name_of(error: BaseException | None) -> str | None:

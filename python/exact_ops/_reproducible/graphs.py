@@ -1,4 +1,4 @@
-"""The autograd graphs that a block makes. A backward pass must not run through them outside a block,
+"""The autograd graphs that a block makes. Backward must not run through them outside a block,
 nor add their gradients in an order that depends on which thread made which part."""
 
 from __future__ import annotations

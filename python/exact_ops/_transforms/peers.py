@@ -15,6 +15,8 @@ from weakref import WeakSet
 
 import torch.distributed as dist
 
+from .._core.torch_private import timeout_of
+
 _SECONDS_BEFORE_WARNING = 20
 _ADVICE = (
     "They may be outside reproducible(): every rank must enter it, or be started by "
@@ -25,14 +27,14 @@ _greeted: WeakSet[Any] = WeakSet()
 
 
 def _greet(group: Any) -> None:
-    """Through the store, which needs no device, and which every back end has."""
+    """Through the store, which needs no device."""
     store, start, pause = group.get_group_store(), time.monotonic(), 0.001
     store.set(f"exact_ops/{group.rank()}", "")
     absent, has_warned = range(group.size()), False
     while absent := [rank for rank in absent if not store.check([f"exact_ops/{rank}"])]:  # type: ignore[assignment]
         waited = time.monotonic() - start
         message = f"the group's ranks {absent} have not come to it in {waited:.0f} s"
-        if waited > store.timeout.total_seconds():
+        if waited > timeout_of(group):
             raise dist.DistStoreError(message)
         if waited > _SECONDS_BEFORE_WARNING and not has_warned:
             has_warned = True
@@ -44,7 +46,7 @@ def _greet(group: Any) -> None:
 @contextmanager
 def exchanging(group: Any) -> Iterator[None]:
     try:
-        if group not in _greeted and dist.get_backend(group) != "fake":
+        if group not in _greeted and re.search("gloo|[nx]ccl", dist.get_backend(group)):
             _greet(group)
             _greeted.add(group)
         yield

@@ -30,6 +30,11 @@ def process_group_of(group: Any) -> Any:
     return process_group_named(group) if isinstance(group, str) else group
 
 
+def timeout_of(group: Any) -> float:
+    """In seconds."""
+    return group._get_backend(group._device_types[0]).options._timeout.total_seconds()
+
+
 def finished_work(results: list[Tensor]) -> Any:
     """What a c10d operator returns. Waiting for it orders a stream after the current one."""
     devices: Any = list({x.device for x in results if not x.is_cpu})
