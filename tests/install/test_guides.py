@@ -27,7 +27,7 @@ from filelock import FileLock
 import exact_ops
 from support import ROOT, each, run_python, structured
 
-PAGES = sorted(str(x.relative_to(ROOT)) for x in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+PAGES = sorted(str(x.relative_to(ROOT)) for x in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 OPTIONAL_PACKAGES = {
     "onnxscript": "onnx",
@@ -133,6 +133,7 @@ def staged_for_the_hub(tmp_path_factory):
 
 
 @each("page", [x for x in PAGES if any(not block.settings.get("skip") for block in blocks(x))])
+@pytest.mark.slow
 def test_the_code_runs_and_prints_what_the_page_shows(page, tmp_path, tmp_path_factory):
     code = "".join(block.text for block in blocks(page))
     for package, use in OPTIONAL_PACKAGES.items():
@@ -165,16 +166,18 @@ def test_a_wrong_page_fails(page, complaint, tmp_path):
 
 def test_the_architecture_pages_op_has_a_valid_definition():
     """Its C++ is only checked for syntax, so bare schemas stand in for the native operators."""
-    (definition,) = (x.text for x in blocks("docs/architecture.md") if x.language == "python")
+    definition, checks = (x.text for x in blocks("docs/architecture.md") if x.language == "python")
     script = f"""
 import torch, exact_ops
-from exact_ops._core.op import LIBRARY, OPS
+from exact_ops._core.op import LIBRARY
+from exact_ops._oracle import checks
 from exact_ops._oracle.samples import Sampler
 
 for form in ("", "_bare", "_into", "_compiled"):
     LIBRARY.define(f"_midpoint{{form}}(Tensor a, Tensor b, ScalarType dtype) -> Tensor")
 exec({definition!r}, {{"__package__": "exact_ops._defs"}})
-a, b = OPS["midpoint"].hard_cases(Sampler(1000, 0), torch.float32)
+exec({checks!r}, {{**vars(checks), "Sampler": Sampler}})
+a, b = checks.CHECKS["midpoint"].hard_cases(Sampler(1000, 0), torch.float32)
 assert (a.view(torch.int32) - b.view(torch.int32)).median() == 1
 """
     process = run_python("-c", script)
@@ -212,7 +215,7 @@ def test_the_pages_that_the_source_names_exist():
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(re.findall(r"\((docs/[\w/]+\.md)", prose("README.md"))) == {*PAGES} - {"README.md"}
+    assert set(re.findall(r"\(([\w/]+\.md)", prose("README.md"))) == {*PAGES} - {"README.md"}
 
 
 def test_libraries_are_listed_with_the_cpus_first():
@@ -249,6 +252,7 @@ class Model(torch.nn.Module):
         )
 
 
+@pytest.mark.slow
 def test_a_package_runs_from_cpp_without_python(host, device, tmp_path):
     (x,) = structured(5000, torch.float32, device, 1)
     shapes = ({0: torch.export.Dim.AUTO},)

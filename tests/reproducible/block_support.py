@@ -9,7 +9,7 @@ def is_exact(*_):
     terms = torch.tensor([2.0**100, 1, -(2.0**100)])
     answers = {
         terms.cumsum(0)[2].item() == 1,
-        "ExactOp" in torch.matmul(terms.requires_grad_(), torch.ones(3)).grad_fn.name(),
+        "ExactOp" in type(torch.matmul(terms.requires_grad_(), torch.ones(3)).grad_fn).__name__,
         (3 / torch.tensor(7.0)).item() == torch.tensor(3 / 7).item(),
     }
     assert len(answers) == 1, "the block is half on"

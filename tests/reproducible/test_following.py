@@ -138,7 +138,7 @@ def test_a_data_loader_gives_the_same_data_however_it_starts(method):
         loader = torch.utils.data.DataLoader(Noise(), num_workers=1, multiprocessing_context=method)
         noise, answers = zip(*loader)
     assert all(answers)
-    assert exact_ops.digest(noise)[:16] == "bd76bf74470950d2"  # as release 0.1.0 gave under fork
+    assert exact_ops.digest(noise)[:16] == "bd76bf74470950d2"  # as 272c664 gave under fork
 
 
 def draw():

@@ -49,10 +49,7 @@ DIV = Op(
     div,
     promotion.to_float,
     choose=_division,
-    partials=(
-        lambda x, g, b: x.div(g, b),
-        lambda x, g, a, b: x.mul(g, x.div(x.div(a, b), b), -1),
-    ),
+    partials=(lambda x, g, b: x.div(g, b), lambda x, g, a, b: x.mul(g, x.div(x.div(a, b), b), -1)),
 )
 
 
@@ -61,16 +58,10 @@ def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -
     return call_plain(FLOOR_DIVIDE, (input, other), out, call_any)
 
 
-FLOOR_DIVIDE = _define_rounded(
-    floor_divide,
-    partials=(lambda x, g: torch.zeros_like(g),) * 2,
-)
+FLOOR_DIVIDE = _define_rounded(floor_divide, partials=(lambda x, g: torch.zeros_like(g),) * 2)
 
 TRUNC_DIVIDE = _define_rounded(
-    div,
-    name="trunc_divide",
-    keywords={"rounding_mode": "trunc"},
-    partials=FLOOR_DIVIDE.partials,
+    div, name="trunc_divide", keywords={"rounding_mode": "trunc"}, partials=FLOOR_DIVIDE.partials
 )
 
 
@@ -80,8 +71,7 @@ def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> T
 
 
 REMAINDER = _define_rounded(
-    remainder,
-    partials=(lambda x, g: g, lambda x, g, a, b: x.mul(g, x.run(FLOOR_DIVIDE, a, b), -1)),
+    remainder, partials=(lambda x, g: g, lambda x, g, a, b: x.mul(g, x.run(FLOOR_DIVIDE, a, b), -1))
 )
 
 
@@ -91,8 +81,7 @@ def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor
 
 
 FMOD = _define_rounded(
-    fmod,
-    partials=(lambda x, g: g, lambda x, g, a, b: x.mul(g, x.run(TRUNC_DIVIDE, a, b), -1)),
+    fmod, partials=(lambda x, g: g, lambda x, g, a, b: x.mul(g, x.run(TRUNC_DIVIDE, a, b), -1))
 )
 
 
@@ -102,8 +91,7 @@ def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 RECIPROCAL = _define_root(
-    reciprocal,
-    partials=(lambda x, g, result: x.mul(g, x.mul(result, result), -1),),
+    reciprocal, partials=(lambda x, g, result: x.mul(g, x.mul(result, result), -1),)
 )
 
 
@@ -112,10 +100,7 @@ def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(SQRT, (input,), out, call_any)
 
 
-SQRT = _define_root(
-    sqrt,
-    partials=(lambda x, g, result: x.div(g, x.mul(result, 2)),),
-)
+SQRT = _define_root(sqrt, partials=(lambda x, g, result: x.div(g, x.mul(result, 2)),))
 
 
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -124,8 +109,7 @@ def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 RSQRT = _define_root(
-    rsqrt,
-    partials=(lambda x, g, result: x.mul(g, x.mul(x.mul(result, result), result), -0.5),),
+    rsqrt, partials=(lambda x, g, result: x.mul(g, x.mul(x.mul(result, result), result), -0.5),)
 )
 
 

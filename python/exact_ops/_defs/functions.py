@@ -43,11 +43,7 @@ __all__ = [
 ]
 
 
-_define = partial(
-    Op,
-    POINTWISE,
-    floats=FLOATS - {torch.float64},
-)
+_define = partial(Op, POINTWISE, floats=FLOATS - {torch.float64})
 
 # The constants of the derivatives, which become float32.
 _LN_2, _LOG2_E, _LOG10_E = 0.6931471805599453, 1.4426950408889634, 0.4342944819032518
@@ -91,10 +87,7 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG, (input,), out, call_any)
 
 
-LOG = _unary(
-    log,
-    lambda x, g, a: x.div(g, a),
-)
+LOG = _unary(log, lambda x, g, a: x.div(g, a))
 
 
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -102,10 +95,7 @@ def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG2, (input,), out, call_any)
 
 
-LOG2 = _unary(
-    log2,
-    lambda x, g, a: x.mul(x.wide.div(g, a), _LOG2_E),
-)
+LOG2 = _unary(log2, lambda x, g, a: x.mul(x.wide.div(g, a), _LOG2_E))
 
 
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -113,10 +103,7 @@ def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG10, (input,), out, call_any)
 
 
-LOG10 = _unary(
-    log10,
-    lambda x, g, a: x.mul(x.wide.div(g, a), _LOG10_E),
-)
+LOG10 = _unary(log10, lambda x, g, a: x.mul(x.wide.div(g, a), _LOG10_E))
 
 
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -124,10 +111,7 @@ def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(LOG1P, (input,), out, call_any)
 
 
-LOG1P = _unary(
-    log1p,
-    lambda x, g, a: x.div(g, x.wide.add(a, 1)),
-)
+LOG1P = _unary(log1p, lambda x, g, a: x.div(g, x.wide.add(a, 1)))
 
 
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -167,10 +151,7 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return call_plain(SIGMOID, (input,), out, call_any)
 
 
-SIGMOID = _unary(
-    sigmoid,
-    lambda x, g, result: x.mul(g, x.wide.fma(result, -result, result)),
-)
+SIGMOID = _unary(sigmoid, lambda x, g, result: x.mul(g, x.wide.fma(result, -result, result)))
 
 
 def silu(input: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -192,11 +173,7 @@ def _silu_derivative(x: Any, g: Tensor, a: Tensor) -> Tensor:
     return x.mul(g, x.wide.fma(slope, a, s))
 
 
-SILU = _unary(
-    silu,
-    _silu_derivative,
-    result_dtype=promotion.float_only,
-)
+SILU = _unary(silu, _silu_derivative, result_dtype=promotion.float_only)
 
 
 def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
@@ -230,12 +207,7 @@ def _gelu_tanh_derivative(x: Any, g: Tensor, a: Tensor) -> Tensor:
     return x.mul(g, w.fma(w.mul(w.fma(s, -s, s), a), slope, s))
 
 
-GELU = _unary(
-    gelu,
-    _gelu_derivative,
-    result_dtype=promotion.float_only,
-    choose=_gelu,
-)
+GELU = _unary(gelu, _gelu_derivative, result_dtype=promotion.float_only, choose=_gelu)
 
 GELU_TANH = _unary(
     gelu,

@@ -63,11 +63,7 @@ def _batched(
 # _transforms/sharded_products.py takes the place of rules for DTensor.
 PRODUCTS = ShapeRules(_result_like, _batched, None)
 
-_define = partial(
-    Op,
-    PRODUCTS,
-    floats=batches.SHORT_FLOATS,
-)
+_define = partial(Op, PRODUCTS, floats=batches.SHORT_FLOATS)
 
 
 def _result_dtype(op: Op, tensors: Sequence[Any], out_dtype: Any) -> torch.dtype:

@@ -115,9 +115,4 @@ def _resolve(
     return [x, scale, zero_point], *bounds, dtype
 
 
-QUANTIZE = Op(
-    POINTWISE,
-    quantize,
-    resolve=_resolve,
-    casts_to_out=False,
-)
+QUANTIZE = Op(POINTWISE, quantize, resolve=_resolve, casts_to_out=False)

@@ -25,11 +25,7 @@ from .sums import MEAN, SUM, cast
 __all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
 
 
-_define = partial(
-    Op,
-    lines.LINES,
-    floats=FLOATS - {torch.float64},
-)
+_define = partial(Op, lines.LINES, floats=FLOATS - {torch.float64})
 
 
 def _check_result(op: Op, dtype: torch.dtype) -> None:

@@ -21,10 +21,7 @@ from .arithmetic import DIV
 __all__ = ["cumsum", "index_add", "mean", "sum"]
 
 
-_define = partial(
-    Op,
-    lines.LINES,
-)
+_define = partial(Op, lines.LINES)
 
 
 def cast(x: Tensor, dtype: torch.dtype, dual: bool = False) -> Tensor:

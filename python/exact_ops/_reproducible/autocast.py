@@ -91,5 +91,6 @@ def as_in_caller(function: Callable[..., Any], *args: Any) -> Any:
     with with_callers_keys():
         if any_autocast_is_on():
             excluded -= KEYS_AND_OURS - excluded_keys()
-        with with_keys(included, excluded):
+        # The ops within take a new note of their caller's keys.
+        with with_keys(included, excluded.remove(torch.DispatchKey.PythonTLSSnapshot)):
             return function(*args)

@@ -35,8 +35,21 @@ def _lines_at_risk(x: Tensor, dim: int) -> Tensor | None:
     return is_at_risk if whole.any() else None
 
 
+def _normal_powers(device: torch.device) -> Tensor:
+    """A table for use under vmap, which in torch 2.11 cannot view a tensor as another dtype."""
+    return (torch.arange(1, 2047, device=device) << 52).view(torch.float64)
+
+
 def _power_of_2(exponent: Tensor) -> Tensor:
+    if functorch_is_active():
+        return _normal_powers(exponent.device)[exponent + 1022]
     return ((exponent + 1023) << 52).view(torch.float64)
+
+
+def _exponent(x: Tensor) -> Tensor:
+    if functorch_is_active():
+        return torch.bucketize(x.abs().contiguous(), _normal_powers(x.device), right=True) - 1023
+    return (x.view(torch.int64) >> 52 & 2047) - 1023
 
 
 def _multiplied(y: Tensor, is_at_risk: Tensor | None, rounds: list[_Round]) -> Tensor:
@@ -49,7 +62,7 @@ def _multiplied(y: Tensor, is_at_risk: Tensor | None, rounds: list[_Round]) -> T
     exponents = torch.zeros_like(y, dtype=torch.int64)
     for step in rounds:
         known = y.detach()
-        own = ((known.view(torch.int64) >> 52 & 2047) - 1023).clamp(-1022, 1022)
+        own = _exponent(known).clamp(-1022, 1022)
         own = own.masked_fill(~(is_at_risk & known.isfinite() & (known != 0)), 0)
         y, exponents = (
             step(y * _power_of_2(-own), torch.mul, 1),
