@@ -23,6 +23,7 @@ include(cmake/torch.cmake)
 
 add_library(exact_common OBJECT
     csrc/layout/adam_update.cpp
+    csrc/layout/fast_probe.cpp
     csrc/layout/fingerprint.cpp
     csrc/layout/kernel_choice.cpp
     csrc/layout/lines.cpp
@@ -39,6 +40,7 @@ add_library(exact_common OBJECT
     csrc/torch/operands.cpp
     csrc/torch/products.cpp
     csrc/torch/quantize.cpp
+    csrc/torch/split_products.cpp
     csrc/torch/tensor.cpp)
 target_link_libraries(exact_common PUBLIC torch_stable ${CMAKE_DL_LIBS})
 
@@ -55,6 +57,7 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_float16.cpp
     csrc/cpu/arithmetic_floats.cpp
     csrc/cpu/arithmetic_integers.cpp
+    csrc/cpu/fast_products.cpp
     csrc/cpu/fingerprint.cpp
     csrc/cpu/formulas.cpp
     csrc/cpu/functions.cpp

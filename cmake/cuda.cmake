@@ -64,6 +64,9 @@ add_backend(exact_cuda
     csrc/cuda/attention_blocks.cu
     csrc/cuda/attention_rows.cu
     csrc/cuda/driver.cu
+    csrc/cuda/fast_few_rows.cu
+    csrc/cuda/fast_mma.cu
+    csrc/cuda/fast_products.cu
     csrc/cuda/fingerprint.cu
     csrc/cuda/formulas.cu
     csrc/cuda/functions_bfloat16.cu
@@ -82,7 +85,7 @@ add_backend(exact_cuda
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")
 
 # Hopper's own instructions run on no other card, whichever ones the rest is built for.
-add_library(exact_hopper OBJECT csrc/cuda/products_hopper.cu)
+add_library(exact_hopper OBJECT csrc/cuda/fast_hopper.cu csrc/cuda/products_hopper.cu)
 set_target_properties(exact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 target_compile_options(exact_hopper PRIVATE ${EXACT_CUDA_FLOAT_FLAGS})
 target_link_libraries(exact_cuda PRIVATE exact_hopper)

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "driver.h"
+#include "side_stream.h"
 
 namespace exact::cuda {
 namespace {
@@ -48,7 +48,8 @@ Card describe(int device) {
   return {attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
               attribute(cudaDevAttrComputeCapabilityMinor),
           kernel.ptxVersion, attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) / 2};
+          attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) / 2,
+ attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
 // A kernel gets more than 48 KB only if it has asked, on each device.
@@ -57,7 +58,7 @@ void allow_shared_memory(void* kernel, uint32_t bytes, int device) {
       from_driver<decltype(cuKernelSetAttribute)>("cuKernelSetAttribute");
   thread_local std::set<std::pair<void*, int>> allowed;
   if (bytes <= 48 << 10 || !allowed.emplace(kernel, device).second) return;
-  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes, CUkernel(kernel),
+  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, card_of(device).most_shared_bytes, CUkernel(kernel),
                       device));
 }
 
@@ -107,6 +108,34 @@ void launch(void* kernel, const void* job, Grid grid, DeviceStream stream) {
       &start_early, attributes};
   void* arguments[] = {const_cast<void*>(job)};
   check(launch_kernel(&config, CUfunction(kernel), arguments, nullptr));
+}
+
+// While any stream captures, CUDA refuses to wait unless the thread has asked for the relaxed mode.
+SideStream::SideStream(int device) : stream_{device, nullptr} {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  check(cudaThreadExchangeStreamCaptureMode(&mode));
+  capture_mode_ = mode;
+  check(cudaStreamCreateWithFlags(reinterpret_cast<cudaStream_t*>(&stream_.handle),
+                                  cudaStreamNonBlocking));
+}
+
+SideStream::~SideStream() {
+  for (void* memory : held_) cudaFreeAsync(memory, cudaStream_t(stream_.handle));
+  cudaStreamSynchronize(cudaStream_t(stream_.handle));
+  cudaStreamDestroy(cudaStream_t(stream_.handle));
+  auto mode = cudaStreamCaptureMode(capture_mode_);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+}
+
+char* SideStream::allocate(int64_t bytes) {
+  void* memory;
+  check(cudaMallocAsync(&memory, bytes, cudaStream_t(stream_.handle)));
+  return static_cast<char*>(held_.emplace_back(memory));
+}
+
+void SideStream::copy(void* to, const void* from, int64_t bytes) const {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStream_t(stream_.handle)));
+  check(cudaStreamSynchronize(cudaStream_t(stream_.handle)));
 }
 
 }  // namespace exact::cuda

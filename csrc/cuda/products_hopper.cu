@@ -3,6 +3,7 @@
 // Two blocks of a cluster take a tile of 256 by 256 results at a time, 128 rows each. In a block,
 // one thread copies squares of residues into a ring of stages, and two warpgroups multiply them.
 // Each block fetches half of b for both.
+#include "hopper.cuh"
 #include "products/residues.cuh"
 
 namespace exact::cuda {
@@ -11,66 +12,19 @@ namespace {
 constexpr int kStages = 4, kCluster = 2, kMultiplyingWarps = 8;
 constexpr int kThreads = 32 * (kMultiplyingWarps + 1);
 constexpr uint32_t kStageBytes = 3 * Planes::kSquareBytes;
-// The swizzle's period, which the stages are aligned to.
-constexpr uint32_t kAlignment = 8 * Planes::kSide;
-constexpr uint32_t kSharedBytes = kStages * (kStageBytes + 2 * sizeof(uint64_t)) + kAlignment;
+constexpr uint32_t kSharedBytes = kStages * (kStageBytes + 2 * sizeof(uint64_t)) + kSwizzleBytes;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// Addresses in shared memory, and one thread's place in the ring.
-struct Ring {
-  uint32_t base, turn = 0;
+using Stages = Ring<kStages, kStageBytes>;
 
-  __device__ uint32_t stage() const { return base + turn % kStages * kStageBytes; }
-  __device__ uint32_t filled(uint32_t at) const {
-    return base + kStages * kStageBytes + at % kStages * 16;
-  }
-  __device__ uint32_t emptied(uint32_t at) const { return filled(at) + 8; }
-  __device__ uint32_t lap() const { return turn / kStages % 2; }
-};
-
-__device__ __forceinline__ void wait(uint32_t barrier, uint32_t parity) {
-  asm volatile(
-      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
-      "@!done bra again; }" ::"r"(barrier),
-      "r"(parity)
-      : "memory");
-}
-
-__device__ __forceinline__ void arrive_in_block(uint32_t barrier, uint32_t rank) {
-  asm volatile(
-      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
-      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
-      "r"(rank)
-      : "memory");
-}
-
-__device__ __forceinline__ void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-__device__ __forceinline__ void fill_stage(const Ring& ring, const uint8_t* a, const uint8_t* b,
+__device__ __forceinline__ void fill_stage(const Stages& ring, const uint8_t* a, const uint8_t* b,
                                            uint32_t rank) {
-  const uint32_t barrier = ring.filled(ring.turn);
-  wait(ring.emptied(ring.turn), ring.lap() ^ 1);
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
-               "n"(kStageBytes)
-               : "memory");
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(ring.stage()),
-      "l"(a), "n"(Planes::kSquareBytes), "r"(barrier)
-      : "memory");
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1], %2, [%3], %4;" ::"r"(ring.stage() + (1 + rank) * Planes::kSquareBytes),
-      "l"(b), "n"(Planes::kSquareBytes), "r"(barrier), "h"(uint16_t((1 << kCluster) - 1))
-      : "memory");
-}
-
-// Of lines of 128 bytes, swizzled in groups of 8.
-__device__ __forceinline__ uint64_t descriptor(uint32_t address) {
-  return (address & 0x3ffff) >> 4 | 1 << 16 | uint64_t(kAlignment >> 4) << 32 | uint64_t(1) << 62;
+  ring.wait_until_emptied();
+  expect_bytes(ring.filled(), kStageBytes);
+  copy_in(ring.stage(), a, Planes::kSquareBytes, ring.filled());
+  copy_into_both(ring.stage() + (1 + rank) * Planes::kSquareBytes, b, Planes::kSquareBytes,
+                 ring.filled());
 }
 
 #define EXACT_4(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
@@ -97,13 +51,14 @@ __device__ __forceinline__ void multiply(uint32_t (&sums)[128], uint32_t a, uint
 
 // With `is_staggered`, the second warpgroup lets the first finish ahead, so that each multiplies
 // while the other stores. It waits as early as the ring allows.
-__device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, bool is_staggered,
+__device__ __forceinline__ void multiply_tile(Stages& ring, uint32_t squares, bool is_staggered,
                                               uint32_t warp, uint32_t (&sums)[128]) {
   const uint32_t lane = threadIdx.x % 32, rows = threadIdx.x / 128 * 64 * Planes::kSide;
   const uint32_t waits_at = is_staggered && warp >= 4 ? squares - (kStages - 1) : squares;
-  for (uint32_t square = 0; square < squares; ++square, ++ring.turn) {
+  uint32_t last = 0;  // the barrier of the stage before
+  for (uint32_t square = 0; square < squares; ++square, ring.advance()) {
     if (square == waits_at) asm volatile("bar.sync 1, 256;" ::: "memory");
-    wait(ring.filled(ring.turn), ring.lap());
+    ring.wait_until_filled();
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int term = 0; term < Planes::kSide; term += 32) {
@@ -111,12 +66,13 @@ __device__ __forceinline__ void multiply_tile(Ring& ring, uint32_t squares, bool
                square + term != 0);
     }
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
-    if (square != 0 && lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
+    if (square != 0 && lane < kCluster) arrive_in_block(last, lane);
+    last = ring.emptied();
     __syncwarp();
   }
   if (is_staggered && warp < 4) asm volatile("bar.arrive 1, 256;" ::: "memory");
   asm volatile("wgmma.wait_group.sync.aligned 0;" : EXACT_64(0), EXACT_64(64) : : "memory");
-  if (lane < kCluster) arrive_in_block(ring.emptied(ring.turn - 1), lane);
+  if (lane < kCluster) arrive_in_block(last, lane);
 }
 
 struct Tile {
@@ -139,25 +95,18 @@ __device__ __forceinline__ void each_tile(const ResidueJob& job, uint32_t warp, 
   }
 }
 
-__device__ __forceinline__ void pass_over_tile(Ring& ring, uint32_t squares) {
-  for (uint32_t square = 0; square < squares; ++square, ++ring.turn) {
-    wait(ring.filled(ring.turn), ring.lap());
+__device__ __forceinline__ void pass_over_tile(Stages& ring, uint32_t squares) {
+  for (uint32_t square = 0; square < squares; ++square, ring.advance()) {
+    ring.wait_until_filled();
     __syncwarp();
-    if (threadIdx.x % 32 < kCluster) arrive_in_block(ring.emptied(ring.turn), threadIdx.x % 32);
+    if (threadIdx.x % 32 < kCluster) arrive_in_block(ring.emptied(), threadIdx.x % 32);
   }
 }
 
 __global__ __cluster_dims__(kCluster, 1, 1)
     __launch_bounds__(kThreads, 1) void multiply_tiles(const __grid_constant__ ResidueJob job) {
-  extern __shared__ uint4 memory[];
-  Ring ring{(uint32_t(__cvta_generic_to_shared(memory)) + kAlignment - 1) & -kAlignment};
-  if (threadIdx.x < kStages) {
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2; "
-        "fence.mbarrier_init.release.cluster;" ::"r"(ring.filled(threadIdx.x)),
-        "r"(ring.emptied(threadIdx.x)), "n"(kCluster * kMultiplyingWarps)
-        : "memory");
-  }
+  Stages ring{aligned_shared_memory(), aligned_shared_memory() + Stages::kBytes};
+  ring.make_barriers(1, kCluster * kMultiplyingWarps);
   sync_cluster();
   wait_for_earlier_kernels();
 
@@ -179,7 +128,7 @@ __global__ __cluster_dims__(kCluster, 1, 1)
     each_tile(job, warp, [&](Tile tile) EXACT_LAMBDA {
       const uint8_t* a = job.factors[0].first_square(tile.modulus, tile.down);
       const uint8_t* b = job.factors[1].first_square(tile.modulus, tile.across + rank);
-      for (uint32_t square = 0; square < squares; ++square, ++ring.turn)
+      for (uint32_t square = 0; square < squares; ++square, ring.advance())
         fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes,
                    rank);
     });
@@ -188,8 +137,6 @@ __global__ __cluster_dims__(kCluster, 1, 1)
   sync_cluster();
 }
 
-#elif defined(__CUDA_ARCH__)
-#error "compile this file for sm_90a alone"
 #else
 
 // The host needs only its name.

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 
+#include "../layout/fast_probe.h"
 #include "../layout/overlap.h"
 
 namespace exact {
+
+void warn(const std::string& message) { aoti_torch_warn(__func__, "exact_ops", 0, message.c_str()); }
 
 // c10::OutOfMemoryError is outside the stable ABI. It is looked up by name, so that the library
 // still loads in a torch that has renamed it, where the error is a plain RuntimeError.

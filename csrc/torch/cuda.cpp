@@ -6,6 +6,7 @@
 #include "../cuda/adam.h"
 #include "../cuda/attention.h"
 #include "../cuda/driver.h"
+#include "../cuda/fast_products.h"
 #include "../cuda/fingerprint.h"
 #include "../cuda/lines.h"
 #include "../cuda/products.h"
@@ -46,6 +47,12 @@ void run_products(const ProductPlan& plan, Device device) {
 
 void use_product_path(std::string name) { cuda::use_product_path(name); }
 
+void run_fast_products(const FastPlan& plan, Device device) {
+  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_fast_products(plan, stream); });
+}
+
+void use_fast_kernel(std::string name) { cuda::use_fast_kernel(name); }
+
 void run_attention_rows(const Attention& call, const Heads& out, Device device) {
   require(call.keys.lines <= cuda::kMostKeysOfRow, "too many keys for the kernel for decoding");
   on_current_stream(
@@ -81,7 +88,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
-  implement_products<run_products, run_plan>(library);
+  implement_products<run_products, run_fast_products, run_plan>(library);
   implement_attention<run_attention_rows, run_attention_blocks>(library);
   library.impl("_cuda_has_tensor_cores", has_tensor_cores);
   implement_adam<run_adam>(library);
@@ -90,12 +97,14 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   library.def("_cuda_product_path(str name) -> ()");
+  library.def("_cuda_fast_kernel(str name) -> ()");
   library.def("_cuda_has_tensor_cores(Tensor on_device) -> bool");
   for (const char* schema : kAttentionSchemas) library.def(schema);
 }
 
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CompositeExplicitAutograd, library) {
   library.impl("_cuda_product_path", TORCH_BOX(&use_product_path));
+  library.impl("_cuda_fast_kernel", TORCH_BOX(&use_fast_kernel));
 }
 
 }  // namespace exact

@@ -33,8 +33,42 @@ struct Factor {
   }
 };
 
-Shape result_shape(const Factor& a, const Factor& b) {
-  std::optional<Shape> shape = broadcast_shape({2, {a.batch, b.batch}});
+// The groups take the place of the batch. Where they cut the rows, the result has no batch.
+Shape grouped_batch(const Factor& a, const Factor& b, const View& ends) {
+  require(ends.dtype == DType::int32 && ends.rank == 1, "offs must be a vector of int32");
+  require(a.has_lines && b.has_lines && a.batch.rank == 0 && b.batch.rank <= 1 &&
+              (b.batch.rank == 0 || b.batch.sizes[0] == ends.sizes[0]),
+          "the operands' shapes do not match");
+  require(ends.sizes[0] < 1 << 24, "there must be fewer than 2**24 groups");
+  return {1 - b.batch.rank, {ends.sizes[0]}};
+}
+
+Groups groups_of(const Factor& a, const Factor& b, const View& ends, Device device) {
+  const bool cut_terms = b.batch.rank == 0;
+  const Groups groups{reinterpret_cast<const int32_t*>(ends.data), ends.strides[0],
+                      cut_terms ? a.terms : a.lines, int32_t(ends.sizes[0]), cut_terms};
+  for (int group = 0; device.is_cpu() && group < groups.count; ++group) {
+    require(groups.end(group - 1) <= groups.end(group) && groups.end(group) <= groups.length,
+            "the offsets must ascend within their operand");
+  }
+  return groups;
+}
+
+FastPlan plan_groups(const Factor& a, const Factor& b, const Groups& groups, const View& out) {
+  FastPlan plan;
+  const Matrix results{out.data, out.dtype, size_of(out.dtype), out.strides[out.rank - 2],
+                       out.strides[out.rank - 1]};
+  plan.first = {a.matrix, b.matrix, {}, results, a.lines, b.lines, groups.count ? a.terms : 0, {}};
+  if (groups.count == 0) return plan;
+  plan.groups = groups;
+  plan.batch = {groups.cut_terms ? BatchLoop{groups.count, 0, 0, 0, out.strides[0]}
+                                 : BatchLoop{groups.count, 0, b.batch.strides[0], 0, 0}};
+  return plan;
+}
+
+Shape result_shape(const Factor& a, const Factor& b, const View* ends) {
+  std::optional<Shape> shape =
+      ends ? grouped_batch(a, b, *ends) : broadcast_shape({2, {a.batch, b.batch}});
   require(shape && a.terms == b.terms, "the operands' shapes do not match");
   require(a.terms < int64_t(1) << 34, "a result must have fewer than 2**34 terms");
   for (const Factor* own : {&a, &b}) {
@@ -43,14 +77,14 @@ Shape result_shape(const Factor& a, const Factor& b) {
   return *shape;
 }
 
-ProductPlan plan_products(const Factor& a, const Factor& b, const View& bias, const View& out) {
+FastPlan plan_products(const Factor& a, const Factor& b, const View& bias, const View& out) {
   const int batch_rank = std::max(a.batch.rank, b.batch.rank);
   const auto like_result = [&](const View& view) {
     return Matrix{view.data, view.dtype, size_of(view.dtype),
                   a.has_lines ? view.stride_in(out.rank, batch_rank) : 0,
                   b.has_lines ? view.stride_in(out.rank, out.rank - 1) : 0};
   };
-  ProductPlan plan;
+  FastPlan plan;
   plan.first = {a.matrix, b.matrix, like_result(bias), like_result(out),
                 a.lines,  b.lines,  a.terms,           {}};
   for (int d = batch_rank - 1; d >= 0; --d) {
@@ -69,13 +103,39 @@ View as_bounded(View pairs, int64_t* strides) {
   return pairs;
 }
 
-void call(const ProductOperator& op, bool into, StableIValue* stack, RunProducts* run,
-          RunPlan* run_plan) {
+void check_dtypes(const ProductOperator& op, const Inputs& inputs, DType result) {
+  const DType first = inputs.views[0].dtype, second = inputs.views[1].dtype;
+  const DType bias = op.third == ProductOperator::kBias ? inputs.end()[-1].dtype : first;
+  if (op.is_fast) {
+    require(first == DType::bfloat16 && second == first, "the operands must be bfloat16");
+    for (const DType own : {bias, result})
+      require(own == first || own == DType::float32, "these dtypes do not go together");
+  }
+  for (const DType own : {first, second, bias})
+    require(is_short_float(own), "the operands must be float16, bfloat16 or float32");
+  require(first == second || size_of(first) != size_of(second), "float16 and bfloat16 do not mix");
+}
+
+void run(const ProductOperator& op, FastPlan plan, Device device, ProductKernels kernels) {
+  const Scratch scratch(plan, device);
+  if (!plan.groups.ends) plan.simplify();
+  if (!op.is_fast) return kernels.rounded(plan, device);
+  // A launch takes one loop.
+  std::sort(plan.batch.begin(), plan.batch.end(),
+            [](const BatchLoop& a, const BatchLoop& b) { return a.size > b.size; });
+  kernels.fast(plan, device);
+}
+
+void call(const ProductOperator& op, bool into, StableIValue* stack, ProductKernels kernels) {
   using torch::stable::detail::to;
-  const auto given_bias = op.is_linear ? to<std::optional<StableIValue>>(stack[2]) : std::nullopt;
-  const Tensor tensors[] = {Tensor(stack[0]), Tensor(stack[1]), Tensor(given_bias.value_or(0))};
-  const Tensor given_out(into ? stack[4] : 0);
-  const DType dtype = from_torch_dtype(int32_t(stack[3]));
+  const bool is_linear = op.third == op.kBias, is_grouped = op.third == op.kOffsets;
+  const StableIValue third = is_linear    ? to<std::optional<StableIValue>>(stack[2]).value_or(0)
+                             : is_grouped ? stack[2]
+                                          : 0;
+  const Tensor tensors[] = {Tensor(stack[0]), Tensor(stack[1]), Tensor(third)};
+  const StableIValue* settings = stack + (op.third == op.kNothing ? 2 : 3);
+  const Tensor given_out(into ? settings[1] : 0);
+  const DType dtype = from_torch_dtype(int32_t(settings[0]));
   const Device device = tensors[0].device();
 
   // First, because a write may move the storage that `out` shares with an input.
@@ -84,18 +144,17 @@ void call(const ProductOperator& op, bool into, StableIValue* stack, RunProducts
   for (const Tensor& tensor : tensors) {
     if (!tensor) continue;
     require_device(tensor, device);
-    const View& view = inputs.views[inputs.count++] = tensor.read();
-    require(is_short_float(view.dtype), "the operands must be float16, bfloat16 or float32");
+    inputs.views[inputs.count++] = tensor.read();
   }
-  const DType first = inputs.views[0].dtype, second = inputs.views[1].dtype;
-  require(first == second || size_of(first) != size_of(second), "float16 and bfloat16 do not mix");
+  check_dtypes(op, inputs, dtype);
   const bool is_unrounded = dtype == DType::float64;
   require(is_float(dtype) && !(into && (is_unrounded || !is_float(given.dtype))),
           "these dtypes do not go together");
 
-  const Factor a(inputs.views[0], false), b(inputs.views[1], !op.is_linear);
-  Shape shape = result_shape(a, b);
-  const View bias = tensors[2] ? inputs.views[2] : View{nullptr, DType::float32, 0, {}, {}, false};
+  const Factor a(inputs.views[0], false), b(inputs.views[1], !is_linear);
+  Shape shape = result_shape(a, b, is_grouped ? &inputs.views[2] : nullptr);
+  const Groups groups = is_grouped ? groups_of(a, b, inputs.views[2], device) : Groups{};
+  const View bias = is_linear && tensors[2] ? inputs.views[2] : View{nullptr, DType::float32, 0, {}, {}, false};
   require(bias.rank <= shape.rank, "bias has too many dimensions");
   for (int d = 1; d <= bias.rank; ++d) {
     const int64_t size = bias.sizes[bias.rank - d];
@@ -120,25 +179,19 @@ void call(const ProductOperator& op, bool into, StableIValue* stack, RunProducts
   int64_t strides[kMaxRank];
   const View out = !made ? given : is_unrounded ? as_bounded(made.write(), strides) : made.write();
   if (out.extent() != 0) {
-    ProductPlan plan = plan_products(a, b, bias, out);
-    plan.first.hiding.in_a = !op.is_linear && to<bool>(stack[2]);
+    FastPlan plan = is_grouped ? plan_groups(a, b, groups, out) : plan_products(a, b, bias, out);
+    plan.first.hiding.in_a = op.third == op.kHides && to<bool>(stack[2]);
     if (is_unrounded) plan.first.out.element_bytes = sizeof(Bounded);
-    std::vector<Tensor> scratch;
-    plan.scratch = [&](int64_t bytes) {
-      return scratch.emplace_back(Tensor::dense({1, {bytes}}, DType::uint8, device)).write().data;
-    };
-    plan.simplify();
-    run(plan, device);
-    if (into && made) cast_result(out, given, device, run_plan);
+    run(op, std::move(plan), device, kernels);
+    if (into && made) cast_result(out, given, device, kernels.cast);
   }
   if (!into) stack[0] = made.release();
 }
 
 }  // namespace
 
-void call_product(const ProductOperator& op, bool into, StableIValue* stack, RunProducts* run,
-                  RunPlan* run_plan) {
-  naming_errors(op.name, [&] { call(op, into, stack, run, run_plan); });
+void call_product(const ProductOperator& op, bool into, StableIValue* stack, ProductKernels kernels) {
+  naming_errors(op.label, [&] { call(op, into, stack, kernels); });
 }
 
 }  // namespace exact

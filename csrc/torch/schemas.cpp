@@ -36,6 +36,7 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   }
   for (const ProductOperator& op : kProductOperators)
     define(library, std::string("_") + op.name, 0, (std::string(op.arguments) + ", ").c_str());
+  for (const char* schema : kSplitProductSchemas) library.def(schema);
 
   // Adds the fingerprint of `a` to sums[slot]. math/fingerprint.h says what `largest` is.
   library.def("_fingerprint_into(Tensor a, int largest, Tensor(a!) sums, int slot) -> ()");

@@ -1,5 +1,6 @@
 // Binds the SYCL back end to torch's XPU device.
 #include "../sycl/adam.h"
+#include "../sycl/fast_products.h"
 #include "../sycl/fingerprint.h"
 #include "../sycl/lines.h"
 #include "../sycl/products.h"
@@ -31,6 +32,10 @@ void run_products(const ProductPlan& plan, Device device) {
   xpu::run_products(plan, current_queue(device));
 }
 
+void run_fast_products(const FastPlan& plan, Device device) {
+  xpu::run_fast_products(plan, current_queue(device));
+}
+
 void run_fingerprint(const FingerprintPlan& plan, Device device) {
   xpu::run_fingerprint(plan, current_queue(device));
 }
@@ -44,7 +49,7 @@ void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
-  implement_products<run_products, run_plan>(library);
+  implement_products<run_products, run_fast_products, run_plan>(library);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
 }

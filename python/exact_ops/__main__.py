@@ -60,8 +60,8 @@ def _arguments_of_program(options: argparse.Namespace) -> list[str]:
 
 
 def _run_options(parser: _Parser, options: argparse.Namespace, argv: list[str]) -> Options:
-    if options.plain and (options.record is None or options.warn or options.trust):
-        parser.error("run: --plain needs --record, and goes with neither --warn nor --trust")
+    if options.plain and (options.record is None or options.fast or options.warn or options.trust):
+        parser.error("run: --plain needs --record, and goes with none of --fast, --warn and --trust")
     trusted = [
         parse_trusted(name) or parser.error(f"run: --trust takes library::op, not {name!r}")
         for name in options.trust or ()
@@ -69,7 +69,7 @@ def _run_options(parser: _Parser, options: argparse.Namespace, argv: list[str]) 
     if options.record is not None:
         _refuse_to_overwrite(parser, "run: --record", options.record, argv)
     path = options.record and os.path.abspath(options.record)
-    return Options(options.plain, not options.warn, trusted, path)
+    return Options(options.plain, not options.warn, options.fast, trusted, path)
 
 
 def _run(parser: _Parser, options: argparse.Namespace) -> int:
@@ -178,8 +178,8 @@ def _parser() -> _Parser:
     run = commands.add_parser(
         "run",
         help="run a script so that it gives the same bits everywhere",
-        usage="python -m exact_ops run [-h] [--record FILE] [--plain] [--warn] [--trust OP] "
-        "(script.py | -m module | command) [args ...]",
+        usage="python -m exact_ops run [-h] [--record FILE] [--plain] [--fast] [--warn] "
+        "[--trust OP] (script.py | -m module | command) [args ...]",
         description="Run a program unchanged in exact_ops.reproducible(), with each Python process "
         "that it starts. The exit status is the program's.",
     )
@@ -190,6 +190,7 @@ def _parser() -> _Parser:
         help="write a trace of each op here, for diff; {rank} in the name gives each rank its own",
     )
     run.add_argument("--plain", action="store_true", help="only record, and run torch's own ops")
+    run.add_argument("--fast", action="store_true", help="take the fast products for bfloat16")
     run.add_argument("--warn", action="store_true", help="run an op that is not covered, and warn")
     run.add_argument(
         "--trust",

@@ -23,6 +23,8 @@ def check_operands(op: Op, tensors: Sequence[Any]) -> torch.dtype:
     dtype = getattr(tensors[0], "dtype", None)
     for name, x in zip(op.parameters, tensors):
         arguments.check_tensor(op, name, x)
+        if op.is_fast and x.dtype is not torch.bfloat16:
+            raise op.error(f"{name} must be bfloat16, not {x.dtype}")
         if x.dtype is torch.float64:
             raise op.error(
                 "torch.float64 operands are not supported, as their products are not exact in "

@@ -88,6 +88,8 @@ class Op:
     choose: Callable[..., Op] | None = None
     name: str = ""
     keywords: dict[str, Any] = field(default_factory=dict)
+    # Whether it is in `exact_ops.fast`. Its operators' names then begin with `fast_`.
+    is_fast: bool = False
     # For an op whose options reach the kernel. It checks a call's operands and options, and gives
     # the native operator's arguments: a list of operands, and then the settings.
     resolve: Callable[..., tuple[Any, ...]] | None = None
@@ -99,10 +101,11 @@ class Op:
     of_integers: Callable[..., Tensor] | None = None
 
     def __post_init__(self) -> None:
-        self.public_name = self.function.__name__
+        self.path = "fast." * self.is_fast + self.function.__name__  # within the package
+        self.public_name = self.path.replace(".", "_")
         self.name = self.name or self.public_name
         given = ", ".join(f"{name}={value!r}" for name, value in self.keywords.items())
-        self.label = f"exact_ops.{self.public_name}" + (f"({given})" if given else "")
+        self.label = f"exact_ops.{self.path}" + (f"({given})" if given else "")
 
         signature = inspect.signature(self.function).parameters.values()
         self.signature = [p for p in signature if p.name not in ("out", "inplace")]

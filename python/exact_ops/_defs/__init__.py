@@ -5,7 +5,7 @@ from .._core.op import OPS
 from . import arithmetic, formulas, functions, quantization, rows, sums
 
 # isort: split
-from . import attention, products
+from . import attention, fast_products, grouped_products, products  # noqa: F401
 from .arithmetic import *  # noqa: F403
 from .attention import *  # noqa: F403
 from .formulas import *  # noqa: F403

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -17,14 +17,22 @@ from .steps import Arithmetic, Like
 
 __all__ = ["linear", "matmul"]
 
+# Gives a @ b as the gradient of an operand.
+Multiply = Callable[[Arithmetic, Tensor, Tensor, Like], Tensor]
+
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def is_linear(op: Op) -> bool:
+    """Whether b's lines are its rows, and there is a bias."""
+    return op.arity == 3
 
 
 def result_shape(op: Op, a: Tensor, b: Tensor) -> list[Any]:
     """A vector is one row or column, which the result has no dimension for."""
     if not (a.dim() and b.dim()):
         raise op.error("both operands need at least one dimension")
-    of_terms, of_columns = (-1, -2) if op is LINEAR or b.dim() == 1 else (-2, -1)
+    of_terms, of_columns = (-1, -2) if is_linear(op) or b.dim() == 1 else (-2, -1)
     batches.check_equal(op, a.shape[-1], b.shape[of_terms], "the number of terms", a, b)
     batch = batches.broadcast(op, [a.shape[:-2], b.shape[:-2]], a, b)
     return [*batch, *a.shape[-2:-1], *([b.shape[of_columns]] if b.dim() > 1 else [])]
@@ -46,8 +54,8 @@ def _batched(
     a, b = map(batches.with_batch_first, given[:2], dimensions)
     dropped = [d for d, x in ((-2, a), (-1, b)) if x.dim() == 2]
     a = a.unsqueeze(-2) if -2 in dropped else a
-    b = b.unsqueeze(-2 if op is LINEAR else -1) if -1 in dropped else b
-    rank, third = max(a.dim(), b.dim()), given[2]
+    b = b.unsqueeze(-2 if is_linear(op) else -1) if -1 in dropped else b
+    rank, third = max(a.dim(), b.dim()), given[2]  # the bias, or a setting
     if isinstance(third, Tensor):
         third = batches.with_rank(
             batches.with_batch_first(third, dimensions[2]), rank - len(dropped)
@@ -66,7 +74,7 @@ PRODUCTS = ShapeRules(_result_like, _batched, None)
 _define = partial(Op, PRODUCTS, floats=batches.SHORT_FLOATS)
 
 
-def _result_dtype(op: Op, tensors: Sequence[Any], out_dtype: Any) -> torch.dtype:
+def result_dtype(op: Op, tensors: Sequence[Any], out_dtype: Any) -> torch.dtype:
     dtype = batches.check_operands(op, tensors)
     if arguments.checked_dtype(op, out_dtype, dtype) not in (dtype, torch.float32):
         raise op.error(f"out_dtype must be float32 or, like input, {dtype}, not {out_dtype}")
@@ -75,11 +83,15 @@ def _result_dtype(op: Op, tensors: Sequence[Any], out_dtype: Any) -> torch.dtype
     return out_dtype or dtype
 
 
-def _summed_product(x: Arithmetic, a: Tensor, b: Tensor, like: Like, hides: bool) -> Tensor:
+def rounded_product(x: Arithmetic, a: Tensor, b: Tensor, like: Like, hides: bool = False) -> Tensor:
+    return x.to(like.dtype).along(MATMUL, [a, b], hides)
+
+
+def _summed(multiply: Multiply, x: Arithmetic, a: Tensor, b: Tensor, like: Like) -> Tensor:
     """a @ b, as an operand's gradient. The batch that it was broadcast over joins the terms."""
     rank = max(a.dim(), b.dim())
     if a.dim() == b.dim() == len(like.shape) == 2:
-        return x.to(like.dtype).along(MATMUL, [a, b], hides)
+        return multiply(x, a, b, like)
     a, b = (y[(None,) * (rank - y.dim())] if y.dim() < rank else y for y in (a, b))
     added, own = rank - max(len(like.shape), 2), like.shape[:-2]
     widened = [d for d, size in enumerate(own, added) if holds(size == 1)]
@@ -87,7 +99,7 @@ def _summed_product(x: Arithmetic, a: Tensor, b: Tensor, like: Like, hides: bool
         kept = [d for d in range(rank - 2) if d not in summed]
         a = batches.flattened(a.permute(*kept, rank - 2, *summed, rank - 1), len(kept) + 1, rank)
         b = batches.flattened(b.permute(*kept, *summed, rank - 2, rank - 1), len(kept), rank - 1)
-    return x.to(like.dtype).along(MATMUL, [a, b], hides).view(like.shape)
+    return multiply(x, a, b, like).view(like.shape)
 
 
 def _as_matrices(g: Tensor, likes: Sequence[Like]) -> Tensor:
@@ -97,6 +109,27 @@ def _as_matrices(g: Tensor, likes: Sequence[Like]) -> Tensor:
 
 def _as_rows(x: Tensor) -> Tensor:
     return x.unsqueeze(0) if x.dim() == 1 else x
+
+
+def gradients_of_matmul(multiply: Multiply) -> tuple[Callable[..., Tensor], ...]:
+    return (
+        lambda x, g, likes, b: _summed(
+            multiply, x, _as_matrices(g, likes), b.mT if b.dim() > 1 else _as_rows(b), likes[0]
+        ),
+        lambda x, g, likes, a: _summed(
+            multiply, x, _as_rows(a).mT, _as_matrices(g, likes), likes[1]
+        ),
+    )
+
+
+def gradients_of_linear(multiply: Multiply) -> tuple[Callable[..., Tensor], ...]:
+    return (
+        lambda x, g, likes, b: _summed(multiply, x, _as_matrices(g, likes), _as_rows(b), likes[0]),
+        lambda x, g, likes, a: _summed(
+            multiply, x, _as_matrices(g, likes).mT, _as_rows(a), likes[1]
+        ),
+        lambda x, g, likes: x.sum_to(g, likes[2]),
+    )
 
 
 def _joined(pairs: Sequence[Any], b_dim: int) -> list[Tensor]:
@@ -113,7 +146,7 @@ def matmul(
 
 
 def _resolve_matmul(input: Any, other: Any, out_dtype: Any) -> tuple[Any, ...]:
-    dtype = _result_dtype(MATMUL, (input, other), out_dtype)
+    dtype = result_dtype(MATMUL, (input, other), out_dtype)
     result_shape(MATMUL, input, other)
     return [input, other], False, dtype
 
@@ -123,12 +156,8 @@ MATMUL: Op = _define(
     resolve=_resolve_matmul,
     derivatives=Derivatives(
         (
-            lambda x, g, likes, b: _summed_product(
-                x, _as_matrices(g, likes), b.mT if b.dim() > 1 else _as_rows(b), likes[0], False
-            ),
-            lambda x, g, likes, a, hides: _summed_product(
-                x, _as_rows(a).mT, _as_matrices(g, likes), likes[1], hides
-            ),
+            gradients_of_matmul(rounded_product)[0],
+            lambda x, g, likes, a, hides: gradients_of_matmul(partial(rounded_product, hides=hides))[1](x, g, likes, a),
         ),
         lambda x, t, a, b, hides: x.along(MATMUL, _joined([(t[0], b), (a, t[1])], -2), hides),
     ),
@@ -147,32 +176,32 @@ def linear(
     return call_any(LINEAR, (input, weight, bias), out, out_dtype=out_dtype)
 
 
-def _is_usual_layer(input: Any, weight: Any, bias: Any) -> bool:
+def _is_usual_layer(op: Op, input: Any, weight: Any, bias: Any) -> bool:
     """A quick yes, as the checks that word an error take longer than a small product."""
     for x in (input, weight) if bias is None else (input, weight, bias):
         if type(x) not in _PLAIN_TYPES or x.dtype is not input.dtype or x.is_nested:
             return False
     shape = weight.shape
     return (
-        input.dtype in batches.SHORT_FLOATS
+        input.dtype in op.floats
         and len(shape) == 2
         and input.shape[-1:] == shape[1:]
         and (bias is None or bias.shape == shape[:1])
     )
 
 
-def _resolve_linear(input: Any, weight: Any, bias: Any, out_dtype: Any) -> tuple[Any, ...]:
-    if out_dtype is None and _is_usual_layer(input, weight, bias):
+def resolve_linear(op: Op, input: Any, weight: Any, bias: Any, out_dtype: Any) -> tuple[Any, ...]:
+    if out_dtype is None and _is_usual_layer(op, input, weight, bias):
         return [input, weight, bias], input.dtype
-    dtype = _result_dtype(LINEAR, (input, weight), out_dtype)
+    dtype = result_dtype(op, (input, weight), out_dtype)
     if weight.dim() > 2:
-        raise LINEAR.error(f"weight must be a matrix or a vector, not {list(weight.shape)}")
-    shape = result_shape(LINEAR, input, weight)
+        raise op.error(f"weight must be a matrix or a vector, not {list(weight.shape)}")
+    shape = result_shape(op, input, weight)
     if bias is not None:
-        arguments.check_tensor(LINEAR, "bias", bias)
+        arguments.check_tensor(op, "bias", bias)
         if bias.dtype not in (input.dtype, dtype):
-            raise LINEAR.error(f"bias must have the dtype of input or the result, not {bias.dtype}")
-        batches.check_broadcasts_to(LINEAR, "bias", bias, shape)
+            raise op.error(f"bias must have the dtype of input or the result, not {bias.dtype}")
+        batches.check_broadcasts_to(op, "bias", bias, shape)
     return [input, weight, bias], dtype
 
 
@@ -183,17 +212,6 @@ def _tangent_of_linear(x: Any, t: Sequence[Any], a: Tensor, b: Tensor) -> Tensor
 
 LINEAR: Op = _define(
     linear,
-    resolve=_resolve_linear,
-    derivatives=Derivatives(
-        (
-            lambda x, g, likes, b: _summed_product(
-                x, _as_matrices(g, likes), _as_rows(b), likes[0], False
-            ),
-            lambda x, g, likes, a: _summed_product(
-                x, _as_matrices(g, likes).mT, _as_rows(a), likes[1], False
-            ),
-            lambda x, g, likes: x.sum_to(g, likes[2]),
-        ),
-        _tangent_of_linear,
-    ),
+    resolve=lambda *operands, out_dtype: resolve_linear(LINEAR, *operands, out_dtype),
+    derivatives=Derivatives(gradients_of_linear(rounded_product), _tangent_of_linear),
 )

@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
+from .._core.checkpoints import carry_into_checkpoints
 from .._core.torch_private import (
     context_decorator,
+    function_modes,
     functorch_is_active,
     is_fx_symbolic_tracing,
     only_inlined,
@@ -21,7 +23,6 @@ from .._core.torch_private import (
 )
 from .._reproducible.block import is_in_block
 from . import fx
-from .checkpoint import carry_into_checkpoints
 from .spellings import SPELLINGS, Call, Spelling, has_one_for_each, operands_of, read, spelling_of
 from .tracing import passed_on, show_to_modes, traced_in
 
@@ -80,7 +81,7 @@ def _run(call: Call, spelling: Spelling) -> Tensor:
 def _prepare_torch_once() -> None:
     # torch's list lacks the `_foreach_` functions, and a few such as torch.sqrt_.
     show_to_modes(function for function in SPELLINGS if inspect.isbuiltin(function))
-    carry_into_checkpoints(mode)
+    carry_into_checkpoints(lambda: mode if any(isinstance(x, mode) for x in function_modes()) else None)
     fx.refuse_in_symbolic_traces(mode)
 
 

@@ -13,6 +13,8 @@ from torch.nn import functional
 
 from . import (
     attention,
+    fast_cases,
+    fast_products,
     function_cases,
     functions,
     hard_cases,
@@ -200,6 +202,22 @@ def _add_products() -> None:
     )
 
 
+def _add_fast_products() -> None:
+    for name, arranged, in_torch in (
+        ("matmul", product_cases.as_matmul, torch.matmul),
+        ("linear", product_cases.as_linear, functional.linear),
+        ("grouped_mm", fast_cases.as_grouped_mm, fast_cases.grouped_mm_in_torch),
+    ):
+        _add(
+            f"fast_{name}",
+            getattr(fast_products, name),
+            getattr(fast_cases, f"hard_{name}"),
+            fast_cases.operand_sets(name),
+            Example(f"fast.{name}", arranged=arranged, in_torch=in_torch),
+            domain=line_cases.tamed,
+        )
+
+
 # `verify` also prints one digest for each of these, so they take no more ops.
 FAMILIES = {
     family: names.split()
@@ -222,3 +240,4 @@ _add_functions()
 _add_quantize()
 _add_lines()
 _add_products()
+_add_fast_products()

@@ -25,6 +25,7 @@ from .._core.torch_private import (
 from . import autocast
 from .block import Block, block_on_stack
 from .dispatch import applies
+from .rules.fast import FAST
 from .rules.table import TABLE, Rule, aten
 
 _AUTOCAST_KEY_NAMES = ("AutocastCPU", "AutocastCUDA", "AutocastXPU")
@@ -33,8 +34,8 @@ _FALLBACK, _KERNELS = torch.library.Library("_", "IMPL"), torch.library.Library(
 
 
 class _Kernel:
-    def __init__(self, operator: Any, rule: Rule | None, policy: str | None) -> None:
-        self.operator, self.rule, self.policy = operator, rule, policy
+    def __init__(self, operator: Any, rule: Rule | None, fast: Rule | None, policy: str | None) -> None:
+        self.operator, self.rule, self.fast, self.policy = operator, rule, fast, policy
         self.is_composite = has_kernel(operator.name(), "CompositeImplicitAutograd")
         # That of another copy of the package, such as the kernel hub's.
         is_taken = has_kernel(operator.name(), BLOCK_KEY_NAME)
@@ -69,10 +70,12 @@ class _Kernel:
             return self.operator(*cast, **kwargs)
 
     def _by_rule(self, block: Block | None, keys: Any, args: Any, kwargs: Any) -> Any:
-        if self.rule and block:
+        if block and (self.rule or self.fast):
             try:
-                if applies(self.rule, args, kwargs):
-                    return self.rule.run(*args, **kwargs)
+                if self.fast and block.takes_fast_products() and applies(self.fast, args, kwargs):
+                    return self.fast.run(*args, **kwargs)
+                if self.rule and applies(self.rule, args, kwargs):
+                    return block.run_formula(self.rule.run, args, kwargs)
             except Refusal as cause:
                 block.refuse(self.operator, cause)
         return self.operator.redispatch(keys - autocast.KEYS_AND_OURS, *args, **kwargs)
@@ -96,6 +99,7 @@ def _register(name: str, overload: str) -> None:
     if rule or policy or any(has_kernel(full_name, key) for key in _AUTOCAST_KEY_NAMES):
         operator = getattr(getattr(aten, name), overload or "default")
         is_out = bool(out_names(operator))
-        if not is_out or (rule and rule.takes_out):
-            kernel = _Kernel(operator, rule, None if is_out else policy).run
+        rule = None if is_out and not (rule and rule.takes_out) else rule
+        if not is_out or rule or name in FAST:
+            kernel = _Kernel(operator, rule, FAST.get(name), None if is_out else policy).run
             _KERNELS.impl(operator, kernel, BLOCK_KEY_NAME, with_keyset=True, allow_override=True)

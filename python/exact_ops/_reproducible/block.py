@@ -17,6 +17,7 @@ from .._core.torch_private import (
     TorchDispatchMode,
     any_requires_grad,
     block_key_is_on,
+    current_autograd_node,
     dispatch_mode_at,
     dispatch_mode_count,
     dispatch_modes,
@@ -59,6 +60,7 @@ class Block(TorchDispatchMode):
         self.scopes: list[Scope] = []
         self.results = Results()
         self._reopen = reopen
+        self._is_in_formula = False
         self._warned: set[str] = set()
         self._outside = block_key_is_on(), is_multithreading_enabled()
         is_autocast = torch.is_autocast_enabled("cpu")
@@ -90,6 +92,22 @@ class Block(TorchDispatchMode):
             if scope.task is None or scope.holds_running_task():
                 return scope.settings
         return None
+
+    def takes_fast_products(self) -> bool:
+        """Not within another op's formula, nor for the derivative of a correctly rounded one."""
+        if self._is_in_formula or not ((settings := self.settings()) and settings.fast):
+            return False
+        node = current_autograd_node()
+        # A checkpoint that this node recomputes has entered a scope of its own.
+        return not (node and node.name() == "GroupedMmBackward0") or node is self.scopes[-1].node
+
+    def run_formula(self, formula: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        before = self._is_in_formula
+        try:
+            self._is_in_formula = True
+            return formula(*args, **kwargs)
+        finally:
+            self._is_in_formula = before
 
     def follower(self, kind: Kind) -> Callable[[], AbstractContextManager[None]] | None:
         settings = self.settings()

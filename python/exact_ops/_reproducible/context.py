@@ -6,10 +6,12 @@ import inspect
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any, Callable, TypeVar
 
 from .._core import following, turns
+from .._core.checkpoints import carry_into_checkpoints
 from .._core.errors import NotReproducibleError
 from .._core.torch_private import (
     block_key_is_on,
@@ -39,7 +41,22 @@ def _prepare_torch() -> None:
             above_autograd.register()
             bypasses.close_all()
             following.install()
+            carry_into_checkpoints(_arithmetic_of_forward)
             _is_prepared = True
+
+
+def with_arithmetic(fast: bool) -> reproducible:
+    """A block that is otherwise like the running one, if there is one."""
+    block = block_on_stack()
+    outer = (block and block.settings()) or Settings(True, frozenset())
+    return reproducible.with_settings(outer._replace(fast=fast))
+
+
+def _arithmetic_of_forward() -> Callable[[], AbstractContextManager[None]] | None:
+    if not (settings := (block := block_on_stack()) and block.settings()):
+        return None
+    # Outside a block, backward is refused.
+    return lambda: with_arithmetic(settings.fast) if is_in_block() else nullcontext()
 
 
 def _trusted_name(given: Any) -> str:
@@ -70,17 +87,18 @@ class reproducible:
     started in it. docs/reference.md has the limits.
 
     With strict=False, it warns once for each op that it would refuse, and runs torch's. The
-    operators and Triton kernels in `trusted` run as they are.
+    operators and Triton kernels in `trusted` run as they are. With fast=True, bfloat16
+    layers take the products of exact_ops.fast, which have other bits.
 
     >>> with exact_ops.reproducible():
     ...     torch.manual_seed(0)
     ...     train(build_model().to(device))
     """
 
-    def __init__(self, *, strict: bool = True, trusted: Iterable[Any] = ()) -> None:
+    def __init__(self, *, strict: bool = True, trusted: Iterable[Any] = (), fast: bool = False) -> None:
         if isinstance(trusted, str):
             trusted = [trusted]
-        self._settings = Settings(bool(strict), frozenset(map(_trusted_name, trusted)))
+        self._settings = Settings(bool(strict), frozenset(map(_trusted_name, trusted)), fast=bool(fast))
         self._exits: list[Scope] = []
 
     @classmethod

@@ -11,6 +11,7 @@ import threading
 from contextvars import ContextVar
 from typing import Any, Callable
 
+from .._core.torch_private import current_autograd_node
 from .settings import Settings
 
 _OF_TASK: ContextVar[tuple[Scope, ...]] = ContextVar("exact_ops.reproducible", default=())
@@ -28,6 +29,7 @@ class Scope:
         """`on_end` is called once the statement and its tasks have all ended, perhaps twice."""
         self.settings, self._on_end = settings, on_end
         self._thread, self.task = threading.current_thread(), _current_task()
+        self.node = current_autograd_node()  # if it begins within a backward pass
         self._is_open = True
         self._children: set[asyncio.Future[Any]] = set()
 

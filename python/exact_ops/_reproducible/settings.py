@@ -12,6 +12,7 @@ class Settings(NamedTuple):
     trusted: frozenset[str]
     # Whether they were given to `python -m exact_ops run`, whose flags an error then names.
     are_flags: bool = False
+    fast: bool = False
 
     def how_to_trust(self, name: str | None) -> str:
         how = f"run --trust {name}" if self.are_flags else f"reproducible(trusted=[{name!r}])"

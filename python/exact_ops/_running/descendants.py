@@ -26,6 +26,7 @@ _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 class Options(NamedTuple):
     is_plain: bool
     strict: bool
+    fast: bool
     trusted: list[str]
     record: str | None
     # Those of the nearest ancestor that records. A process with the same is no rank of its own.
@@ -85,7 +86,7 @@ def take_over(options: Options) -> ExitStack:
     os.environ.update(environment_for(options, os.environ))
     subprocess.Popen.__init__ = _starting_in_block(subprocess.Popen.__init__, options)  # type: ignore[method-assign]
     if not options.is_plain:
-        settings = Settings(options.strict, frozenset(options.trusted), are_flags=True)
+        settings = Settings(options.strict, frozenset(options.trusted), are_flags=True, fast=options.fast)
         block = reproducible.with_settings(settings)
         block.__enter__()
         atexit.register(block.__exit__)

@@ -8,7 +8,9 @@ from typing import Any
 
 from torch.utils.flop_counter import register_flop_formula
 
+from .._defs import fast_products
 from .._defs.attention import ATTENTION, BACKWARD
+from .._defs.grouped_products import GROUPED_MM
 from .._defs.products import LINEAR, MATMUL
 
 _Shape = Sequence[int]
@@ -16,6 +18,10 @@ _Shape = Sequence[int]
 
 def _of_product(a: _Shape, *_: Any, out_shape: _Shape) -> int:
     return 2 * math.prod(out_shape) * a[-1]
+
+
+def _of_groups(a: _Shape, b: _Shape, *_: Any, out_shape: _Shape) -> int:
+    return 2 * math.prod(a) * b[-1]
 
 
 def _of_attention(q: _Shape, k: _Shape, v: _Shape, *_: Any, out_shape: _Shape) -> int:
@@ -32,6 +38,9 @@ def register() -> None:
     for operator, formula in (
         (MATMUL.differentiable, _of_product),
         (LINEAR.differentiable, _of_product),
+        (fast_products.MATMUL.differentiable, _of_product),
+        (fast_products.LINEAR.differentiable, _of_product),
+        (GROUPED_MM.differentiable, _of_groups),
         (ATTENTION.differentiable, _of_attention),
         (BACKWARD, _of_attentions_gradients),
     ):

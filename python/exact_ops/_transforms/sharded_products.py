@@ -20,9 +20,11 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from .._core.op import LIBRARY, Op
 from .._core.torch_private import handle_dtensor_op, process_group_named
-from .._defs.products import LINEAR, MATMUL, result_shape
+from .._defs import fast_products
+from .._defs.products import LINEAR, MATMUL, is_linear, result_shape
 from .._defs.sums import SUM
 from .._ops import add_op_namespace_prefix, ops
+from .sharded_fast_products import split_fast_product
 from .sharded_sums import gathered
 
 # An exact sum has bits from 2^-298 up to 2^256 times its count, and each part takes 53 of them.
@@ -86,18 +88,20 @@ def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torc
     return result
 
 
-def _fake_split_product(a: Tensor, b: Tensor, bias: Any, _: str, dtype: torch.dtype) -> Tensor:
-    return a.new_empty(result_shape(LINEAR, a, b), dtype=dtype)
+def _fake_split_product(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    return a.new_empty(result_shape(LINEAR, a, b), dtype=rest[-1])
 
 
-def _local_split_product(op: Op, operands: Sequence[Any], group: Any, dtype: Any) -> Tensor:
+def _local_split_product(op: Op, operands: Sequence[Any], terms: int, group: Any, dtype: Any) -> Tensor:
     a, b, bias = operands
     dropped = [d for d, x in ((-2, a), (-1, b)) if x.dim() == 1]
     if bias is not None:
         bias = bias.expand(result_shape(op, a, b))
         for d in reversed(dropped):
             bias = bias.unsqueeze(d)
-    a, b = torch.atleast_2d(a), torch.atleast_2d(b.mT if op is MATMUL and b.dim() > 1 else b)
+    a, b = torch.atleast_2d(a), torch.atleast_2d(b if is_linear(op) or b.dim() == 1 else b.mT)
+    if op.is_fast:
+        return ops._split_fast_product(a, b, bias, terms, group.group_name, dtype).squeeze(dropped)
     return ops._split_product(a, b, bias, group.group_name, dtype).squeeze(dropped)
 
 
@@ -111,7 +115,7 @@ def _dimension_roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list
     def broadcast(sizes: Sequence[int], end: int) -> list[Any]:
         return [d if size == shape[d] else None for d, size in enumerate(sizes, end - len(sizes))]
 
-    of_b = ["terms", rank - 1] if op is MATMUL else [rank - 1, "terms"]
+    of_b = [rank - 1, "terms"] if is_linear(op) else ["terms", rank - 1]
     return [
         [*broadcast(a.shape[:-2], batch), *[batch] * (a.dim() > 1), "terms"],
         [*broadcast(b.shape[:-2], batch), *(of_b if b.dim() > 1 else ["terms"])],
@@ -121,7 +125,7 @@ def _dimension_roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list
 
 def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTensor:
     """On each dimension of the mesh, the largest sharded factor keeps its placement."""
-    operands: list[Any] = [*given[:2], given[2] if op is LINEAR else None]
+    operands: list[Any] = [*given[:2], given[2] if is_linear(op) else None]
     a, b, bias = operands
     if not all(x is None or isinstance(x, DTensor) for x in operands):
         raise op.error("if one operand is a DTensor, all must be")
@@ -148,7 +152,7 @@ def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTen
         parts = [*map(local, operands, roles)]
         if "terms" in chosen:
             group = mesh.get_group(chosen.index("terms"))
-            result = _local_split_product(op, parts, group, given[-1])
+            result = _local_split_product(op, parts, a.shape[-1], group, given[-1])
         else:
             result = op.differentiable(*parts[: op.arity], *given[op.arity :])
         whole = torch.empty(shape, device="meta")
@@ -159,10 +163,12 @@ def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTen
 
 
 def register() -> None:
-    name = LIBRARY.define(
-        "_split_product(Tensor a, Tensor b, Tensor? c, str group, ScalarType dtype) -> Tensor"
-    )
-    LIBRARY.impl(name, _split_product, "CompositeExplicitAutograd")
-    torch.library.register_fake(add_op_namespace_prefix(name), _fake_split_product, lib=LIBRARY)
-    for op in (MATMUL, LINEAR):
+    for head, kernel in (
+        ("_split_product(Tensor a, Tensor b, Tensor? c", _split_product),
+        ("_split_fast_product(Tensor a, Tensor b, Tensor? c, SymInt terms", split_fast_product),
+    ):
+        name = LIBRARY.define(f"{head}, str group, ScalarType dtype) -> Tensor")
+        LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+        torch.library.register_fake(add_op_namespace_prefix(name), _fake_split_product, lib=LIBRARY)
+    for op in (MATMUL, LINEAR, fast_products.MATMUL, fast_products.LINEAR):
         handle_dtensor_op(op.differentiable, partial(_product, op))

@@ -30,7 +30,8 @@ _BY_ANY_NAME = {
 def find(op: OpName) -> Op:
     """The op of this name, or of one of torch's: true_divide, div_, aten.div.Tensor, and so on."""
     name = op if isinstance(op, str) else getattr(op, "__name__", repr(op))
-    for word in re.split("[.:]", name):
+    name = next((own.name for own in _PUBLIC.values() if own.function is op), name)
+    for word in re.split("[.:]", name.replace("fast.", "fast_")):
         if found := _BY_ANY_NAME.get(word.strip("_").removeprefix("special_")):
             return found
     raise ValueError(f"the referee knows no op {name!r}, only {', '.join(_PUBLIC)}")
@@ -79,7 +80,7 @@ def _reference(
             f"result_dtype must be float16, bfloat16 or float32, and narrower than "
             f"{op.public_name}'s own {own.dtype}, not {result_dtype}"
         )
-    if round_once:
+    if round_once and not op.is_fast:  # whose formula ends in float32
         return CHECKS[op.name].reference(*operands, **options, straight_to=result_dtype)
     return converted(own, result_dtype)  # as `out=` casts
 

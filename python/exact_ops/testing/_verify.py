@@ -29,7 +29,8 @@ _BAR_WIDTH = 40
 
 
 def _computes_in_float64(name: str) -> bool:
-    return torch.float64 not in OPS[name].floats or not OPS[name].shapes.is_pointwise
+    op = OPS[name]
+    return not op.is_fast and (torch.float64 not in op.floats or not op.shapes.is_pointwise)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@
 #include <sycl/sycl.hpp>
 
 #include "../../../csrc/sycl/adam.h"
+#include "../../../csrc/sycl/fast_products.h"
 #include "../../../csrc/sycl/fingerprint.h"
 #include "../../../csrc/sycl/lines.h"
 #include "../../../csrc/sycl/products.h"
@@ -45,6 +46,11 @@ void run_products(const ProductPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
+void run_fast_products(const FastPlan& plan, Device) {
+  xpu::run_fast_products(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_fingerprint(const FingerprintPlan& plan, Device) {
   xpu::run_fingerprint(plan, &cpu_queue());
   cpu_queue().wait_and_throw();
@@ -64,7 +70,7 @@ void serve_cpu_tensors(bool on) {
   library.emplace(StableLibrary::Kind::IMPL, "exact", "CPU", __FILE__, __LINE__);
   implement_operators<run_plan>(*library);
   implement_lines<run_lines, run_plan>(*library);
-  implement_products<run_products, run_plan>(*library);
+  implement_products<run_products, run_fast_products, run_plan>(*library);
   implement_adam<run_adam>(*library);
   implement_fingerprint<run_fingerprint>(*library);
 }

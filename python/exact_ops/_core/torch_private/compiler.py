@@ -60,6 +60,21 @@ def new_input(graph: torch.fx.Graph, name: str) -> torch.fx.Node:
     return node
 
 
+def add_guard(holds: Callable[[], bool], text: str) -> None:
+    """From a back end. The graph that is being compiled then serves only while this holds."""
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    def build(builder: Any, guard: Any) -> None:
+        add = builder.guard_manager.root.add_lambda_guard
+        try:
+            add(lambda frame: holds(), [text], None)
+        except TypeError:  # an older torch takes no stack
+            add(lambda frame: holds(), [text])
+
+    install_guard(GlobalStateSource().make_guard(build))
+
+
 def is_fx_symbolic_tracing() -> bool:
     """True under torch.fx.symbolic_trace, but not under make_fx, which traces operators."""
     return torch.fx._symbolic_trace.is_fx_symbolic_tracing() and not is_tracing_operators()

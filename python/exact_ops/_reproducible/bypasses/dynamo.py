@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Callable
 
 from ..._core import torch_private
 from ..._core.torch_private import wrap_in_torch
-from ..block import is_in_block
+from ..block import block_on_stack, is_in_block
 
 # Else Dynamo splits `addcmul_` and its like into steps of its own, and computes with floats.
 _SETTINGS = {"enable_dynamo_decompositions": False, "specialize_float": True}
+
+
+# Dynamo takes the block off the stack while it traces.
+_traces_fast = ContextVar("exact_ops.traces_fast", default=False)
+
+
+@torch_private.run_while_tracing
+def is_fast() -> bool:
+    """Whether the running block, or the one that Dynamo is tracing for, has fast=True."""
+    if (block := block_on_stack()) is None:
+        return _traces_fast.get()
+    return bool((settings := block.settings()) and settings.fast)
+
+
+def options_of(callback: Any) -> dict[str, Any]:
+    """Those that torch.compile was given."""
+    return getattr(torch_private.innermost_backend(callback), "kwargs", {}).get("options") or {}
 
 
 def is_ours(callback: Any) -> bool:
@@ -43,8 +61,12 @@ def _on_frame(convert: Callable[..., Any]) -> Callable[..., Any]:
         if _must_run_eagerly(callback):  # the block was entered within a compiled function
             return torch_private.ConvertFrameReturn(apply_to_code=False)
         config = torch_private.dynamo_config
-        with config.patch({name: x for name, x in _SETTINGS.items() if hasattr(config, name)}):
-            return convert(callback, *args, **kwargs)
+        before = _traces_fast.set(is_fast())
+        try:
+            with config.patch({name: x for name, x in _SETTINGS.items() if hasattr(config, name)}):
+                return convert(callback, *args, **kwargs)
+        finally:
+            _traces_fast.reset(before)
 
     return converted
 

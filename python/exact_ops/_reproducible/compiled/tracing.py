@@ -17,6 +17,7 @@ from torch.fx import GraphModule
 from ..._core import torch_private
 from ..._core.errors import NotReproducibleError, Refusal
 from ..._defs import random_bits
+from ..bypasses.dynamo import is_fast
 from ..context import reproducible
 from ..rules.table import TABLE, aten
 from . import fusing
@@ -112,17 +113,19 @@ def _without_torchs_decompositions() -> Iterator[None]:
         yield
 
 
-def compile_graph(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Any = None) -> Callable[..., Any]:
+    """dynamo.py has turned the `options` into a block."""
     if any(_OPTIMIZERS in (node.stack_trace or "") for node in module.graph.nodes):
         raise NotReproducibleError(
             "exact_ops: a compiled optimizer takes other steps, and those differ by device; call "
             "optimizer.step() outside the compiled function"
         )
-    keys, terms = _Keys(), Terms()
+    keys, terms, fast = _Keys(), Terms(), is_fast()
+    torch_private.add_guard(lambda: is_fast() is fast, f"reproducible(fast={fast})")
     example = torch_private.as_fake(keys.drawn())
 
     def traced() -> Callable[..., Any]:
-        with reproducible(), _without_torchs_decompositions(), _instrumented(module, keys, terms):
+        with reproducible(fast=fast), _without_torchs_decompositions(), _instrumented(module, keys, terms):
             repeats = [inputs[k] for k in terms.repeated]
             return fusing.compile_with_inductor(module, [*inputs, *repeats, example])
 

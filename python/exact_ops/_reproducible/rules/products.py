@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ... import _defs
 from ..._core.errors import Refusal
-from ..._core.op import LIBRARY
 from ..._core.torch_private import composite_kernel
-from ..._ops import ops
+from ..._defs.grouped_products import ROUNDED
+from ..._defs.products import MATMUL, result_dtype
 from .table import (
     aten,
     decomposed,
@@ -145,27 +145,7 @@ def _grouped_mm(
     if a.dim() == 3:
         return _grouped_mm(b.mT, a.mT, ends, None, dtype).mT
     require(b.dim() == 2 or len(b) == len(ends), "grouped_mm", "needs an offset for each matrix")
-    return ops._grouped_product.default(a, b, ends, dtype or a.dtype)
-
-
-def _grouped_like(a: Tensor, b: Tensor, ends: Tensor, dtype: torch.dtype) -> Tensor:
-    return a.new_zeros(*ends.shape * (b.dim() == 2), a.shape[0], b.shape[-1], dtype=dtype)
-
-
-def _grouped_product(a: Tensor, b: Tensor, ends: Tensor, dtype: torch.dtype) -> Tensor:
-    result, bounds = _grouped_like(a, b, ends, dtype), ends.tolist()
-    for k, own in enumerate(map(slice, [0, *bounds], bounds)):
-        if b.dim() == 2:
-            result[k] = _defs.matmul(a[:, own], b[own], out_dtype=dtype)
-        else:
-            result[own] = _defs.matmul(a[own], b[k], out_dtype=dtype)
-    return result
-
-
-# An operator, so that a compiled graph need not know the offsets.
-LIBRARY.define("_grouped_product(Tensor a, Tensor b, Tensor ends, ScalarType dtype) -> Tensor")
-LIBRARY.impl("_grouped_product", torch.no_grad()(_grouped_product), "CompositeExplicitAutograd")
-torch.library.register_fake(ops._grouped_product.default, _grouped_like, lib=LIBRARY)
+    return ROUNDED(a, b, ends, result_dtype(MATMUL, (a, b), dtype))
 
 
 def _reflect(x: Tensor, v: Tensor) -> None:

@@ -1,31 +1,35 @@
 """Carries a mode into the recomputation of a checkpoint, as torch itself does for autocast.
 
-torch matches the tensors that the two runs save by their order alone. Its ops save others than
-ours, so a recomputation outside the mode could give wrong gradients with no error.
+torch matches the tensors that the two runs save by their order alone. So a recomputation with
+other ops could give wrong gradients with no error.
 """
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import Any, Callable
 
-from torch.overrides import TorchFunctionMode
-
-from .._core import torch_private
+from . import torch_private
 
 
-def carry_into_checkpoints(mode: type[TorchFunctionMode]) -> None:
+def carry_into_checkpoints(
+    running_mode: Callable[[], Callable[[], AbstractContextManager[Any]] | None],
+) -> None:
+    """`running_mode` gives what enters the mode again, or None outside it."""
     from torch.utils.checkpoint import CheckpointFunction
 
     def carrying(begin: Callable[..., Any]) -> Callable[..., Any]:
         def begin_in_mode(
             state: Any, function: Callable[..., Any], *rest: Any, **options: Any
         ) -> Any:
+            if (mode := running_mode()) is None:
+                return begin(state, function, *rest, **options)
+
             def in_mode(*args: Any, **kwargs: Any) -> Any:
                 with mode():
                     return function(*args, **kwargs)
 
-            active = any(isinstance(m, mode) for m in torch_private.function_modes())
-            return begin(state, in_mode if active else function, *rest, **options)
+            return begin(state, in_mode, *rest, **options)
 
         return begin_in_mode
 

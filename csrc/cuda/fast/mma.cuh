@@ -1,0 +1,42 @@
+// The instructions for bfloat16 products that every card from Ampere on has.
+#pragma once
+
+#include <cstdint>
+
+namespace exact::cuda {
+
+// p += a * b, for 16 lines by 8 and 16 terms.
+__device__ __forceinline__ void multiply_add(float (&p)[4], const uint32_t (&a)[4], uint32_t b0,
+                                             uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(p[0]), "+f"(p[1]), "+f"(p[2]), "+f"(p[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+// Starts to copy 16 bytes to shared memory, or zeros unless `is_there`.
+__device__ __forceinline__ void copy_chunk(uint32_t to, const char* from, bool is_there = true) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(is_there ? 16 : 0)
+               : "memory");
+#endif
+}
+
+__device__ __forceinline__ void end_group_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Until at most this many groups are still on their way.
+template <int Groups>
+__device__ __forceinline__ void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Groups) : "memory");
+#endif
+}
+
+}  // namespace exact::cuda

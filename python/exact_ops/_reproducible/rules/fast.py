@@ -1,0 +1,57 @@
+"""The calls that `fast=True` changes. They are judged as written, above autograd."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import fast
+from ..._core.errors import Refusal
+from .table import Rule, require
+
+
+def _are_not_bfloat16(a: Tensor, b: Tensor, *_: Any, **options: Any) -> bool:
+    return a.dtype is not torch.bfloat16 or b.dtype is not torch.bfloat16
+
+
+def _is_no_layer(
+    bias: Tensor, a: Tensor, b: Tensor, *_: Any, beta: Any = 1, alpha: Any = 1, out: Any = None
+) -> bool:
+    is_layer = bias.dim() == 1 and a.dim() == b.dim() == 2 and alpha == beta == 1
+    return not is_layer or _are_not_bfloat16(a, b)
+
+
+def _stored(result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Any = None, out: Tensor | None = None) -> Tensor:
+    return _stored(fast.linear(x, weight, bias), out)
+
+
+def _addmm(
+    bias: Tensor, a: Tensor, b: Tensor, dtype: Any = None, out: Tensor | None = None, **ones: Any
+) -> Tensor:
+    return _stored(fast.linear(a, b.t(), bias, out_dtype=dtype), out)
+
+
+def _grouped_mm(
+    a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
+) -> Tensor:
+    if bias is not None:
+        raise Refusal("a bias is not covered")
+    if a.dim() == b.dim() == 3:
+        return fast.matmul(a, b, out_dtype=dtype)
+    require(ends is not None, "grouped_mm", "a matrix needs offsets")
+    if a.dim() == 3:
+        return fast.grouped_mm(b.mT, a.mT, ends, out_dtype=dtype).mT
+    return fast.grouped_mm(a, b, ends, out_dtype=dtype)
+
+
+FAST = {
+    "linear": Rule("replaced", _linear, _are_not_bfloat16),
+    "addmm": Rule("replaced", _addmm, _is_no_layer),
+    "_grouped_mm": Rule("replaced", _grouped_mm, _are_not_bfloat16),
+}
