@@ -92,8 +92,8 @@ __device__ __forceinline__ void fetch_panels(const TileJob& tiles, Rings& rings)
 // A warp fetches 32 lines of a segment, and then rounds the segment before, a line to a thread.
 class RoundingFetcher {
  public:
-  __device__ RoundingFetcher(const FastJob& job, Rings& rings)
-      : job_(job), rings_(rings), fetched_(rings.b) {}
+  __device__ RoundingFetcher(const FastJob& job, Rings& rings, int debug)
+      : debug(debug), job_(job), rings_(rings), fetched_(rings.b) {}
 
   __device__ __forceinline__ void fetch_tile(const Work& work) {
     if (work.segments == 0) {
@@ -108,25 +108,28 @@ class RoundingFetcher {
     const int largest = is_there ? work.largest[1][line] : 0;
     const int16_t* quanta = job_.factors[1].quanta + work.first_panel[1] * Panel::kLines + line;
     const char* a = job_.panel(0, work.first_panel[0]);
+    const int segments = work.segments;
     const bool has_lower = work.product.rows > Panel::kLines;
     const uint32_t first_line = place() / 32 * 32 + lane() / 16, chunk = lane() % 16;
     const char* b = work.product.b.at(first_line, 8 * chunk);
-    int terms = lesser(work.product.terms, INT32_MAX) - 8 * chunk;
-    for (int left = work.segments; left > 0; --left) {
-      const Step step{a, has_lower, is_there ? *quanta : 0, largest};
+    const int terms = lesser(work.product.terms, INT32_MAX) - 8 * chunk;
+    // The sums have no order. Lines are often a power of two apart, so clusters that all started
+    // on their first segment would crowd the same memory channels.
+    int segment = debug & 1 ? 0 : blockIdx.x / kCluster * 5 % segments;
+    for (int left = segments; left > 0; --left, segment = segment + 1 == segments ? 0 : segment + 1) {
+      const Step step{a + int64_t(segment) * Panel::kBytes, has_lower, is_there ? quanta[segment * Panel::kLines] : 0, largest};
       fetched_.wait_until_emptied();
-      const char* from = b;
+      const char* from = b + int64_t(segment) * 2 * fast::kSegment;
 #pragma unroll
       for (uint32_t i = 0; i < 32; i += 2, from += 4 * job_.first.b.line_stride) {
         const uint32_t own = first_line + Panel::place_of_column(i);
         copy_chunk(fetched_.stage() + Panel::offset(own, chunk), from,
-                   terms > 0 && int(first_line + i) < columns);
+                   terms > segment * fast::kSegment && int(first_line + i) < columns);
       }
       end_group_of_copies();
       fetched_.advance();
       finish_last_step();
       last_ = step;
-      a += Panel::kBytes, b += 2 * fast::kSegment, terms -= fast::kSegment, quanta += Panel::kLines;
     }
   }
 
@@ -142,7 +145,7 @@ class RoundingFetcher {
     const fast::Rounder rounder(last_.quantum, last_.largest);
     char* panel = static_cast<char*>(__cvta_shared_to_generic(rings_.b.stage()));
 #pragma unroll
-    for (uint32_t first = 0; first < Panel::kChunks; first += 4) {
+    for (uint32_t first = 0; !(debug & 2) && first < Panel::kChunks; first += 4) {
       Panel::Chunk chunks[4];
       const auto at = [&](int i) {
         return reinterpret_cast<Panel::Chunk*>(panel + Panel::offset(place(), first + i));
@@ -171,6 +174,7 @@ class RoundingFetcher {
   static __device__ uint32_t place() { return threadIdx.x % 128; }
   static __device__ uint32_t lane() { return threadIdx.x % 32; }
 
+  int debug;
   const FastJob& job_;
   Rings& rings_;
   Ring<kStagesOfB, Panel::kBytes> fetched_;  // one ahead of rings_.b
@@ -236,7 +240,7 @@ __device__ __forceinline__ void multiply_tiles(const TileJob& tiles, Rings& ring
       }
     });
     const auto row_of = [&](int i) { return int(i / 2 * 128 + warp * 16 + i % 2 * 8 + lane / 4); };
-    totals.store(tiles.job, work, carries, row_of, lane % 4 * 8);
+    if (!(tiles.debug & 4)) totals.store(tiles.job, work, carries, row_of, lane % 4 * 8);
     __syncwarp();
     if (lane == 0) arrive(rings.work.emptied());
   }
@@ -259,7 +263,7 @@ __global__ __cluster_dims__(kCluster, 1, 1)
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(RoundsB ? 72 : 40));
     if constexpr (RoundsB) {
-      RoundingFetcher fetcher(tiles.job, rings);
+      RoundingFetcher fetcher(tiles.job, rings, tiles.debug);
       each_tile(tiles, rings, [&](const Work& work) { fetcher.fetch_tile(work); });
     } else if (threadIdx.x % 128 == 0) {
       fetch_panels(tiles, rings);
@@ -282,7 +286,8 @@ __global__ void run_tiles(const __grid_constant__ TileJob) {}
 void HopperTiles::multiply(const FastJob& job, DeviceStream stream) {
   static void* const kernels[] = {find_kernel(reinterpret_cast<const void*>(run_tiles<false,true>)),
                                   find_kernel(reinterpret_cast<const void*>(run_tiles<true,true>)),find_kernel((const void*)run_tiles<false,false>),find_kernel((const void*)run_tiles<true,false>)};
-  const TileJob tiles(job, kRows, kColumns);
+  TileJob tiles(job, kRows, kColumns);
+  tiles.debug = tune("D", 0);
   const uint32_t clusters = lesser(tiles.tiles(), card_of(stream.device).processors / kCluster);
   launch(kernels[(job.factors[1].quanta != nullptr) + 2 * tune("FREE", 0)], &tiles,
          {clusters * kCluster, kThreads, kSharedBytes}, stream);

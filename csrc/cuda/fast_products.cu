@@ -30,7 +30,7 @@ int64_t usual_rows(const FastPlan& plan) {
 // The rows of a tile. Groups vary in size, so theirs have room to spare.
 int few_rows_of(const FastPlan& plan, int device) {
   const int64_t wanted = plan.groups.cut_rows() ? 2 * usual_rows(plan) : plan.first.rows;
-  for (int unit = std::clamp(1 << gpu::ceil_log2(lesser(wanted, 64)), 8, tune("UNIT", 64)); unit >= 8; unit /= 2) {
+  for (int unit = std::clamp(1 << gpu::ceil_log2(lesser(wanted, 64)), 8, tune("UNIT", FewRows::kMostRows)); unit >= 8; unit /= 2) {
     const int rows = lesser(unit, plan.first.rows);
     if (FewRows::shared_bytes(rows, plan.first.terms) <= card_of(device).most_shared_bytes)
       return rows;
@@ -41,7 +41,7 @@ int few_rows_of(const FastPlan& plan, int device) {
 bool can_serve(Choice choice, const FastPlan& plan, int device) {
   const Product& product = plan.first;
   if (choice == kFewRows) {
-    return !plan.largest[0] && !plan.groups.cut_terms && few_rows_of(plan, device) != 0 &&
+    return !plan.largest[0] && product.columns < 1 << 30 && !plan.groups.cut_terms && few_rows_of(plan, device) != 0 &&
            fast::segments_in(product.terms) <= fast::kSegmentsInInt32;
   }
   if (choice != kRoundingWgmma) return true;

@@ -69,13 +69,17 @@ class Gauge {
     bias_ = power_of_two<float>(top_ + 16 + shift);  // its last bit is worth u
   }
 
+  EXACT_INLINE float scale() const { return scale_; }
+  EXACT_INLINE float bias() const { return bias_; }
+  EXACT_INLINE uint32_t square(float x) const { return square(x, scale_, bias_); }
+
   // ceil(|x| / u)^2, modulo 2^24. The bias's bits are a multiple of 2^23, so they drop out.
-  EXACT_INLINE uint32_t square(float x) const {
+  static EXACT_INLINE uint32_t square(float x, float scale, float bias) {
 #ifdef __CUDA_ARCH__
-    const uint32_t bits = bits_of(__fmaf_ru(fabsf(x), scale_, bias_));
+    const uint32_t bits = bits_of(__fmaf_ru(fabsf(x), scale, bias));
 #else
-    const float size = libm::fabs(x) * scale_, sum = size + bias_;
-    const uint32_t bits = bits_of(sum) + (sum - bias_ < size);
+    const float size = libm::fabs(x) * scale, sum = size + bias;
+    const uint32_t bits = bits_of(sum) + (sum - bias < size);
 #endif
     return bits * bits;
   }

@@ -10,7 +10,7 @@ from support import assert_same_bits
 BFLOAT16 = torch.bfloat16
 KINDS = {kind.__name__.strip("_"): k for k, kind in enumerate(fast_cases.KINDS)}
 KERNELS = {
-    "cpu": ("int16", "bfloat16"),
+    "cpu": ("int16", "vnni", "bfloat16"),
     "cuda": ("portable", "mma", "few_rows", "wgmma", "rounding_wgmma"),
 }
 

@@ -218,5 +218,6 @@ def test_numpys_numbers_compile_and_cond_has_the_blocks_bits():
         return torch.cond(x.sum() > 0, lambda y: y.exp(), lambda y: 3 / y, (scale * x,))
 
     assert_same_bits(compiled(lambda x: scale * x)(x), x / 8)
-    for sign in (1, -1):
-        assert_same_bits(compiled(function)(x * sign), reproducible()(function)(x * sign))
+    with pytest.warns(RuntimeWarning, match="runs eagerly, with the same bits"):
+        found = [compiled(function)(x * sign) for sign in (1, -1)]
+    assert_all_same(found, [reproducible()(function)(x * sign) for sign in (1, -1)])

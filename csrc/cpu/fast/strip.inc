@@ -32,16 +32,26 @@ struct alignas(kCacheLine) StripSegment {
       }
     }
     memcpy(quanta, largest, sizeof(quanta));
+    const auto gauge = [&](int line) {
+      return fast::Gauge(fast::larger(quanta[line] & 0xffff, quanta[line] >> 16));
+    };
+    // Three loops, as GCC does not vectorise an outer one that has selections.
+    float scales[kStripLines], biases[kStripLines];
+    uint32_t sums[kStripLines];
+#pragma omp simd
+    for (int line = 0; line < kStripLines; ++line)
+      scales[line] = gauge(line).scale(), biases[line] = gauge(line).bias();
 #pragma omp simd
     for (int line = 0; line < kStripLines; ++line) {
-      fast::Gauge gauge(fast::larger(quanta[line] & 0xffff, quanta[line] >> 16));
       uint32_t sum = 0;
       for (int pair = 0; pair < kPairs; ++pair) {
         const uint32_t word = words[pair][line];
-        sum += gauge.square(fast::low_term(word)) + gauge.square(fast::high_term(word));
+        sum += fast::Gauge::square(fast::low_term(word), scales[line], biases[line]) +
+               fast::Gauge::square(fast::high_term(word), scales[line], biases[line]);
       }
-      quanta[line] = gauge.quantum(sum);
+      sums[line] = sum;
     }
+    for (int line = 0; line < kStripLines; ++line) quanta[line] = gauge(line).quantum(sums[line]);
   }
 
   // Step 2.

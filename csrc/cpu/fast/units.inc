@@ -29,6 +29,14 @@ struct Int16Pairs {
 };
 
 #if EXACT_VECTOR_BITS == 512
+// The intrinsics for these two would need the whole file compiled for more instruction sets.
+struct VnniPairs : Int16Pairs {
+  static EXACT_INLINE Sums added(Sums sums, Words a, Words b) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+  }
+};
+
 struct Bfloat16Pairs {
   using Sums = Floats;
 
@@ -36,7 +44,6 @@ struct Bfloat16Pairs {
     return rounder.both(word);
   }
 
-  // The intrinsic would need the whole file compiled for a fourth instruction set.
   static EXACT_INLINE Sums added(Sums sums, Words a, Words b) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;

@@ -20,7 +20,7 @@ struct MmaTiles {
 };
 
 struct FewRows {
-  static constexpr int kColumns = 16, kMostRows = 64;
+  static constexpr int kColumns = 16, kMostRows = 32;
   // What a block needs for tiles of this many rows.
   static int64_t shared_bytes(int64_t rows, int64_t terms);
   static void multiply(const FastJob& job, int rows, DeviceStream stream);

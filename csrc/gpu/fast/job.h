@@ -184,6 +184,7 @@ struct TileJob {
 
   FastJob job;
   uint32_t down, across;
+  int debug = 0;
 
   TileJob(const FastJob& job, int rows, int columns)
       : job(job),

@@ -22,52 +22,145 @@ EXACT_INLINE bool has_whole_chunks(const Matrix& matrix, int64_t terms) {
 }
 
 // Thread q of the four holds the chunks q, q + 4, q + 8 and q + 12 of each line.
-struct LinePair {
-  static constexpr int kChunks = 4;
+inline constexpr int kChunksOfThread = 4;
 
-  Panel::Chunk chunks[2][kChunks];
+// Where a thread finds its share of two lines. A line beyond the last repeats that one.
+struct PairSource {
+  enum Access : uint8_t { kChunks, kWords, kTerms };
 
-  // Terms beyond a line's end are zeros. A line beyond the last repeats that one.
-  EXACT_INLINE void load(const Matrix& matrix, int64_t line, int64_t lines, int64_t segment,
-                         int64_t terms, uint32_t quarter) {
-    const int64_t first = segment * kSegment + 8 * quarter, step = 2 * matrix.step_stride;
-    const int left = first < terms ? lesser(terms - first, kSegment) : 0;
-    const char* from = matrix.data + 2 * lesser(line, lines - 1) * matrix.line_stride + first * step;
-    const int64_t to_second = line + 1 < lines ? 2 * matrix.line_stride : 0;
-    if (has_whole_chunks(matrix, terms)) {
+  const char* first;
+  int64_t step, pitch;  // in bytes
+  int segments, in_last;    // the thread's terms in the last segment, from its first one on
+  Access access;
+  bool has_second;
+
+  EXACT_INLINE PairSource(const Matrix& matrix, int64_t terms, uint32_t quarter)
+      : step(2 * matrix.step_stride), pitch(2 * matrix.line_stride),
+        segments(fast::segments_in(terms)),
+        in_last(int((terms - 1) & (kSegment - 1)) + 1 - 8 * quarter) {}
+
+  EXACT_INLINE void point_at(const Matrix& matrix, int64_t line, int64_t lines, int64_t terms,
+                             uint32_t quarter) {
+    first = matrix.data + 2 * lesser(line, lines - 1) * matrix.line_stride + 8 * quarter * step;
+    has_second = line + 1 < lines;
+    const bool has_words = has_second && pitch == 2 && (uintptr_t(first) | step) % 4 == 0 && step >> 32 == 0;
+    access = has_whole_chunks(matrix, terms) ? kChunks : has_words ? kWords : kTerms;
+  }
+};
+
+// Loads that may still be on their way. Terms beyond a line's end are zeros.
+struct LoadedPair {
+  static constexpr int kWords = 8 * kChunksOfThread;
+
+  uint32_t words[kWords];
+  bool is_by_term;  // a word then has a term of each line, and otherwise two terms of one
+
+  EXACT_INLINE void load(const PairSource& source, int segment, int hint = 0) {
+    const int rest = source.segments - segment;
+    const int left = rest > 1 ? kSegment : rest == 1 ? source.in_last : 0;
+    const bool is_whole = left > term_of(kWords - 1);
+    const int64_t to_second = source.has_second ? opaque(source.pitch) : 0;
+    is_by_term = source.access != PairSource::kChunks;
+    if (!is_by_term) {
+      const char* from = source.first + int64_t(segment) * 2 * kSegment;
+      const auto load_chunks = [&](int count, int hint) {
+        EXACT_UNROLL
+        for (int i = 0; i < 2 * kChunksOfThread; ++i) {
+          const int chunk = i % kChunksOfThread;
+          const char* at = from + i / kChunksOfThread * to_second + 64 * chunk;
+          const Panel::Chunk own = 32 * chunk < count ? load_chunk(at, hint) : Panel::Chunk{};
+          EXACT_UNROLL
+          for (int k = 0; k < 4; ++k) words[4 * i + k] = own.words[k];
+        }
+      };
+      !is_whole ? load_chunks(left, 0) : hint == 0 ? load_chunks(kSegment, 0) : hint == 1 ? load_chunks(kSegment, 1) : load_chunks(kSegment, 2);
+      return;
+    }
+    // Or the compiler would keep all its multiples for the next segment.
+    const int64_t step = opaque(source.step);
+    const char* from = source.first + segment * step * kSegment;
+    if (is_whole && source.access == PairSource::kWords) {
       EXACT_UNROLL
-      for (int i = 0; i < 2 * kChunks; ++i) {
-        const char* chunk = from + i / kChunks * to_second + i % kChunks * 64;
-        chunks[i / kChunks][i % kChunks] =
-            i % kChunks * 32 < left ? *reinterpret_cast<const Panel::Chunk*>(chunk) : Panel::Chunk{};
+      for (int i = 0; i < kWords; ++i)
+        words[i] = load_word(from + uint64_t(uint32_t(step)) * term_of(i));
+      return;
+    }
+    const auto read = [](const char* at) { return reinterpret_cast<const BFloat16*>(at)->bits; };
+    // A chunk at a time, or this rare path would set the kernel's count of registers.
+    EXACT_UNROLL
+    for (uint32_t& word : words) word = 0;
+    EXACT_KEEP_LOOP
+    for (int first = 0; first < kSegment; first += 32, from += 24 * step) {
+      EXACT_UNROLL
+      for (int i = 0; i < kWords - 8; ++i) words[i] = words[i + 8];
+      EXACT_UNROLL
+      for (int i = 0; i < 8; ++i, from += step) {
+        words[kWords - 8 + i] =
+            first + i < left ? read(from) | uint32_t(read(from + to_second)) << 16 : 0;
       }
-    } else if (to_second == 2 && (uintptr_t(from) | step) % 4 == 0) {
-      load_by_term(from, step, left, [](const char* at) { return load_word(at); });
-    } else {
-      load_by_term(from, step, left, [=](const char* at) {
-        return reinterpret_cast<const BFloat16*>(at)->bits |
-               uint32_t(reinterpret_cast<const BFloat16*>(at + to_second)->bits) << 16;
-      });
     }
   }
 
-  // Asks for what a later `load` will read.
-  static EXACT_INLINE void prefetch([[maybe_unused]] const Matrix& matrix, [[maybe_unused]] int64_t line, [[maybe_unused]] int64_t lines, [[maybe_unused]] int64_t segment,
-                         [[maybe_unused]] int64_t terms, [[maybe_unused]] uint32_t quarter) {
-#ifdef __CUDA_ARCH__
-    const int64_t term = segment * kSegment + quarter % 2 * 64, own = line + quarter / 2;
-    if (matrix.step_stride == 1 && term < terms && own < lines)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix.data + 2 * (own * matrix.line_stride + term)));
+ private:
+  static constexpr EXACT_INLINE int term_of(int word) { return word / 8 * 32 + word % 8; }
+
+  // A warp reads only part of a cache line at a time, so these ask for the rest.
+  static EXACT_INLINE uint32_t load_word(const char* at) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t word;
+    asm volatile("ld.global.L2::256B.b32 %0, [%1];" : "=r"(word) : "l"(at));
+    return word;
+#else
+    return *reinterpret_cast<const uint32_t*>(at);
 #endif
+  }
+
+  static EXACT_INLINE Panel::Chunk load_chunk(const char* at, [[maybe_unused]] int hint) {
+#if __CUDA_ARCH__ >= 800
+    Panel::Chunk own;
+    if (hint == 0)
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(own.words[0]), "=r"(own.words[1]), "=r"(own.words[2]), "=r"(own.words[3])
+                 : "l"(at));
+    else if (hint == 1)
+    asm volatile("ld.global.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(own.words[0]), "=r"(own.words[1]), "=r"(own.words[2]), "=r"(own.words[3])
+                 : "l"(at));
+    else
+    asm volatile("ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(own.words[0]), "=r"(own.words[1]), "=r"(own.words[2]), "=r"(own.words[3])
+                 : "l"(at));
+    return own;
+#else
+    return *reinterpret_cast<const Panel::Chunk*>(at);
+#endif
+  }
+};
+
+class LinePair {
+ public:
+  // After this, `loaded` may take the next segment.
+  EXACT_INLINE void take(const LoadedPair& loaded) {
+    if (loaded.is_by_term) {
+      EXACT_UNROLL
+      for (int i = 0; i < kWords; ++i) {
+        words_[0][i] = low_halves(loaded.words[2 * i], loaded.words[2 * i + 1]);
+        words_[1][i] = high_halves(loaded.words[2 * i], loaded.words[2 * i + 1]);
+      }
+    } else {
+      EXACT_UNROLL
+      for (int i = 0; i < 2 * kWords; ++i) words_[i / kWords][i % kWords] = loaded.words[i];
+    }
   }
 
   // Step 1. The four threads call it together, and all get both quanta.
   template <class Block>
   EXACT_INLINE void measure(const Block& block, int (&quanta)[2]) const {
     uint32_t largest[2] = {};
-    each_word([&](int line, uint32_t word) { largest[line] = larger_halves(largest[line], word); });
-    uint32_t both = larger_halves(low_halves(largest[0], largest[1]),  //
-                                  high_halves(largest[0], largest[1]));
+    EXACT_UNROLL
+    for (int i = 0; i < 2 * kWords; ++i)
+      largest[i % 2] = larger_halves(largest[i % 2], words_[i % 2][i / 2]);
+    uint32_t both = larger_halves(low_halves(largest[0], largest[1]), high_halves(largest[0], largest[1]));
     EXACT_UNROLL
     for (uint32_t bit = 0; bit < 2; ++bit) {
       uint32_t other[] = {both};
@@ -76,10 +169,13 @@ struct LinePair {
     }
     const fast::Gauge gauges[] = {fast::Gauge(both & 0x7fff), fast::Gauge(both >> 16 & 0x7fff)};
     uint32_t sums[2] = {};
-    each_word([&](int line, uint32_t word) {
-      sums[line] += gauges[line].square(fast::low_term(word));
-      sums[line] += gauges[line].square(fast::high_term(word));
-    });
+    EXACT_UNROLL
+    for (int i = 0; i < 2 * kWords; ++i) {
+      const uint32_t word = words_[i % 2][i / 2];
+      // Spelt unlike the Rounder's, or the compiler would keep these floats, and run out of registers.
+      sums[i % 2] += gauges[i % 2].square(bit_cast<float>(low_halves(0, word)));
+      sums[i % 2] += gauges[i % 2].square(bit_cast<float>(word & 0x7fff0000));
+    }
     EXACT_UNROLL
     for (uint32_t bit = 0; bit < 2; ++bit) {
       uint32_t other[] = {sums[0], sums[1]};
@@ -91,51 +187,28 @@ struct LinePair {
 
   // Step 2.
   EXACT_INLINE Panel::Chunk rounded(int line, int chunk, const fast::Rounder& rounder) const {
-    Panel::Chunk own = chunks[line][chunk];
+    Panel::Chunk own;
     EXACT_UNROLL
-    for (uint32_t& word : own.words) word = rounder.both(word);
+    for (int k = 0; k < 4; ++k) own.words[k] = rounder.both(words_[line][4 * chunk + k]);
     return own;
   }
 
  private:
-  static EXACT_INLINE uint32_t low_halves(uint32_t a, uint32_t b) { return (a & 0xffff) | b << 16; }
+  static constexpr int kWords = LoadedPair::kWords / 2;
+
+  static EXACT_INLINE uint32_t low_halves(uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+    asm("prmt.b32 %0, %0, %1, 0x5410;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    return (a & 0xffff) | b << 16;
+#endif
+  }
   static EXACT_INLINE uint32_t high_halves(uint32_t a, uint32_t b) {
     return fast::word_of(bit_cast<float>(a), bit_cast<float>(b));
   }
 
-  // A warp reads only 32 adjacent bytes, and its neighbours read the rest of the cache line.
-  static EXACT_INLINE uint32_t load_word(const char* at) {
-#ifdef __CUDA_ARCH__
-    uint32_t word;
-    asm volatile("ld.global.L2::128B.b32 %0, [%1];" : "=r"(word) : "l"(at));
-    return word;
-#else
-    return *reinterpret_cast<const uint32_t*>(at);
-#endif
-  }
-
-  // `read` gives a term of both lines as a word.
-  template <class Read>
-  EXACT_INLINE void load_by_term(const char* from, int64_t step, int left, Read read) {
-    uint32_t terms[8 * kChunks];
-    step = opaque(step);  // or all its multiples are kept for the next segment
-    EXACT_UNROLL
-    for (int i = 0; i < 8 * kChunks; ++i) {
-      terms[i] = i / 8 * 32 + i % 8 < left ? read(from) : 0;
-      from += i % 8 == 7 ? 25 * step : step;
-    }
-    EXACT_UNROLL
-    for (int i = 0; i < 4 * kChunks; ++i) {
-      chunks[0][i / 4].words[i % 4] = low_halves(terms[2 * i], terms[2 * i + 1]);
-      chunks[1][i / 4].words[i % 4] = high_halves(terms[2 * i], terms[2 * i + 1]);
-    }
-  }
-
-  template <class Visitor>
-  EXACT_INLINE void each_word(Visitor visit) const {
-    EXACT_UNROLL
-    for (int i = 0; i < 8 * kChunks; ++i) visit(i % 2, chunks[i % 2][i / 8].words[i / 2 % 4]);
-  }
+  uint32_t words_[2][kWords];
 };
 
 }  // namespace exact::gpu

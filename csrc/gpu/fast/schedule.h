@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "portable_tiles.h"
 #include "rounding.h"
@@ -9,7 +10,7 @@
 int tune(const char* name, int usual);
 namespace exact::gpu {
 
-inline constexpr int64_t kMostPanelBytes = 512 << 20, kMostPlaneBytes = 64 << 20;
+inline constexpr int64_t kMostPanelBytes = 1 << 30, kMostPlaneBytes = 64 << 20;
 
 // A kernel that multiplies, and what it needs.
 struct FastKernel {
@@ -46,7 +47,8 @@ class FastSchedule {
     const BatchLoop loop = plan_.batch.empty() ? BatchLoop{1, 0, 0, 0, 0} : plan_.batch[0];
     const FastJob whole{plan_.first, loop, plan_.groups, {}};
     most_ = whole;
-    while (bytes_of_panels(most_) > kMostPanelBytes && shrink(most_)) {}
+    const int larger_side = bytes_of_panels(whole, 1) > bytes_of_panels(whole, 0);
+    while (bytes_of_panels(most_) > kMostPanelBytes && shrink(most_, larger_side)) {}
     most_.parts = parts_for(most_);
     lay_out(plan_.scratch(lay_out(nullptr)));
     const Product &all = plan_.first, &most = most_.first;
@@ -62,7 +64,9 @@ class FastSchedule {
             job.groups.skipped_rows = job.groups.cut_rows() ? row : 0;
             if (plan_.largest[0]) job.factors[0].largest = plan_.largest[0] + row;
             if (plan_.largest[1]) job.factors[1].largest = plan_.largest[1] + column;
-            run_lines(job, column != 0);
+            // A group's matrix is rounded only if the launch has rows for it.
+            const bool keeps_b = most.columns == all.columns && !job.groups.cut_rows();
+            run_lines(job, {column == 0, row == 0 || !keeps_b});
           } while ((column += most.columns) < all.columns);
         }
       }
@@ -71,6 +75,7 @@ class FastSchedule {
 
  private:
   using Side = RoundingJob::Side;
+  using Sides = std::array<bool, 2>;
 
   int rounded_sides() const { return kernel_.form_of_b == FastKernel::kRaw ? 1 : 2; }
 
@@ -87,7 +92,7 @@ class FastSchedule {
 
   // Fewer lines mean that the other factor is rounded more often, and fewer terms that the sums
   // pass through memory. Returns false if nothing can be cut.
-  bool shrink(FastJob& job) const {
+  bool shrink(FastJob& job, int larger_side) const {
     const auto halve = [](int64_t& count, int64_t unit) {
       return count = ceil_div(count, 2 * unit) * unit, true;
     };
@@ -95,10 +100,9 @@ class FastSchedule {
     if (!job.groups.ends && job.loop.size > 1) return halve(job.loop.size, 1);
     const bool cuts_terms = !job.groups.ends && kernel_.form_of_b != FastKernel::kRaw;
     const int64_t least = cuts_terms ? 2048 : 256;
-    const int larger = bytes_of_panels(job, 1) > bytes_of_panels(job, 0);
-    for (int side : {larger, 1 - larger}) {
+    for (int side : {larger_side, 1 - larger_side}) {
       int64_t& lines = side == 0 ? product.rows : product.columns;
-      if (lines > least && 8 * bytes_of_panels(job, side) > kMostPanelBytes)
+      if (lines > least && 4 * bytes_of_panels(job, side) > kMostPanelBytes)
         return halve(lines, 256);
     }
     return cuts_terms && product.terms > kSegment && halve(product.terms, kSegment);
@@ -130,19 +134,18 @@ class FastSchedule {
     const int64_t segments = fast::segments_in(terms);
     const int spare_bits = 6 - std::clamp(ceil_log2(lines_of(job.first, side)) - 1, 3, 6);
     Side own;
-    // The teams of a warp read adjacent memory. Few of them idle in a line's last round.
-    own.span_bits = std::min(matrix.is_along_memory() ? 6 : spare_bits, ceil_log2(segments));
-    while (own.span_bits > 2 && (-segments & ((1 << own.span_bits) - 1)) * 8 > segments)
-      --own.span_bits;
-    // A block that only measures takes several rounds, to pay for working out its place.
-    const bool has_panels = job.factors[side].panels;
-    if (matrix.is_along_memory() && lines_of(job.first, side) * job.loop.size >= 4096)
-      own.span_bits = std::max<int>(0, std::min<int>(own.span_bits, ceil_log2(segments) - (has_panels ? tune("RP", 0) : tune("RM", 2))));
+    // The teams of a warp read adjacent memory. Lines that are read twice should stay in the
+    // cache, so a block takes few. One that only measures takes several rounds instead, to pay
+    // for working out its place.
+    const bool has_many = lines_of(job.first, side) * job.loop.size >= 4096;
+    const int round_bits = has_many && !job.factors[side].panels ? tune("RM", 2) : has_many ? tune("RP", 0) : 0;
+    own.span_bits = std::clamp(ceil_log2(segments) - round_bits, 0, matrix.is_along_memory() ? 6 : spare_bits);
     const int64_t slots = job.slots(side, own.lines(), job.shares(side) ? 1 : job.loop.size);
     const int64_t span = 1 << own.span_bits, rounds = ceil_div(segments, span);
     if (slots != 0 && rounds > (matrix.is_along_memory() ? 8 : 2))
-      own.sharers = std::min({ceil_div(tune("BP", kBlocksOfProcessor) * processors_, slots), rounds, 32 * span});
-    own.blocks = slots * own.sharers;
+      own.sharers = std::min({std::max<int64_t>(tune("BP", kBlocksOfProcessor) * processors_ / slots, 1), rounds, 32 * span});
+    own.slots = slots, own.blocks = slots * own.sharers;
+    own.all_lines = job.runs(side) * Panel::kLines;
     return own;
   }
 
@@ -168,13 +171,14 @@ class FastSchedule {
     return bytes;
   }
 
-  void round(const FastJob& job, bool has_a, bool is_given) {
-    RoundingJob first{job, {}, tune("RPF", 1)}, last = first;
-    for (int side = has_a; side < rounded_sides(); ++side) {
+  void round(const FastJob& job, Sides are_new, bool is_given) {
+    RoundingJob first{job, {}, tune("RH", 1)}, last = first;
+    for (int side = 0; side < rounded_sides(); ++side) {
+      if (!are_new[side]) continue;
       Side& own = last.sides[side] = side_of(job, side);
       if (is_given) own.source = RoundingJob::kGiven;
       if (is_given || own.sharers == 1) continue;
-      const int64_t bytes = own.sharers * job.runs(side) * Panel::kLines * 4;
+      const int64_t bytes = own.sharers * own.all_lines * 4;
       if (bytes > bytes_of_partial_[side]) {
         partial_[side] = reinterpret_cast<int32_t*>(plan_.scratch(bytes));
         bytes_of_partial_[side] = bytes;
@@ -186,20 +190,20 @@ class FastSchedule {
     for (const RoundingJob& own : {first, last}) {
       constexpr int kThreads = RoundFactors::kMostThreads;
       if (const uint32_t blocks = own.sides[0].blocks + own.sides[1].blocks)
-        launch_(RoundFactors{}, own, blocks, kThreads, kThreads * 8);
+        if (tune("LB", 3) == 4) launch_(RoundFactorsT<4>{}, own, blocks, kThreads, kThreads * 8); else launch_(RoundFactors{}, own, blocks, kThreads, kThreads * 8);
     }
   }
 
-  // With `has_a`, the last call had the same rows.
-  void run_lines(const FastJob& job, bool has_a) {
+  // A factor is new unless the last call had the same lines.
+  void run_lines(const FastJob& job, Sides are_new) {
     const bool is_given = plan_.largest[1];
     const int64_t terms = job.first.terms, most_terms = most_.first.terms;
-    if (plan_.only_measures) return round(job, false, false);
-    if (terms == most_terms) return round(job, has_a, is_given), multiply(job);
+    if (plan_.only_measures) return round(job, are_new, false);
+    if (terms == most_terms) return round(job, are_new, is_given), multiply(job);
 
     FastJob own = job;
     for (Rounded& factor : own.factors) factor.panels = nullptr, factor.quanta = nullptr;
-    if (!is_given) round(own, has_a, false);
+    if (!is_given) round(own, are_new, false);
     for (int64_t first = 0; first < terms; first += most_terms) {
       own = job;
       own.first.a.data = job.first.a.at(0, first), own.first.b.data = job.first.b.at(0, first);
@@ -207,7 +211,7 @@ class FastSchedule {
       if (first != 0) own.carried = carried_;
       if (first + most_terms < terms)
         own.first.out = {reinterpret_cast<char*>(carried_), DType::int64, 8, job.first.columns, 1};
-      round(own, false, true), multiply(own);
+      round(own, {true, true}, true), multiply(own);
     }
   }
 
@@ -221,7 +225,7 @@ class FastSchedule {
     launch_(AddPlanes{}, job, ceil_div(AddPlanes::threads(job), kThreads), kThreads, 0);
   }
 
-  static constexpr int kBlocksOfProcessor = 16;
+  static constexpr int kBlocksOfProcessor = 12;
 
   const FastPlan& plan_;
   const FastKernel& kernel_;

@@ -5,6 +5,13 @@
 
 namespace exact::gpu {
 
+// `a` and `b` are the lines' largest quanta.
+EXACT_INLINE float total_of(int64_t sum, int a, int b) {
+  const bool is_quick = sum == int32_t(sum) && fast::is_usual(a) && fast::is_usual(b);
+  return is_quick ? float(int32_t(sum)) * fast::scale_of(a) * fast::scale_of(b)
+                  : fast::rounded_total(sum, a, b);
+}
+
 // For any result, in any layout.
 EXACT_INLINE void store_sum(const Work& work, int row, int column, int64_t sum, int64_t pitch) {
   const Matrix& out = work.product.out;
@@ -16,10 +23,7 @@ EXACT_INLINE void store_sum(const Work& work, int row, int column, int64_t sum, 
   } else {
     // The rows after the last group have no columns to look up.
     const int a = work.largest[0][row], b = work.segments ? work.largest[1][column] : a;
-    const bool is_quick = sum == int32_t(sum) && fast::is_usual(a) && fast::is_usual(b);
-    store_result(work.product, row, column,
-                 is_quick ? float(int32_t(sum)) * fast::scale_of(a) * fast::scale_of(b)
-                          : fast::rounded_total(sum, a, b));
+    store_result(work.product, row, column, total_of(sum, a, b));
   }
 }
 
@@ -65,8 +69,9 @@ struct Totals {
       if (out.dtype == DType::int32) return store_sums(product, row_of, column);
       if (out.dtype != DType::int64 && product.bias.line_stride == 0 && work.segments > 0 &&
           are_usual(work, row_of, column)) {
-        return out.dtype == DType::float32 ? store_usual<float>(work, row_of, column)
-                                           : store_usual<BFloat16>(work, row_of, column);
+        if (out.dtype == DType::float32) return store_usual<float, true>(work, row_of, column);
+        return product.bias.data ? store_usual<BFloat16, true>(work, row_of, column)
+                                 : store_usual<BFloat16, false>(work, row_of, column);
       }
     }
     // A loop over memory keeps the code short. In halves, it fits a thread's default stack.
@@ -147,7 +152,7 @@ struct Totals {
     return all;
   }
 
-  template <class T, class RowOf>
+  template <class T, bool MayHaveBias, class RowOf>
   EXACT_INLINE void store_usual(const Work& work, RowOf row_of, int column) const {
     const Product& product = work.product;
     const int rows = product.rows, columns = product.columns;
@@ -164,14 +169,15 @@ struct Totals {
       float of_columns[8], bias[8];
       EXACT_UNROLL
       for (int k = 0; k < 8; ++k) of_columns[k] = fast::scale_of(largest.get(k)), bias[k] = -0.0f;
-      if (product.bias.data) {
+      if (MayHaveBias && product.bias.data) {
         EXACT_UNROLL
         for (int k = 0; k < 8; ++k) bias[k] = read_bias(product.bias, 0, own + k);
       }
       EXACT_UNROLL
       for (int i = 0; i < Rows; ++i) {
         const auto value = [&](int k) {
-          return float(int32_t(sums[i][8 * run + k])) * of_rows[i] * of_columns[k] + bias[k];
+          const float total = float(int32_t(sums[i][8 * run + k])) * of_rows[i] * of_columns[k];
+          return MayHaveBias ? total + bias[k] : total;
         };
         if (row_of(i) >= rows) continue;
         char* to = reinterpret_cast<char*>(out + row_of(i) * pitch + own);

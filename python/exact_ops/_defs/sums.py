@@ -50,6 +50,7 @@ def _resolve_reduction(op: Op, input: Any, dim: Any, keepdim: Any, dtype: Any) -
     if dtype not in FLOATS:
         if not op.of_integers:
             raise op.error(f"the result must be a float, not {dtype}; pass a float as dtype")
+        input = cast(input, dtype) if input.dtype in FLOATS else input
     elif input.dtype not in FLOATS or input.dtype.itemsize >= dtype.itemsize:
         input = cast(input, dtype)  # the kernels widen as they read
     return [input], lines.dimension_bits(dims if dims and rank else range(rank)), keepdim, dtype
