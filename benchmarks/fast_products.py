@@ -25,7 +25,9 @@ def _normal(*shape: int, device: torch.device) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device=device)
 
 
-def _row(label: str, ours: Callable[[], Any], peer: Callable[[], Any], device: torch.device) -> None:
+def _row(
+    label: str, ours: Callable[[], Any], peer: Callable[[], Any], device: torch.device
+) -> None:
     seconds = race({"ours": ours, "peer": peer}, device)
     print_row(label, seconds["ours"] / seconds["peer"], seconds["ours"] * 1e6)
 
@@ -37,7 +39,9 @@ def _product(label: str, a: Tensor, b: Tensor) -> None:
 
 
 def large(device: torch.device) -> None:
-    side, tokens, (width, terms) = (1536, 1024, (3072, 1024)) if device.type == "cpu" else (4096, 8192, WEIGHT)
+    side, tokens, (width, terms) = (
+        (1536, 1024, (3072, 1024)) if device.type == "cpu" else (4096, 8192, WEIGHT)
+    )
     x, g = _normal(tokens, terms, device=device), _normal(tokens, width, device=device)
     weight = _normal(width, terms, device=device)
     _product("linear", x, weight.T)
@@ -65,10 +69,16 @@ def experts(device: torch.device) -> None:
         chosen = torch.rand(tokens, 128, device=device).topk(8).indices.flatten()
         ends = torch.bincount(chosen, minlength=128).cumsum(0).int()
         x, g = (_normal(8 * tokens, width, device=device) for width in (2048, 1536))
-        cases = {"forward": (x, weights.mT), "input's gradient": (g, weights), "weights' gradient": (g.T, x)}
+        cases = {
+            "forward": (x, weights.mT),
+            "input's gradient": (g, weights),
+            "weights' gradient": (g.T, x),
+        }
         for name, operands in [*cases.items()][: 3 if tokens == 8192 else 1]:
             peer = partial(functional.grouped_mm, *operands, offs=ends)
-            _row(f"{tokens} tokens, {name}", partial(fast.grouped_mm, *operands, ends), peer, device)
+            _row(
+                f"{tokens} tokens, {name}", partial(fast.grouped_mm, *operands, ends), peer, device
+            )
 
 
 def data(device: torch.device) -> None:

@@ -23,6 +23,7 @@ _TEXT = {
 }
 _DECODER = _TEXT | {"num_key_value_heads": 2, "attention_dropout": 0.1, "eos_token_id": None}
 _DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+_WIDE = {"hidden_size": 160, "intermediate_size": 264}
 CONFIGS = {
     "llama": ("LlamaForCausalLM", _DECODER),
     "mixtral": ("MixtralForCausalLM", _DECODER | {"num_local_experts": 4}),
@@ -45,11 +46,11 @@ PRECISIONS = ("float32", "bfloat16", "autocast")
 
 
 class Translator(nn.Module):
-    def __init__(self):
+    def __init__(self, width, inner):
         super().__init__()
-        self.embedding = nn.Embedding(VOCABULARY, WIDTH)
-        self.transformer = nn.Transformer(WIDTH, 4, 2, 2, 48, batch_first=True)
-        self.head = nn.Linear(WIDTH, VOCABULARY)
+        self.embedding = nn.Embedding(VOCABULARY, width)
+        self.transformer = nn.Transformer(width, 4, 2, 2, inner, batch_first=True)
+        self.head = nn.Linear(width, VOCABULARY)
 
     def forward(self, input_ids, attention_mask, labels):
         later = torch.ones(2 * labels.shape[1:], dtype=torch.bool, device=labels.device).triu(1)
@@ -66,10 +67,15 @@ class Translator(nn.Module):
         return transformers.modeling_outputs.MaskedLMOutput(loss, logits)
 
 
-def build(name):
+def build(name, is_wide=False):
+    """A wide one has layers of more than one segment."""
     if name == "transformer":
-        return Translator()
+        return Translator(*(_WIDE.values() if is_wide else (WIDTH, 48)))
     kind, options = CONFIGS[name]
+    if is_wide:
+        options = options | dict(
+            zip(("d_model", "d_ff") if name == "t5" else _WIDE, _WIDE.values())
+        )
     model = getattr(transformers, kind)
     return model(model.config_class(**options))
 
@@ -84,12 +90,16 @@ def batch(name, device, dtype=torch.float32):
     return {"input_ids": tokens, "attention_mask": mask, "labels": tokens}
 
 
-@exact_ops.reproducible()
-def run(name, precision, device):
+def run(name, precision, device, fast=False):
+    with exact_ops.reproducible(fast=fast):
+        return _digest_of_run(name, precision, device, is_wide=fast)
+
+
+def _digest_of_run(name, precision, device, is_wide):
     """Initialisation, three steps with dropout, and sampling."""
     torch.manual_seed(0)
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-    model = build(name).to(device, dtype).train()
+    model = build(name, is_wide).to(device, dtype).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     kind = torch.device(device).type
     autocast = torch.autocast(kind, torch.bfloat16, enabled=precision == "autocast")
@@ -115,4 +125,6 @@ def run(name, precision, device):
 
 if __name__ == "__main__":
     device = [*sys.argv, "cpu"][1]
-    print(json.dumps({f"{x}, {y}": run(x, y, device) for x in NAMES for y in PRECISIONS}, indent=2))
+    digests = {f"{x}, {y}": run(x, y, device) for x in NAMES for y in PRECISIONS}
+    digests |= {f"{x}, {y}, fast": run(x, y, device, True) for x in NAMES for y in PRECISIONS[1:]}
+    print(json.dumps(digests, indent=2))

@@ -1,6 +1,7 @@
 """Builds the SYCL kernels for Arc B-series cards, and checks their machine code. Needs no card.
 
-Every floating-point divide and root must be the correctly rounded sequence, with subnormals kept.
+Every floating-point divide and root must be the correctly rounded sequence, with subnormals kept,
+and the fast product must have `dpas`.
 Needs icpx, ocloc 26.27 or later, CMake, Ninja and pybind11.
 """
 
@@ -35,6 +36,7 @@ _KEEPS_SUBNORMALS = 0xC0  # the control register's bits for float32 and float64
 # approximate `math.inv`, which is exact. None of these kernels has a float32 divide.
 _DIVIDES_INTEGERS = re.compile(
     r"RoundedDivision<\(Part\)\d, (int|long),|<(Fingerprint|Sums|PrefixSums|Tiles|MergeParts)"
+    r"|<(RoundFactors|AddPlanes|PortableFastTiles)|XmxTiles"
 )
 _DIVIDES_FLOATS = re.compile(
     r"<(Div|Reciprocal|Addcdiv|Rsqrt|Rsqrt16|RoundedDivision|\w+Ratio|QuantizeThread)<"
@@ -98,6 +100,8 @@ def find_faults(image: Image, assembly: str) -> Iterator[str]:
         yield "has no correctly rounded divide"
     if "rsqtm" not in found and _TAKES_ROOT.search(image.kernel):
         yield "has no correctly rounded root"
+    if "XmxTiles" in image.kernel and "dpas" not in assembly:
+        yield "does not use the XMX units"
     mode = re.search(r"\bor \S+ +cr0\.0\S+ +cr0\.0\S+ +(0x\w+)", assembly)
     if not mode or int(mode[1], 16) & _KEEPS_SUBNORMALS != _KEEPS_SUBNORMALS:
         yield "flushes subnormals"

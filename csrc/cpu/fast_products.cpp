@@ -47,8 +47,9 @@ bool has(Choice choice) { return choice < kVnni; }
 void run_fast_products(const FastPlan& plan, ParallelFor parallel_for, int threads) {
 #if EXACT_HAS_WIDER_SETS
   if (const Choice choice = chosen(); choice != kIntegers) {
-    return (choice == kVnni ? avx512::run_tiles<avx512::VnniPairs>
-                            : avx512::run_tiles<avx512::Bfloat16Pairs>)(plan, parallel_for, threads);
+    return (choice == kVnni
+                ? avx512::run_tiles<avx512::VnniPairs>
+                : avx512::run_tiles<avx512::Bfloat16Pairs>)(plan, parallel_for, threads);
   }
 #endif
   static constexpr decltype(&run_fast_products) kForEachIsa[] = {EXACT_EACH_ISA(run_tiles<>)};

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "side_stream.h"
+#include "tensor_map.h"
 
 namespace exact::cuda {
 namespace {
@@ -49,7 +50,7 @@ Card describe(int device) {
               attribute(cudaDevAttrComputeCapabilityMinor),
           kernel.ptxVersion, attribute(cudaDevAttrMultiProcessorCount),
           attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) / 2,
- attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
 // A kernel gets more than 48 KB only if it has asked, on each device.
@@ -58,8 +59,8 @@ void allow_shared_memory(void* kernel, uint32_t bytes, int device) {
       from_driver<decltype(cuKernelSetAttribute)>("cuKernelSetAttribute");
   thread_local std::set<std::pair<void*, int>> allowed;
   if (bytes <= 48 << 10 || !allowed.emplace(kernel, device).second) return;
-  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, card_of(device).most_shared_bytes, CUkernel(kernel),
-                      device));
+  check(set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                      card_of(device).most_shared_bytes, CUkernel(kernel), device));
 }
 
 }  // namespace
@@ -108,6 +109,20 @@ void launch(void* kernel, const void* job, Grid grid, DeviceStream stream) {
       &start_early, attributes};
   void* arguments[] = {const_cast<void*>(job)};
   check(launch_kernel(&config, CUfunction(kernel), arguments, nullptr));
+}
+
+TensorMap map_tiles(const void* data, uint64_t terms, uint64_t lines, uint64_t matrices,
+                    uint64_t line_bytes, uint64_t matrix_bytes) {
+  static const auto encode =
+      from_driver<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  const cuuint64_t sizes[] = {terms, lines, matrices}, strides[] = {line_bytes, matrix_bytes};
+  const cuuint32_t tile[] = {64, 128, 1}, steps[] = {1, 1, 1};
+  TensorMap map;
+  check(encode(reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
+               const_cast<void*>(data), sizes, strides, tile, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+               CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
 }
 
 // While any stream captures, CUDA refuses to wait unless the thread has asked for the relaxed mode.

@@ -1,15 +1,13 @@
 // The fast product of a few rows, which reads b from memory once.
 //
-// A block takes 16 of b's lines at a time, and its warps share their segments. A warp measures and rounds a
-// segment in registers, and multiplies it by a's panel. The grid of step 4 is known only once the
-// whole lines have been read, so each p waits in shared memory until then.
+// A block takes 16 of b's lines at a time, and its warps share their segments. A warp measures and
+// rounds a segment in registers, and multiplies it by a's panel. The grid of step 4 is known only
+// once the whole lines have been read, so each p waits in shared memory until then.
 #include "../gpu/fast/line_pair.h"
 #include "../gpu/fast/totals.h"
 #include "block.cuh"
 #include "fast/kernels.h"
 #include "fast/mma.cuh"
-
-int tune(const char* name, int usual);
 
 namespace exact::cuda {
 namespace {
@@ -18,10 +16,12 @@ using gpu::LinePair, gpu::LoadedPair, gpu::Panel, gpu::Work;
 
 constexpr int kColumns = FewRows::kColumns;
 
+// Loads that are on their way need room in the L1 cache, which gets what shared memory leaves.
+constexpr int kMostSharedBytes = 164 << 10;
+
 struct FewRowsJob {
   FastJob job;
   uint32_t slots, rows;  // of a tile
-  int hint;
 };
 
 // A thread's share of a segment of a, for 8 rows in each octet.
@@ -55,17 +55,22 @@ struct Rows {
       for (int i = 0; i < 2 * Octets; ++i) {
         const int k = i / Octets * 2;
         const uint32_t* a = chunks[i % Octets][chunk].words + k;
-        multiply_add(p[i % Octets], {even.words[k], odd.words[k], even.words[k + 1], odd.words[k + 1]}, a[0], a[1]);
+        multiply_add(p[i % Octets],
+                     {even.words[k], odd.words[k], even.words[k + 1], odd.words[k + 1]}, a[0],
+                     a[1]);
       }
     }
   }
 };
 
 // As many as a processor has registers for, without spills.
-constexpr __host__ __device__ int most_warps(int octets) { return octets == 1 ? 16 : octets == 2 ? 12 : 8; }
+constexpr __host__ __device__ int most_warps(int octets) {
+  return octets == 1 ? 16 : octets == 2 ? 12 : 8;
+}
 
 template <int Octets>
-__global__ __launch_bounds__(32 * most_warps(Octets), 1) void multiply_few_rows(const __grid_constant__ FewRowsJob own) {
+__global__ __launch_bounds__(32 * most_warps(Octets),
+                             1) void multiply_few_rows(const __grid_constant__ FewRowsJob own) {
   const FastJob& job = own.job;
   const Block block;
   const uint32_t lane = threadIdx.x % 32, line = lane / 4 * 2, quarter = lane % 4;
@@ -84,7 +89,7 @@ __global__ __launch_bounds__(32 * most_warps(Octets), 1) void multiply_few_rows(
   const int first = blockIdx.x / own.slots * kColumns, stride = gridDim.x / own.slots * kColumns;
   LoadedPair loaded;
   // The kernel before this one only rounds a, and has waited for whatever wrote b.
-  point_at(first), loaded.load(source, warp, own.hint);
+  point_at(first), loaded.load(source, warp, {false, false});
   wait_for_earlier_kernels();
 
   Work& kept = *reinterpret_cast<Work*>(block.shared());
@@ -106,7 +111,8 @@ __global__ __launch_bounds__(32 * most_warps(Octets), 1) void multiply_few_rows(
       of_a.load(a + segment * Panel::kBytes, rows);
       const bool is_last = segment + warps >= segments;
       if (is_last) point_at(column + stride);
-      if (!is_last || column + stride < columns) loaded.load(source, is_last ? warp : segment + warps, own.hint);
+      if (!is_last || column + stride < columns)
+        loaded.load(source, is_last ? warp : segment + warps, {false, false});
       int quanta[2];
       pair.measure(block, quanta);
       float p[Octets][4] = {};
@@ -150,16 +156,17 @@ template <int Octets>
 void launch_few_rows(const FastJob& job, uint32_t rows, DeviceStream stream) {
   static void* const kernel = find_kernel(reinterpret_cast<const void*>(multiply_few_rows<Octets>));
   const Card& card = card_of(stream.device);
-  const FewRowsJob own{job, uint32_t(job.slots(0, 8 * Octets, job.loop.size)), rows, tune("H", 0)};
+  const FewRowsJob own{job, uint32_t(job.slots(0, 8 * Octets, job.loop.size)), rows};
   const int64_t tiles = gpu::ceil_div(job.first.columns, kColumns);
   const uint32_t bytes = FewRows::shared_bytes(rows, job.first.terms);
   // A processor's warps form as many blocks as fit and have work.
-  const int64_t wanted = std::min<int64_t>(card.most_shared_bytes / (bytes + 1024),
-                                           gpu::ceil_div(own.slots * tiles, card.processors));
-  const int64_t resident = tune("RES", wanted >= 4 ? 4 : wanted >= 2 ? 2 : 1);
+  const int64_t wanted =
+      std::min<int64_t>(lesser(card.most_shared_bytes, kMostSharedBytes) / (bytes + 1024),
+                        gpu::ceil_div(own.slots * tiles, card.processors));
+  const int64_t resident = wanted >= 4 ? 4 : wanted >= 2 ? 2 : 1;
   const uint32_t warps = most_warps(Octets) / resident;
   // Groups are uneven, so they get more blocks than run at once.
-  const int64_t blocks = card.processors * resident * tune("FB", job.groups.ends ? 8 : 1);
+  const int64_t blocks = card.processors * resident * (job.groups.ends ? 8 : 1);
   const int64_t across = std::clamp<int64_t>(blocks / own.slots, 1, tiles);
   launch(kernel, &own, {uint32_t(own.slots * across), 32 * warps, bytes}, stream);
 }
@@ -167,13 +174,14 @@ void launch_few_rows(const FastJob& job, uint32_t rows, DeviceStream stream) {
 }  // namespace
 
 int64_t FewRows::shared_bytes(int64_t rows, int64_t terms) {
-  return sizeof(Work) + 4 * kMostRows + (most_warps(1) + (1 + rows) * fast::segments_in(terms)) * kColumns * 4;
+  return sizeof(Work) + 4 * kMostRows +
+         (most_warps(1) + (1 + rows) * fast::segments_in(terms)) * kColumns * 4;
 }
 
 void FewRows::multiply(const FastJob& job, int rows, DeviceStream stream) {
   (rows <= 8    ? launch_few_rows<1>
    : rows <= 16 ? launch_few_rows<2>
-   : launch_few_rows<4>)(job, rows, stream);
+                : launch_few_rows<4>)(job, rows, stream);
 }
 
 }  // namespace exact::cuda

@@ -6,10 +6,8 @@
 // it also rounds b in shared memory, which saves writing b's panels and reading them back.
 #include "../gpu/fast/totals.h"
 #include "fast/kernels.h"
-#include "fast/mma.cuh"
 #include "hopper.cuh"
-
-int tune(const char* name, int usual);
+#include "tensor_map.h"
 
 namespace exact::cuda {
 namespace {
@@ -19,20 +17,29 @@ using gpu::Panel, gpu::TileJob, gpu::Work;
 constexpr int kCluster = HopperTiles::kBlocks, kMultiplyingWarps = 8, kThreads = 384;
 constexpr uint32_t kStagesOfA = 4, kStagesOfB = 3, kStagesOfWork = 4;
 constexpr uint32_t kSharedBytes = (kStagesOfA + kStagesOfB) * (Panel::kBytes + 16) +
- kStagesOfWork * (sizeof(Work) + 16) + kSwizzleBytes;
+                                  kStagesOfWork * (sizeof(Work) + 16) + kStagesOfB * 16 +
+                                  kSwizzleBytes;
+
+struct HopperJob {
+  TensorMap b;  // if the kernel rounds it
+  TileJob tiles;
+};
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 struct Rings {
   Ring<kStagesOfA, Panel::kBytes> a;
   Ring<kStagesOfB, Panel::kBytes> b;
+  Ring<kStagesOfB, Panel::kBytes> unrounded_b;  // the same buffers, with barriers of its own
   // The multiplying warps have no registers to spare for working out their tiles.
   Ring<kStagesOfWork, sizeof(Work)> work;
 
   explicit __device__ Rings(uint32_t base)
       : a{base, base + a.kBytes + b.kBytes},
         b{base + a.kBytes, a.barriers + a.kBarrierBytes},
-        work{b.barriers + b.kBarrierBytes + work.kBarrierBytes, b.barriers + b.kBarrierBytes} {}
+        unrounded_b{b.buffers, b.barriers + b.kBarrierBytes},
+        work{b.barriers + 2 * b.kBarrierBytes + work.kBarrierBytes,
+             b.barriers + 2 * b.kBarrierBytes} {}
 
   __device__ Work& current_work() const {
     return *static_cast<Work*>(__cvta_shared_to_generic(work.stage()));
@@ -44,12 +51,12 @@ __device__ __forceinline__ uint32_t rank() { return blockIdx.x % kCluster; }
 // For the fetching threads. The first hands each tile on, and at the end one without rows.
 template <class Visitor>
 __device__ __forceinline__ void each_tile(const TileJob& tiles, Rings& rings, Visitor visit) {
+  const uint32_t listed = tiles.places ? tiles.places[tiles.down].index : 0;
+  const uint32_t count = tiles.places ? listed * tiles.across : tiles.tiles();
   for (uint32_t tile = blockIdx.x / kCluster;; tile += gridDim.x / kCluster) {
     Work work{};
-    if (tile < tiles.tiles()) {
-      work = tiles.work<HopperTiles::kRows, HopperTiles::kColumns, kCluster>(tile, rank());
-      if (work.product.rows <= 0) continue;
-    }
+    if (tile < count)
+      work = tiles.work<HopperTiles::kRows, HopperTiles::kColumns, kCluster>(tile, rank(), listed);
     if (threadIdx.x % 128 == 0) {
       rings.work.wait_until_emptied();
       rings.current_work() = work;
@@ -89,95 +96,88 @@ __device__ __forceinline__ void fetch_panels(const TileJob& tiles, Rings& rings)
   });
 }
 
-// A warp fetches 32 lines of a segment, and then rounds the segment before, a line to a thread.
+// One thread asks for a segment of b. Then all round the segment before, a line each, and put the
+// lines in a panel's order.
 class RoundingFetcher {
  public:
-  __device__ RoundingFetcher(const FastJob& job, Rings& rings, int debug)
-      : debug(debug), job_(job), rings_(rings), fetched_(rings.b) {}
+  __device__ RoundingFetcher(const HopperJob& own, Rings& rings)
+      : job_(own.tiles.job), map_(own.b), rings_(rings), asked_(rings.b) {}
 
   __device__ __forceinline__ void fetch_tile(const Work& work) {
-    if (work.segments == 0) {
-      end_group_of_copies();
-      finish_last_step();
-      last_ = {};
-      return;
-    }
-    const uint32_t line = Panel::place_of_column(place());
-    const int columns = work.product.columns;
-    const bool is_there = int(line) < columns;
-    const int largest = is_there ? work.largest[1][line] : 0;
-    const int16_t* quanta = job_.factors[1].quanta + work.first_panel[1] * Panel::kLines + line;
-    const char* a = job_.panel(0, work.first_panel[0]);
-    const int segments = work.segments;
-    const bool has_lower = work.product.rows > Panel::kLines;
-    const uint32_t first_line = place() / 32 * 32 + lane() / 16, chunk = lane() % 16;
-    const char* b = work.product.b.at(first_line, 8 * chunk);
-    const int terms = lesser(work.product.terms, INT32_MAX) - 8 * chunk;
-    // The sums have no order. Lines are often a power of two apart, so clusters that all started
-    // on their first segment would crowd the same memory channels.
-    int segment = debug & 1 ? 0 : blockIdx.x / kCluster * 5 % segments;
-    for (int left = segments; left > 0; --left, segment = segment + 1 == segments ? 0 : segment + 1) {
-      const Step step{a + int64_t(segment) * Panel::kBytes, has_lower, is_there ? quanta[segment * Panel::kLines] : 0, largest};
-      fetched_.wait_until_emptied();
-      const char* from = b + int64_t(segment) * 2 * fast::kSegment;
-#pragma unroll
-      for (uint32_t i = 0; i < 32; i += 2, from += 4 * job_.first.b.line_stride) {
-        const uint32_t own = first_line + Panel::place_of_column(i);
-        copy_chunk(fetched_.stage() + Panel::offset(own, chunk), from,
-                   terms > segment * fast::kSegment && int(first_line + i) < columns);
-      }
-      end_group_of_copies();
-      fetched_.advance();
+    const bool is_there = int(line()) < work.product.columns && work.segments != 0;
+    const int16_t* quanta = job_.factors[1].quanta + work.first_panel[1] * Panel::kLines + line();
+    Step step{job_.panel(0, work.first_panel[0]), work.product.rows > Panel::kLines, 0,
+              is_there ? work.largest[1][line()] : 0};
+    const int end = work.first_segment + work.segments, matrix = job_.shares(1) ? 0 : work.index;
+    if (work.segments == 0) finish_last_step(), last_ = {};
+    for (int segment = work.first_segment; segment < end; ++segment) {
+      if (is_there) step.quantum = *quanta;
+      if (is_first()) ask_for_b(segment, work.first_column, matrix);
       finish_last_step();
       last_ = step;
+      step.a += Panel::kBytes, quanta += Panel::kLines;
     }
   }
 
  private:
-  __device__ __forceinline__ void finish_last_step() {
-    if (!last_.a) return;
-    if (place() == 0) {
-      fetch_a(rings_, last_.a);
-      if (last_.has_lower) fetch_a(rings_, last_.a + job_.pitch() * Panel::kBytes);
-    }
-    wait_for_copies<1>();
-    __syncwarp();
-    const fast::Rounder rounder(last_.quantum, last_.largest);
-    char* panel = static_cast<char*>(__cvta_shared_to_generic(rings_.b.stage()));
-#pragma unroll
-    for (uint32_t first = 0; !(debug & 2) && first < Panel::kChunks; first += 4) {
-      Panel::Chunk chunks[4];
-      const auto at = [&](int i) {
-        return reinterpret_cast<Panel::Chunk*>(panel + Panel::offset(place(), first + i));
-      };
-#pragma unroll
-      for (int i = 0; i < 4; ++i) chunks[i] = *at(i);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-#pragma unroll
-        for (uint32_t& word : chunks[i].words) word = rounder.both(word);
-        *at(i) = chunks[i];
-      }
-    }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    __syncwarp();
-    if (lane() == 0) arrive_in_block(rings_.b.filled(), rank());
-    rings_.b.advance();
-  }
-
   struct Step {
     const char* a;
     bool has_lower;
     int quantum, largest;
   };
 
-  static __device__ uint32_t place() { return threadIdx.x % 128; }
-  static __device__ uint32_t lane() { return threadIdx.x % 32; }
+  static __device__ bool is_first() { return threadIdx.x % 128 == 0; }
+  // Eight adjacent threads then meet in no bank, neither at their lines nor at those's places.
+  static __device__ uint32_t line() { return threadIdx.x % 128 ^ (threadIdx.x & 6) << 2; }
 
-  int debug;
+  __device__ __forceinline__ void ask_for_b(int segment, int column, int matrix) {
+    const uint32_t barrier = asked_.filled() + asked_.kBarrierBytes;  // that of unrounded_b
+    asked_.wait_until_emptied();
+    expect_bytes(barrier, Panel::kBytes);
+    for (int half = 0; half < 2; ++half) {
+      copy_tile(asked_.stage() + half * Panel::kBytes / 2, &map_,
+                segment * fast::kSegment + half * 64, column, matrix, barrier);
+    }
+    asked_.advance();
+  }
+
+  __device__ __forceinline__ void finish_last_step() {
+    if (!last_.a) return;
+    if (is_first()) {
+      fetch_a(rings_, last_.a);
+      if (last_.has_lower) fetch_a(rings_, last_.a + job_.pitch() * Panel::kBytes);
+    }
+    __syncwarp();
+    const fast::Rounder rounder(last_.quantum, last_.largest);
+    char* panel = static_cast<char*>(__cvta_shared_to_generic(rings_.b.stage()));
+    rings_.unrounded_b.wait_until_filled();
+#pragma unroll 1
+    for (int half = 0; half < 2; ++half, panel += Panel::kBytes / 2) {
+      const auto at = [&](uint32_t place, int chunk) {
+        return reinterpret_cast<Panel::Chunk*>(panel + Panel::offset(place, chunk));
+      };
+      const uint32_t from = gpu::opaque(line()), to = Panel::place_of_column(from);
+      Panel::Chunk chunks[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) chunks[i] = *at(from, i);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+#pragma unroll
+        for (uint32_t& word : chunks[i].words) word = rounder.both(word);
+        *at(to, i) = chunks[i];
+      }
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) arrive(rings_.b.filled());
+    rings_.b.advance(), rings_.unrounded_b.advance();
+  }
+
   const FastJob& job_;
+  const TensorMap& map_;
   Rings& rings_;
-  Ring<kStagesOfB, Panel::kBytes> fetched_;  // one ahead of rings_.b
+  Ring<kStagesOfB, Panel::kBytes> asked_;  // one ahead of rings_.b
   Step last_{};
 };
 
@@ -204,12 +204,11 @@ __device__ __forceinline__ void start_segment(float (&p)[64], uint32_t a, uint32
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <bool TURNS>
 __device__ __forceinline__ void multiply_tiles(const TileJob& tiles, Rings& rings, uint32_t warp) {
   const uint32_t group = warp / 4, lane = threadIdx.x % 32;
   using Own = gpu::Totals<4, 4>;
   Own::Carries carries;
-  if (TURNS && group == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
+  if (group == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
   for (;; rings.work.advance()) {
     rings.work.wait_until_filled();
     const Work& work = rings.current_work();
@@ -225,9 +224,9 @@ __device__ __forceinline__ void multiply_tiles(const TileJob& tiles, Rings& ring
         for (int half = 0; half < 2; ++half) {
           if (half == 1 && !has_lower) break;
           rings.a.wait_until_filled();
-          if (TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+          asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
           start_segment(p, rings.a.stage() + group * 64 * 128, rings.b.stage());
-          if (TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+          asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
           asm volatile("wgmma.wait_group.sync.aligned 0;" : EXACT_64 : : "memory");
           if (lane < kCluster) arrive_in_block(rings.a.emptied(), lane);
           if (lane == 0 && (half == 1 || !has_lower)) arrive(rings.b.emptied());
@@ -240,18 +239,20 @@ __device__ __forceinline__ void multiply_tiles(const TileJob& tiles, Rings& ring
       }
     });
     const auto row_of = [&](int i) { return int(i / 2 * 128 + warp * 16 + i % 2 * 8 + lane / 4); };
-    if (!(tiles.debug & 4)) totals.store(tiles.job, work, carries, row_of, lane % 4 * 8);
+    totals.store(tiles.job, work, carries, row_of, lane % 4 * 8);
     __syncwarp();
     if (lane == 0) arrive(rings.work.emptied());
   }
 }
 
-template <bool RoundsB, bool TURNS>
+template <bool RoundsB>
 __global__ __cluster_dims__(kCluster, 1, 1)
-    __launch_bounds__(kThreads, 1) void run_tiles(const __grid_constant__ TileJob tiles) {
+    __launch_bounds__(kThreads, 1) void run_tiles(const __grid_constant__ HopperJob own) {
+  const TileJob& tiles = own.tiles;
   Rings rings(aligned_shared_memory());
   rings.a.make_barriers(1, kCluster * kMultiplyingWarps);
   rings.b.make_barriers(RoundsB ? 4 : 1, kMultiplyingWarps);
+  rings.unrounded_b.make_barriers(1, 1);
   rings.work.make_barriers(1, kMultiplyingWarps);
   sync_cluster();
   wait_for_earlier_kernels();
@@ -259,11 +260,11 @@ __global__ __cluster_dims__(kCluster, 1, 1)
   const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so the compiler knows it uniform
   if (warp < kMultiplyingWarps) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(RoundsB ? 216 : 232));
-    multiply_tiles<TURNS>(tiles, rings, warp);
+    multiply_tiles(tiles, rings, warp);
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(RoundsB ? 72 : 40));
     if constexpr (RoundsB) {
-      RoundingFetcher fetcher(tiles.job, rings, tiles.debug);
+      RoundingFetcher fetcher(own, rings);
       each_tile(tiles, rings, [&](const Work& work) { fetcher.fetch_tile(work); });
     } else if (threadIdx.x % 128 == 0) {
       fetch_panels(tiles, rings);
@@ -276,21 +277,53 @@ __global__ __cluster_dims__(kCluster, 1, 1)
 #else
 
 // The host needs only its name.
-template <bool RoundsB, bool TURNS>
-__global__ void run_tiles(const __grid_constant__ TileJob) {}
+template <bool RoundsB>
+__global__ void run_tiles(const __grid_constant__ HopperJob) {}
 
 #endif
 
+// Clusters take tiles in turn, and empty ones would leave some with far less to do.
+__global__ __launch_bounds__(1024) void list_slots(const __grid_constant__ TileJob tiles) {
+  extern __shared__ uint4 memory[];
+  uint32_t* const of_warp = reinterpret_cast<uint32_t*>(memory);
+  wait_for_earlier_kernels();
+  const FastJob& job = tiles.job;
+  const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  uint32_t listed = 0;
+  for (uint32_t first = 0; first < tiles.down; first += 1024) {
+    const uint32_t slot = first + threadIdx.x;
+    const FastJob::Place place = job.place_of(slot, 0, HopperTiles::kRows);
+    const bool has_rows = slot < tiles.down && place.line < job.piece(place.index).product.rows;
+    const uint32_t found = __ballot_sync(~0u, has_rows);
+    if (lane == 0) of_warp[warp] = __popc(found);
+    __syncthreads();
+    const uint32_t earlier = __reduce_add_sync(~0u, lane < warp ? of_warp[lane] : 0);
+    if (has_rows) tiles.places[listed + earlier + __popc(found & ((1u << lane) - 1))] = place;
+    listed += __syncthreads_count(has_rows);
+  }
+  if (threadIdx.x == 0) tiles.places[tiles.down].index = listed;
+}
+
 }  // namespace
 
-void HopperTiles::multiply(const FastJob& job, DeviceStream stream) {
-  static void* const kernels[] = {find_kernel(reinterpret_cast<const void*>(run_tiles<false,true>)),
-                                  find_kernel(reinterpret_cast<const void*>(run_tiles<true,true>)),find_kernel((const void*)run_tiles<false,false>),find_kernel((const void*)run_tiles<true,false>)};
-  TileJob tiles(job, kRows, kColumns);
-  tiles.debug = tune("D", 0);
+void HopperTiles::multiply(const FastJob& job, const FastPlan& plan, DeviceStream stream) {
+  static void* const kernels[] = {find_kernel(reinterpret_cast<const void*>(run_tiles<false>)),
+                                  find_kernel(reinterpret_cast<const void*>(run_tiles<true>)),
+                                  find_kernel(reinterpret_cast<const void*>(list_slots))};
+  HopperJob own{{}, {job, kRows, kColumns}};
+  TileJob& tiles = own.tiles;
+  if (job.groups.cut_rows()) {
+    tiles.places =
+        reinterpret_cast<FastJob::Place*>(plan.scratch((tiles.down + 1) * sizeof(FastJob::Place)));
+    launch(kernels[2], &tiles, {1, 1024, 128}, stream);
+  }
+  const bool rounds_b = job.factors[1].quanta;
+  if (const Product& all = job.first; rounds_b) {
+    own.b = map_tiles(all.b.data, all.terms, all.columns, job.shares(1) ? 1 : job.loop.size,
+                      2 * all.b.line_stride, 2 * (job.shares(1) ? all.b.line_stride : job.loop.b));
+  }
   const uint32_t clusters = lesser(tiles.tiles(), card_of(stream.device).processors / kCluster);
-  launch(kernels[(job.factors[1].quanta != nullptr) + 2 * tune("FREE", 0)], &tiles,
-         {clusters * kCluster, kThreads, kSharedBytes}, stream);
+  launch(kernels[rounds_b], &own, {clusters * kCluster, kThreads, kSharedBytes}, stream);
 }
 
 }  // namespace exact::cuda

@@ -111,8 +111,7 @@ struct Tiles {
       }
     });
     const auto row_of = [&](int i) { return int(row + 8 * i + lane / 4); };
-    totals.store(tiles.job, kept, carries, row_of,
-                 column + lane % 4 * 8);
+    totals.store(tiles.job, kept, carries, row_of, column + lane % 4 * 8);
   }
 };
 

@@ -10,27 +10,27 @@
 #include "products.h"
 #include "side_stream.h"
 
-int tune(const char* name, int usual);
-
 namespace exact::cuda {
 namespace {
 
 using gpu::FastKernel;
 
 enum Choice { kAutomatic, kPortable, kMma, kFewRows, kWgmma, kRoundingWgmma, kChoices };
-constexpr const char* kNames[] = {"automatic", "portable", "mma", "few_rows", "wgmma",
-                                  "rounding_wgmma"};
+constexpr const char* kNames[] = {"automatic", "portable", "mma",
+                                  "few_rows",  "wgmma",    "rounding_wgmma"};
 std::atomic<Choice> forced_choice = kAutomatic;
 
 // The rows that share a matrix of b, on average.
 int64_t usual_rows(const FastPlan& plan) {
-  return gpu::ceil_div(plan.first.rows, plan.groups.cut_rows() ? std::max(plan.groups.count, 1) : 1);
+  return gpu::ceil_div(plan.first.rows,
+                       plan.groups.cut_rows() ? std::max(plan.groups.count, 1) : 1);
 }
 
 // The rows of a tile. Groups vary in size, so theirs have room to spare.
 int few_rows_of(const FastPlan& plan, int device) {
   const int64_t wanted = plan.groups.cut_rows() ? 2 * usual_rows(plan) : plan.first.rows;
-  for (int unit = std::clamp(1 << gpu::ceil_log2(lesser(wanted, 64)), 8, tune("UNIT", FewRows::kMostRows)); unit >= 8; unit /= 2) {
+  for (int unit = std::clamp(1 << gpu::ceil_log2(lesser(wanted, 64)), 8, FewRows::kMostRows);
+       unit >= 8; unit /= 2) {
     const int rows = lesser(unit, plan.first.rows);
     if (FewRows::shared_bytes(rows, plan.first.terms) <= card_of(device).most_shared_bytes)
       return rows;
@@ -41,14 +41,18 @@ int few_rows_of(const FastPlan& plan, int device) {
 bool can_serve(Choice choice, const FastPlan& plan, int device) {
   const Product& product = plan.first;
   if (choice == kFewRows) {
-    return !plan.largest[0] && product.columns < 1 << 30 && !plan.groups.cut_terms && few_rows_of(plan, device) != 0 &&
+    return !plan.largest[0] && product.columns < 1 << 30 && !plan.groups.cut_terms &&
+           few_rows_of(plan, device) != 0 &&
            fast::segments_in(product.terms) <= fast::kSegmentsInInt32;
   }
   if (choice != kRoundingWgmma) return true;
   return !plan.groups.cut_terms && gpu::has_whole_chunks(product.b, product.terms) &&
-         product.terms <= INT32_MAX &&
-         std::all_of(plan.batch.begin(), plan.batch.end(),
-                     [](const BatchLoop& loop) { return loop.b % 8 == 0; });
+         product.terms > 0 && product.terms < 1 << 30 && product.b.line_stride >= product.terms &&
+         std::all_of(
+             plan.batch.begin(), plan.batch.end(),
+             [&](const BatchLoop& loop) {
+               return loop.b % 8 == 0 && (loop.b != 0 || !plan.groups.ends);
+             });
 }
 
 Choice quickest(const FastPlan& plan, int device) {
@@ -57,7 +61,8 @@ Choice quickest(const FastPlan& plan, int device) {
   const bool is_hopper = card_of(device).architecture == 90;
   const bool rounds = is_hopper && can_serve(kRoundingWgmma, plan, device);
   if (can_serve(kFewRows, plan, device) && rows <= (rounds ? 32 : 64)) return kFewRows;
-  if (rounds && rows <= 1024) return kRoundingWgmma;
+  // Each tile rounds b anew. Groups have tiles that are half empty, for which that matters less.
+  if (rounds && rows <= (plan.groups.ends ? 768 : HopperTiles::kRows)) return kRoundingWgmma;
   return is_hopper ? kWgmma : kMma;
 }
 
@@ -67,17 +72,25 @@ void run_with(Choice choice, const FastPlan& plan, DeviceStream stream) {
   const auto kernel = [&]() -> FastKernel {
     if (choice == kPortable) return gpu::portable_fast_kernel(launch, processors);
     if (choice == kMma) {
-      return {MmaTiles::kRows, MmaTiles::kColumns, processors, 1300, FastKernel::kPanels,
-              [=](const FastJob& job) { MmaTiles::multiply(job, stream); }};
+      return {MmaTiles::kRows,     MmaTiles::kColumns,
+              processors,          1300,
+              FastKernel::kPanels, [=](const FastJob& job) { MmaTiles::multiply(job, stream); }};
     }
     if (choice == kFewRows) {
       const int rows = few_rows_of(plan, stream.device);
-      return {rows, FewRows::kColumns, 0, 0, FastKernel::kRaw,
+      return {rows,
+              FewRows::kColumns,
+              0,
+              0,
+              FastKernel::kRaw,
               [=](const FastJob& job) { FewRows::multiply(job, rows, stream); }};
     }
-    return {HopperTiles::kRows, HopperTiles::kColumns, processors / HopperTiles::kBlocks, 1300,
+    return {HopperTiles::kRows,
+            HopperTiles::kColumns,
+            processors / HopperTiles::kBlocks,
+            1300,
             choice == kWgmma ? FastKernel::kPanels : FastKernel::kQuanta,
-            [=](const FastJob& job) { HopperTiles::multiply(job, stream); }};
+            [&](const FastJob& job) { HopperTiles::multiply(job, plan, stream); }};
   }();
   gpu::FastSchedule(plan, kernel, processors, launch).run();
 }
@@ -115,4 +128,3 @@ void use_fast_kernel(const std::string& name) {
 }
 
 }  // namespace exact::cuda
-int tune(const char* name, int usual) { const char* v = getenv(name); return v ? atoi(v) : usual; }

@@ -16,10 +16,10 @@ __device__ __forceinline__ uint32_t aligned_shared_memory() {
 }
 
 __device__ __forceinline__ void make_barrier(uint32_t barrier, uint32_t arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(
-                   barrier),
-               "r"(arrivals)
-               : "memory");
+  asm volatile(
+      "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(barrier),
+      "r"(arrivals)
+      : "memory");
 }
 
 __device__ __forceinline__ void wait(uint32_t barrier, uint32_t parity) {
@@ -57,6 +57,16 @@ __device__ __forceinline__ void copy_in(uint32_t to, const void* from, uint32_t 
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(to),
       "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
+// The tile of a TensorMap that starts at this term, line and matrix.
+__device__ __forceinline__ void copy_tile(uint32_t to, const void* map, int term, int line,
+                                          int matrix, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+      "l"(map), "r"(term), "r"(line), "r"(matrix), "r"(barrier)
       : "memory");
 }
 

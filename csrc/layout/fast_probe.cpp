@@ -69,8 +69,8 @@ bool passes_probe(const char* unit, int64_t device, const std::function<void(Fas
   const bool has_passed = verdicts[{unit, device}] = probe->has_passed();
   if (!has_passed) {
     warn(std::string("exact_ops: this device's ") + unit +
-                 " does not add exactly in float32, so the fast products take a slower kernel "
-                 "with the same bits");
+         " does not add exactly in float32, so the fast products take a slower kernel "
+         "with the same bits");
   }
   return has_passed;
 }

@@ -40,7 +40,9 @@ inline constexpr int kSegmentsInInt32 = 509;
 
 EXACT_INLINE int larger(int a, int b) { return a > b ? a : b; }
 EXACT_INLINE int floor_log2(float positive) { return int(bits_of(positive) >> 23) - 127; }
-EXACT_INLINE int64_t segments_in(int64_t terms) { return uint64_t(terms + kSegment - 1) / kSegment; }
+EXACT_INLINE int64_t segments_in(int64_t terms) {
+  return uint64_t(terms + kSegment - 1) / kSegment;
+}
 
 // A word holds two bfloat16 terms.
 EXACT_INLINE float low_term(uint32_t word) { return bit_cast<float>(word << 16); }

@@ -4,13 +4,13 @@
 #include "../layout/fast_probe.h"
 #include "xmx_tiles.h"
 
-int tune(const char*, int usual) { return usual; }
 namespace exact::xpu {
 namespace {
 
 void run_with(bool takes_xmx, const FastPlan& plan, sycl::queue& queue) {
   // A compute unit is one of the 8 vector engines of a core.
-  const int cores = gpu::ceil_div(queue.get_device().get_info<sycl::info::device::max_compute_units>(), 8);
+  const int cores =
+      gpu::ceil_div(queue.get_device().get_info<sycl::info::device::max_compute_units>(), 8);
   const LaunchBlocks launch{queue};
   gpu::FastKernel kernel = gpu::portable_fast_kernel(launch, cores);
   if (takes_xmx) {

@@ -87,7 +87,7 @@ struct XmxTiles {
 
  private:
   template <class T>
-  static auto local(uint32_t* words) {
+  static sycl::raw_local_ptr<T> local(uint32_t* words) {
     return sycl::address_space_cast<sycl::access::address_space::local_space,
                                     sycl::access::decorated::no>(reinterpret_cast<T*>(words));
   }

@@ -10,7 +10,9 @@
 
 namespace exact {
 
-void warn(const std::string& message) { aoti_torch_warn(__func__, "exact_ops", 0, message.c_str()); }
+void warn(const std::string& message) {
+  aoti_torch_warn(__func__, "exact_ops", 0, message.c_str());
+}
 
 // c10::OutOfMemoryError is outside the stable ABI. It is looked up by name, so that the library
 // still loads in a torch that has renamed it, where the error is a plain RuntimeError.

@@ -34,7 +34,8 @@ std::string cpu_isa(std::optional<std::string> name) {
 // A thread of torch's pool inherits its creator's mode, and torch.set_flush_denormal(False) does
 // not reach it.
 void reset_float_mode_of_threads() {
-  on_torch_threads(count_of_threads(), 1, [](int64_t, int64_t, void*) { DefaultFloatMode::keep(); }, nullptr);
+  on_torch_threads(
+      count_of_threads(), 1, [](int64_t, int64_t, void*) { DefaultFloatMode::keep(); }, nullptr);
 }
 
 void run_plan(const Plan& plan, Device, bool out_is_new) {

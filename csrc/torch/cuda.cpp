@@ -48,7 +48,8 @@ void run_products(const ProductPlan& plan, Device device) {
 void use_product_path(std::string name) { cuda::use_product_path(name); }
 
 void run_fast_products(const FastPlan& plan, Device device) {
-  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_fast_products(plan, stream); });
+  on_current_stream(device,
+                    [&](cuda::DeviceStream stream) { cuda::run_fast_products(plan, stream); });
 }
 
 void use_fast_kernel(std::string name) { cuda::use_fast_kernel(name); }

@@ -154,7 +154,8 @@ void call(const ProductOperator& op, bool into, StableIValue* stack, ProductKern
   const Factor a(inputs.views[0], false), b(inputs.views[1], !is_linear);
   Shape shape = result_shape(a, b, is_grouped ? &inputs.views[2] : nullptr);
   const Groups groups = is_grouped ? groups_of(a, b, inputs.views[2], device) : Groups{};
-  const View bias = is_linear && tensors[2] ? inputs.views[2] : View{nullptr, DType::float32, 0, {}, {}, false};
+  const View bias =
+      is_linear && tensors[2] ? inputs.views[2] : View{nullptr, DType::float32, 0, {}, {}, false};
   require(bias.rank <= shape.rank, "bias has too many dimensions");
   for (int d = 1; d <= bias.rank; ++d) {
     const int64_t size = bias.sizes[bias.rank - d];
@@ -190,7 +191,8 @@ void call(const ProductOperator& op, bool into, StableIValue* stack, ProductKern
 
 }  // namespace
 
-void call_product(const ProductOperator& op, bool into, StableIValue* stack, ProductKernels kernels) {
+void call_product(const ProductOperator& op, bool into, StableIValue* stack,
+                  ProductKernels kernels) {
   naming_errors(op.label, [&] { call(op, into, stack, kernels); });
 }
 

@@ -30,7 +30,8 @@ inline constexpr ProductOperator kProductOperators[] = {
     {"linear", "linear", "Tensor a, Tensor b, Tensor? c", ProductOperator::kBias, false},
     {"fast_matmul", "fast.matmul", "Tensor a, Tensor b", ProductOperator::kNothing, true},
     {"fast_linear", "fast.linear", "Tensor a, Tensor b, Tensor? c", ProductOperator::kBias, true},
-    {"fast_grouped_mm", "fast.grouped_mm", "Tensor a, Tensor b, Tensor c", ProductOperator::kOffsets, true},
+    {"fast_grouped_mm", "fast.grouped_mm", "Tensor a, Tensor b, Tensor c",
+     ProductOperator::kOffsets, true},
 };
 
 // For a fast product whose terms are split among ranks. The lines are the rows of a and of b.
@@ -45,7 +46,8 @@ struct ProductKernels {
   RunPlan* cast;
 };
 
-void call_product(const ProductOperator& op, bool into, StableIValue* stack, ProductKernels kernels);
+void call_product(const ProductOperator& op, bool into, StableIValue* stack,
+                  ProductKernels kernels);
 void call_largest_quanta(StableIValue* stack, RunFastProducts* run);
 void call_fast_sums(StableIValue* stack, RunFastProducts* run);
 
@@ -67,7 +69,8 @@ void implement_products(torch::stable::detail::StableLibrary& library) {
   if constexpr (Index < std::size(kProductOperators)) {
     implement_forms(library, kProductOperators[Index].name,
                     [](StableIValue* stack, uint64_t, uint64_t results) {
-                      call_product(kProductOperators[Index], results == 0, stack, {Products, Fast, Run});
+                      call_product(kProductOperators[Index], results == 0, stack,
+                                   {Products, Fast, Run});
                     });
     implement_products<Products, Fast, Run, Index + 1>(library);
   } else {

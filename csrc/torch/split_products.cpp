@@ -46,7 +46,8 @@ void call_largest_quanta(StableIValue* stack, RunFastProducts* run) {
 
 void call_fast_sums(StableIValue* stack, RunFastProducts* run) {
   naming_errors("fast.matmul", [&] {
-    const Tensor tensors[] = {Tensor(stack[0]), Tensor(stack[1]), Tensor(stack[2]), Tensor(stack[3])};
+    const Tensor tensors[] = {Tensor(stack[0]), Tensor(stack[1]), Tensor(stack[2]),
+                              Tensor(stack[3])};
     const Device device = tensors[0].device();
     const View a = lines_of(tensors[0], device), b = lines_of(tensors[1], device);
     require(a.sizes[1] == b.sizes[1], "the operands' shapes do not match");
@@ -55,7 +56,8 @@ void call_fast_sums(StableIValue* stack, RunFastProducts* run) {
     plan.largest[1] = quanta_of(tensors[3], b, device);
     Tensor sums = Tensor::dense({2, {a.sizes[0], b.sizes[0]}}, DType::int64, device);
     const View out = sums.write();
-    plan.first = {matrix_of(a), matrix_of(b), {}, matrix_of(out), a.sizes[0], b.sizes[0], a.sizes[1], {}};
+    plan.first = {matrix_of(a), matrix_of(b), {},         matrix_of(out),
+                  a.sizes[0],   b.sizes[0],   a.sizes[1], {}};
     const Scratch scratch(plan, device);
     if (out.extent() != 0) run(plan, device);
     stack[0] = sums.release();

@@ -61,7 +61,9 @@ def _arguments_of_program(options: argparse.Namespace) -> list[str]:
 
 def _run_options(parser: _Parser, options: argparse.Namespace, argv: list[str]) -> Options:
     if options.plain and (options.record is None or options.fast or options.warn or options.trust):
-        parser.error("run: --plain needs --record, and goes with none of --fast, --warn and --trust")
+        parser.error(
+            "run: --plain needs --record, and goes with none of --fast, --warn and --trust"
+        )
     trusted = [
         parse_trusted(name) or parser.error(f"run: --trust takes library::op, not {name!r}")
         for name in options.trust or ()

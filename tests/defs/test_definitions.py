@@ -26,9 +26,11 @@ def test_every_native_operator_has_a_definition():
 
 @EACH_OP
 def test_it_is_exported_and_in_the_contract(op):
-    assert op.public_name in exact_ops.__all__ or hasattr(builtins, op.public_name)
-    assert getattr(exact_ops, op.public_name) is op.function
-    assert f"`{op.public_name}(" in (ROOT / "docs/contract.md").read_text()
+    module, page = (exact_ops.fast, "fast") if op.is_fast else (exact_ops, "contract")
+    name = op.function.__name__
+    assert name in module.__all__ or hasattr(builtins, name)
+    assert getattr(module, name) is op.function
+    assert f"`{op.path}(" in (ROOT / f"docs/{page}.md").read_text()
 
 
 @EACH_OP

@@ -8,6 +8,8 @@ import torch.distributed as dist
 from mesh_support import mesh_on, spread
 
 import exact_ops
+from exact_ops import fast
+from exact_ops._oracle import fast_cases
 from line_support import gradient_for, gradients
 from product_support import KINDS, USES, factors, operands_of_uses
 from support import assert_same_bits
@@ -44,6 +46,65 @@ def check_traffic(device):
         exact_ops.linear(spread(a, mesh, Replicate()), spread(b, mesh, Shard(1)))
     sent = [event.input_shapes[0] for event in profile.events() if event.name.startswith("gloo:")]
     assert 0 < sum(torch.Size(shape).numel() for shape in sent) < 4 * 3 * 50
+
+
+def check_split_fast_products(device):
+    """Shards that end on a segment, within one, or hold less than one."""
+    from torch.distributed.tensor import Replicate, Shard
+
+    mesh, kinds = mesh_on(device), range(len(fast_cases.KINDS))
+    lengths = itertools.cycle([1536, 1001, 300, 130, 1])
+    for kind, terms in zip([*kinds, *kinds], lengths):
+        a, b = (fast_cases.lines_of_kind(count, terms, kind, count) for count in (6, 9))
+        bias, linear = b[:, 0], partial(fast.linear, out_dtype=torch.float32 if kind % 2 else None)
+        operands = (
+            spread(a, mesh, Shard(1)),
+            spread(b, mesh, Shard(1)),
+            spread(bias, mesh, Shard(0)),
+        )
+        result = linear(*operands)
+        assert result.placements == (Replicate(),)
+        assert_same_bits(result.to_local(), linear(a, b, bias))
+
+    a, b = (fast_cases.lines_of_kind(2 * count, 300, 2).view(2, count, 300) for count in (3, 4))
+    found = fast.matmul(spread(a, mesh, Shard(2)), spread(b.mT, mesh, Shard(1)))
+    assert_same_bits(found.full_tensor(), fast.matmul(a, b.mT))
+    ends = torch.tensor([1, 3], dtype=torch.int32)
+    found = fast.grouped_mm(
+        spread(a[0], mesh, Replicate()),
+        spread(b.mT, mesh, Shard(2)),
+        spread(ends, mesh, Replicate()),
+    )
+    assert_same_bits(found.full_tensor(), fast.grouped_mm(a[0], b.mT, ends))
+
+    a, b = (fast_cases.lines_of_kind(count, 5000, 0) for count in (3, 50))
+    operands = spread(a, mesh, Replicate()), spread(b, mesh, Shard(1))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        fast.linear(*operands)
+    sent = [event.input_shapes[0] for event in profile.events() if event.name.startswith("gloo:")]
+    assert 0 < sum(torch.Size(shape).numel() for shape in sent) < 128 * (3 + 50) + 4 * 3 * 50
+
+
+def check_fast_tensor_parallelism(device):
+    from torch.distributed.tensor.parallel import (
+        ColwiseParallel,
+        RowwiseParallel,
+        parallelize_module,
+    )
+
+    def trained(is_parallel):
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(136, 600), torch.nn.GELU(), torch.nn.Linear(600, 136)
+        model = torch.nn.Sequential(*layers).to(device, torch.bfloat16)
+        x = torch.randn(140, 136, dtype=torch.bfloat16, device=device, requires_grad=True)
+        if is_parallel:
+            plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+            parallelize_module(model, mesh_on(device), plan)
+        (result := model(x)).square().sum().backward()
+        return exact_ops.digest([result, x.grad, *(own.grad for own in model.parameters())])
+
+    with exact_ops.reproducible(fast=True):
+        assert trained(True) == trained(False)
 
 
 def compare_uses(mesh, choices):

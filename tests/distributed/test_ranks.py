@@ -21,18 +21,20 @@ pytestmark = pytest.mark.skipif(not dist.is_available(), reason="torch has no di
 ALWAYS = [*collectives.AT_ANY_SIZE, dtensors.check_partial]
 # These run first, so that they also show that a new process registers its sharding rules in time.
 PRODUCTS = [products.check_split_terms, products.check_traffic]
+FAST = [products.check_split_fast_products, products.check_fast_tensor_parallelism]
 OUTSIDE_REPRODUCIBLE = {
     2: [
         direct_calls.check_pointwise,
         direct_calls.check_sums_and_rows,
         *PRODUCTS,
+        *FAST,
         products.check_uses_on_two_ranks,
         products.check_compiled,
         optimizers.check_fsdp2,
         optimizers.check_dtensor,
     ],
-    3: [],
-    4: [*PRODUCTS, products.check_uses_on_a_two_by_two_mesh],
+    3: FAST,
+    4: [*PRODUCTS, *FAST, products.check_uses_on_a_two_by_two_mesh],
 }
 BY_WORLD_SIZE = {
     2: [dtensors.check_llama, *dtensors.OF_SINGLE_OPS, dtensors.check_no_needless_traffic],
@@ -61,7 +63,9 @@ def run_ranks(ranks, folder, checks, backend="gloo", device="cpu"):
     torch.multiprocessing.spawn(_rank, arguments, nprocs=ranks)
 
 
-@pytest.mark.parametrize("ranks", BY_WORLD_SIZE)
+@pytest.mark.parametrize(
+    "ranks", [pytest.param(2, marks=pytest.mark.slow), 3, pytest.param(4, marks=pytest.mark.slow)]
+)
 def test_gloo(tmp_path, ranks):
     if dtensors.check_llama in BY_WORLD_SIZE[ranks]:
         pytest.importorskip("transformers", reason="it comes with the test extra")

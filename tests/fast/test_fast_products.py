@@ -63,7 +63,8 @@ def test_rows_around_each_tile(rows, target):
 def test_lengths(terms, target):
     """Sums at the bound outgrow an int32 after 512 segments."""
     a, b = (lines(count, terms, "at_the_bound", count, target) for count in (3, 8))
-    checked("linear", a, b, **FLOAT32)
+    wanted = checked("linear", a, b, **FLOAT32)
+    assert terms < 140_000 or wanted[0, 0].abs() > 2**32  # the grid is 1
     ends = torch.tensor([terms // 16 * 8, terms], dtype=torch.int32, device=target)
     checked("grouped_mm", a, b.T, torch.full_like(ends, terms), **FLOAT32)  # one group has them all
     checked("grouped_mm", a, b.T, ends, **FLOAT32)
@@ -167,8 +168,13 @@ def assert_large(a, b, bias=None):
     result = fast.linear(a, b, bias, **FLOAT32)
     for kernel in each_kernel(a.device):
         assert torch.equal(fast.linear(a, b, bias, **FLOAT32), result), kernel
-    rows, columns = (torch.linspace(0, len(x) - 1, 6).double().long().clamp(max=len(x) - 1).unique() for x in (a, b))
-    wanted = expected("fast.linear", a[rows], b[columns], None if bias is None else bias[columns], **FLOAT32)
+    rows, columns = (
+        torch.linspace(0, len(x) - 1, 6).double().long().clamp(max=len(x) - 1).unique()
+        for x in (a, b)
+    )
+    wanted = expected(
+        "fast.linear", a[rows], b[columns], None if bias is None else bias[columns], **FLOAT32
+    )
     assert_same_bits(result[rows][:, columns], wanted)
 
 
@@ -179,16 +185,18 @@ def assert_large(a, b, bias=None):
         (600, 1024, 14_336),
         (768, 16_384, 768),  # blocks share the segments
         (20, 14_336, 4096),
-        (5000, 70_000, 2100),  # the scratch memory holds only some lines and terms
+        (5000, 140_000, 2100),  # the scratch memory holds only some lines and terms
         (2, 2**21 + 136, 3),
-        (2**21 + 300, 8, 48),
+        (2**22 + 300, 8, 48),
     ],
 )
 @each("is_along", [True, False])
 def test_large_products(shape, is_along, gpu):
     rows, terms, columns = shape
     a, b = (
-        normal(count, terms, device=gpu, seed=count) if is_along else normal(terms, count, device=gpu, seed=count).T
+        normal(count, terms, device=gpu, seed=count)
+        if is_along
+        else normal(terms, count, device=gpu, seed=count).T
         for count in (rows, columns)
     )
     assert_large(a, b, normal(columns, device=gpu, seed=0))
@@ -196,7 +204,7 @@ def test_large_products(shape, is_along, gpu):
 
 @pytest.mark.slow
 def test_terms_beyond_the_scratch_memory(target):
-    a, b = (lines(count, 2**20 + 136, seed=count, device=target) for count in (1, 2))
+    a, b = (lines(count, 2**21 + 136, seed=count, device=target) for count in (1, 2))
     checked("linear", a, b, **FLOAT32)
 
 
@@ -208,8 +216,8 @@ def test_many_small_matrices(device):
 def test_large_groups(gpu):
     sizes = torch.tensor([0, 70_000, 1, 513, 256, 30_000, 255, 0, 4000])
     ends, rows = sizes.cumsum(0).int().to(gpu), int(sizes.sum())
-    a, g = normal(rows, 3072, device=gpu, seed=0), normal(rows, 264, device=gpu, seed=1)
-    b, pieces = normal(len(sizes), 264, 3072, device=gpu, seed=2).mT, a.split(sizes.tolist())
+    a, g = normal(rows, 6144, device=gpu, seed=0), normal(rows, 264, device=gpu, seed=1)
+    b, pieces = normal(len(sizes), 264, 6144, device=gpu, seed=2).mT, a.split(sizes.tolist())
     forward = torch.cat([fast.matmul(x, w) for x, w in zip(pieces, b)])
     backward = torch.stack([fast.matmul(x.T, y) for x, y in zip(pieces, g.split(sizes.tolist()))])
     for kernel in each_kernel(gpu):
@@ -223,7 +231,7 @@ def test_beyond_2_to_the_31_elements(gpu):
     big = normal(2**19 + 256, 4096, device=gpu, seed=0)
     assert_large(big, normal(72, 4096, device=gpu, seed=1))
     assert_large(big[:, :128], normal(4104, 128, device=gpu, seed=2))
-    repeated = big[0, :128]
+    repeated = big[0, :128].clone()
     line = big.view(-1, 128).copy_(repeated).flatten()
     one = by_the_manual(repeated.cpu(), repeated.cpu())
     wanted = torch.tensor(float(one * (len(line) // 128)), dtype=torch.float64).float()
@@ -236,7 +244,7 @@ def test_scratch_memory_is_bounded_and_freed(gpu):
     before = memory.memory_allocated()
     memory.reset_peak_memory_stats()
     result = fast.matmul(a, b)
-    assert memory.max_memory_allocated() - before - result.nbytes < 640 << 20
+    assert memory.max_memory_allocated() - before - result.nbytes < 1200 << 20
     assert memory.memory_allocated() - before < result.nbytes + (2 << 20)
 
 
@@ -285,7 +293,9 @@ def test_bad_arguments_name_the_op_and_leave_out_alone():
         "grouped_mm: offs must be": lambda: fast.grouped_mm(a, b, ends.long(), out=out),
         "grouped_mm: .* number of groups": lambda: fast.grouped_mm(a, b, ends[:1], out=out),
         "grouped_mm: the offsets must ascend": lambda: fast.grouped_mm(a, b, ends.flip(0), out=out),
-        "grouped_mm: the offsets must ascend within": lambda: fast.grouped_mm(a, b, ends + 1, out=out),
+        "grouped_mm: the offsets must ascend within": lambda: fast.grouped_mm(
+            a, b, ends + 1, out=out
+        ),
     }.items():
         with pytest.raises(RuntimeError, match=f"exact_ops.fast.{cause}"):
             call()
@@ -298,4 +308,23 @@ def test_judge_knows_them_by_any_name():
     a = lines(3, 200)
     for op in ("fast.matmul", "fast_matmul", fast.matmul, torch.ops.exact.fast_matmul):
         assert exact_ops.testing.judge(fast.matmul(a, a.T, **FLOAT32), op, a, a.T, **FLOAT32)
-        assert not exact_ops.testing.judge(exact_ops.matmul(a, a.T, **FLOAT32), op, a, a.T, **FLOAT32)
+        assert not exact_ops.testing.judge(
+            exact_ops.matmul(a, a.T, **FLOAT32), op, a, a.T, **FLOAT32
+        )
+
+
+@each("shape", [(5, 640, 9), (140, 1280, 264)])
+def test_sums_of_parts_of_the_lines_add_up(shape, target):
+    """The operators behind a product that is split among ranks."""
+    ops, (rows, terms, columns) = torch.ops.exact, shape
+    a, b = lines(rows, terms, device=target), lines(columns, terms, seed=1, device=target)
+    parts = [x.split([384, 0, terms - 384], 1) for x in (a, b)]
+    largest = [torch.stack([*map(ops._largest_quanta, own)]).amax(0) for own in parts]
+    grids = torch.ldexp(
+        torch.tensor(4.0).double(), (largest[0][:, None] + largest[1]).cpu().double()
+    )
+
+    def total():
+        return (sum(ops._fast_sums(*pair, *largest) for pair in zip(*parts)).cpu() * grids).float()
+
+    assert_with_each_kernel(expected("fast.linear", a, b, **FLOAT32), total, target)

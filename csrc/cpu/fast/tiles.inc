@@ -26,7 +26,8 @@ class RoundedLines {
   }
 
   void start(const Matrix& matrix, int lines, int64_t terms, const int32_t* given) {
-    if (matrix.data == matrix_.data && lines == lines_ && terms == terms_ && given == given_) return;
+    if (matrix.data == matrix_.data && lines == lines_ && terms == terms_ && given == given_)
+      return;
     matrix_ = matrix, lines_ = lines, terms_ = terms, given_ = given, first_ = -1;
     std::fill(largest_.begin(), largest_.end(), fast::kNoQuantum);
     if (given) {
@@ -167,9 +168,12 @@ void run_tiles(const FastPlan& plan, ParallelFor parallel_for, int threads) {
   const int64_t across = std::max<int64_t>(count_of(first.columns, kTileColumns), 1);
   const double work = double(products) * (first.rows + 16) * (first.columns + 16) * segments;
   threads = int(std::clamp<double>(work / kGrain, 1, threads));
-  const int64_t most_rows = lesser(kMostBytesOfRows / (2 * fast::kSegment * segments), kMostTileRows);
+  const int64_t most_rows =
+      lesser(kMostBytesOfRows / (2 * fast::kSegment * segments), kMostTileRows);
   const int64_t least_down = products * across < 4 * threads ? threads : 1;
-  const int64_t rows = kStripLines * count_of(first.rows, kStripLines * std::max(count_of(first.rows, most_rows), least_down));
+  const int64_t rows =
+      kStripLines *
+      count_of(first.rows, kStripLines * std::max(count_of(first.rows, most_rows), least_down));
   const int64_t down = count_of(first.rows, rows), count = products * down * across;
   const int64_t claimed = count_of(count, 16 * threads);
   std::atomic<int64_t> next = 0;

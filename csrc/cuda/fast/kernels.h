@@ -11,7 +11,7 @@ using gpu::FastJob;
 struct HopperTiles {
   static constexpr int kRows = 256, kColumns = 256, kBlocks = 2;
   // Rounds b itself if the job has its quanta and no panels. b must then have whole chunks.
-  static void multiply(const FastJob& job, DeviceStream stream);
+  static void multiply(const FastJob& job, const FastPlan& plan, DeviceStream stream);
 };
 
 struct MmaTiles {

@@ -16,12 +16,10 @@ __device__ __forceinline__ void multiply_add(float (&p)[4], const uint32_t (&a)[
 #endif
 }
 
-// Starts to copy 16 bytes to shared memory, or zeros unless `is_there`.
-__device__ __forceinline__ void copy_chunk(uint32_t to, const char* from, bool is_there = true) {
+// Starts to copy 16 bytes to shared memory.
+__device__ __forceinline__ void copy_chunk(uint32_t to, const char* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(is_there ? 16 : 0)
-               : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 #endif
 }
 

@@ -53,8 +53,8 @@ struct Work {
   Product product;
   int64_t first_panel[2];
   const int32_t* largest[2];
-  int32_t segments;
-  uint32_t first_place;  // of its rows in their panel
+  int32_t index, first_column, first_segment, segments;
+  uint32_t first_place;    // of its rows in their panel
   const int64_t* carried;  // the sums of earlier terms, if any
 };
 
@@ -151,6 +151,7 @@ struct FastJob {
     const Piece own = piece(place.index);
     const int64_t skipped = int64_t(part) * segments_of_part;
     Work work;
+    work.index = place.index, work.first_column = column, work.first_segment = skipped;
     work.first_place = place.line % Panel::kLines;
     work.product = own.product.part(place.line, rows, column, columns);
     work.segments = lesser(fast::segments_in(own.product.terms) - skipped, segments_of_part);
@@ -165,8 +166,6 @@ struct FastJob {
     if (planes) {
       work.product.out = {reinterpret_cast<char*>(planes + part * results() + result), DType::int32,
                           4, first.columns, 1};
-      work.product.b.data = work.product.b.at(0, skipped * kSegment);
-      work.product.terms -= skipped * kSegment;
     }
     return work;
   }
@@ -184,7 +183,9 @@ struct TileJob {
 
   FastJob job;
   uint32_t down, across;
-  int debug = 0;
+  // Where groups cut the rows, the slots that are not empty. Their count follows the last that
+  // there could be.
+  FastJob::Place* places = nullptr;
 
   TileJob(const FastJob& job, int rows, int columns)
       : job(job),
@@ -195,13 +196,14 @@ struct TileJob {
 
   // With `Sharers`, that many blocks take a tile's columns between them.
   template <int Rows, int Columns, int Sharers = 1>
-  EXACT_INLINE Work work(uint32_t tile, uint32_t sharer = 0) const {
+  EXACT_INLINE Work work(uint32_t tile, uint32_t sharer = 0, uint32_t listed = 0) const {
     constexpr uint32_t kBand = kBandRows / Rows, kOwn = Columns / Sharers;
-    const uint32_t part = tile / (down * across), index = tile % (down * across);
+    const uint32_t slots = listed ? listed : down;
+    const uint32_t part = tile / (slots * across), index = tile % (slots * across);
     const uint32_t band = index / across / kBand * kBand, rest = index - band * across;
-    const uint32_t height = lesser(kBand, down - band);
+    const uint32_t height = lesser(kBand, slots - band), slot = band + rest % height;
     const int64_t column = int64_t(rest / height) * Columns + sharer * kOwn;
-    return job.work(job.place_of(band + rest % height, 0, Rows), Rows, column, kOwn, part);
+    return job.work(listed ? places[slot] : job.place_of(slot, 0, Rows), Rows, column, kOwn, part);
   }
 };
 

@@ -29,13 +29,14 @@ struct PairSource {
   enum Access : uint8_t { kChunks, kWords, kTerms };
 
   const char* first;
-  int64_t step, pitch;  // in bytes
-  int segments, in_last;    // the thread's terms in the last segment, from its first one on
+  int64_t step, pitch;    // in bytes
+  int segments, in_last;  // the thread's terms in the last segment, from its first one on
   Access access;
   bool has_second;
 
   EXACT_INLINE PairSource(const Matrix& matrix, int64_t terms, uint32_t quarter)
-      : step(2 * matrix.step_stride), pitch(2 * matrix.line_stride),
+      : step(2 * matrix.step_stride),
+        pitch(2 * matrix.line_stride),
         segments(fast::segments_in(terms)),
         in_last(int((terms - 1) & (kSegment - 1)) + 1 - 8 * quarter) {}
 
@@ -43,9 +44,15 @@ struct PairSource {
                              uint32_t quarter) {
     first = matrix.data + 2 * lesser(line, lines - 1) * matrix.line_stride + 8 * quarter * step;
     has_second = line + 1 < lines;
-    const bool has_words = has_second && pitch == 2 && (uintptr_t(first) | step) % 4 == 0 && step >> 32 == 0;
+    const bool has_words =
+        has_second && pitch == 2 && (uintptr_t(first) | step) % 4 == 0 && step >> 32 == 0;
     access = has_whole_chunks(matrix, terms) ? kChunks : has_words ? kWords : kTerms;
   }
+};
+
+// Which kinds of load take room in the L1 cache. Each kernel has measured what suits it.
+struct Cached {
+  bool chunks, words;
 };
 
 // Loads that may still be on their way. Terms beyond a line's end are zeros.
@@ -55,7 +62,7 @@ struct LoadedPair {
   uint32_t words[kWords];
   bool is_by_term;  // a word then has a term of each line, and otherwise two terms of one
 
-  EXACT_INLINE void load(const PairSource& source, int segment, int hint = 0) {
+  EXACT_INLINE void load(const PairSource& source, int segment, Cached cached) {
     const int rest = source.segments - segment;
     const int left = rest > 1 ? kSegment : rest == 1 ? source.in_last : 0;
     const bool is_whole = left > term_of(kWords - 1);
@@ -63,18 +70,18 @@ struct LoadedPair {
     is_by_term = source.access != PairSource::kChunks;
     if (!is_by_term) {
       const char* from = source.first + int64_t(segment) * 2 * kSegment;
-      const auto load_chunks = [&](int count, int hint) {
+      const auto load_chunks = [&](int count, bool is_cached) {
         EXACT_UNROLL
         for (int i = 0; i < 2 * kChunksOfThread; ++i) {
           const int chunk = i % kChunksOfThread;
           const char* at = from + i / kChunksOfThread * to_second + 64 * chunk;
-          const Panel::Chunk own = 32 * chunk < count ? load_chunk(at, hint) : Panel::Chunk{};
+          const Panel::Chunk own = 32 * chunk < count ? load_chunk(at, is_cached) : Panel::Chunk{};
           EXACT_UNROLL
           for (int k = 0; k < 4; ++k) words[4 * i + k] = own.words[k];
         }
       };
-      !is_whole ? load_chunks(left, 0) : hint == 0 ? load_chunks(kSegment, 0) : hint == 1 ? load_chunks(kSegment, 1) : load_chunks(kSegment, 2);
-      return;
+      if (!is_whole) return load_chunks(left, true);
+      return cached.chunks ? load_chunks(kSegment, true) : load_chunks(kSegment, false);
     }
     // Or the compiler would keep all its multiples for the next segment.
     const int64_t step = opaque(source.step);
@@ -82,7 +89,7 @@ struct LoadedPair {
     if (is_whole && source.access == PairSource::kWords) {
       EXACT_UNROLL
       for (int i = 0; i < kWords; ++i)
-        words[i] = load_word(from + uint64_t(uint32_t(step)) * term_of(i));
+        words[i] = load_word(from + uint64_t(uint32_t(step)) * term_of(i), cached.words);
       return;
     }
     const auto read = [](const char* at) { return reinterpret_cast<const BFloat16*>(at)->bits; };
@@ -105,31 +112,33 @@ struct LoadedPair {
   static constexpr EXACT_INLINE int term_of(int word) { return word / 8 * 32 + word % 8; }
 
   // A warp reads only part of a cache line at a time, so these ask for the rest.
-  static EXACT_INLINE uint32_t load_word(const char* at) {
+  static EXACT_INLINE uint32_t load_word(const char* at, [[maybe_unused]] bool is_cached) {
 #if __CUDA_ARCH__ >= 800
     uint32_t word;
-    asm volatile("ld.global.L2::256B.b32 %0, [%1];" : "=r"(word) : "l"(at));
+    if (is_cached) {
+      asm volatile("ld.global.L2::256B.b32 %0, [%1];" : "=r"(word) : "l"(at));
+    } else {
+      asm volatile("ld.global.L1::no_allocate.L2::256B.b32 %0, [%1];" : "=r"(word) : "l"(at));
+    }
     return word;
 #else
     return *reinterpret_cast<const uint32_t*>(at);
 #endif
   }
 
-  static EXACT_INLINE Panel::Chunk load_chunk(const char* at, [[maybe_unused]] int hint) {
+  static EXACT_INLINE Panel::Chunk load_chunk(const char* at, [[maybe_unused]] bool is_cached) {
 #if __CUDA_ARCH__ >= 800
     Panel::Chunk own;
-    if (hint == 0)
-    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(own.words[0]), "=r"(own.words[1]), "=r"(own.words[2]), "=r"(own.words[3])
-                 : "l"(at));
-    else if (hint == 1)
-    asm volatile("ld.global.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(own.words[0]), "=r"(own.words[1]), "=r"(own.words[2]), "=r"(own.words[3])
-                 : "l"(at));
-    else
-    asm volatile("ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(own.words[0]), "=r"(own.words[1]), "=r"(own.words[2]), "=r"(own.words[3])
-                 : "l"(at));
+    uint32_t* to = own.words;
+    if (is_cached) {
+      asm volatile("ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                   : "l"(at));
+    } else {
+      asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                   : "l"(at));
+    }
     return own;
 #else
     return *reinterpret_cast<const Panel::Chunk*>(at);
@@ -160,7 +169,8 @@ class LinePair {
     EXACT_UNROLL
     for (int i = 0; i < 2 * kWords; ++i)
       largest[i % 2] = larger_halves(largest[i % 2], words_[i % 2][i / 2]);
-    uint32_t both = larger_halves(low_halves(largest[0], largest[1]), high_halves(largest[0], largest[1]));
+    uint32_t both =
+        larger_halves(low_halves(largest[0], largest[1]), high_halves(largest[0], largest[1]));
     EXACT_UNROLL
     for (uint32_t bit = 0; bit < 2; ++bit) {
       uint32_t other[] = {both};
@@ -172,7 +182,8 @@ class LinePair {
     EXACT_UNROLL
     for (int i = 0; i < 2 * kWords; ++i) {
       const uint32_t word = words_[i % 2][i / 2];
-      // Spelt unlike the Rounder's, or the compiler would keep these floats, and run out of registers.
+      // Spelt unlike the Rounder's, or the compiler would keep these floats, and run out of
+      // registers.
       sums[i % 2] += gauges[i % 2].square(bit_cast<float>(low_halves(0, word)));
       sums[i % 2] += gauges[i % 2].square(bit_cast<float>(word & 0x7fff0000));
     }

@@ -17,7 +17,7 @@ struct RoundingJob {
 
   struct Side {
     uint32_t blocks = 0, slots = 0;
-    int64_t all_lines = 0;  // with those that only pad the runs of 128
+    int64_t all_lines = 0;   // with those that only pad the runs of 128
     uint32_t span_bits = 0;  // of the teams that take segments of the same lines
     uint32_t sharers = 1;    // the blocks that do
     Source source = kMeasured;
@@ -29,14 +29,12 @@ struct RoundingJob {
 
   FastJob job;
   Side sides[2];
-  int ahead = 0;
 };
 
-template <int LB>
-struct RoundFactorsT {
+struct RoundFactors {
   using Job = RoundingJob;
   // A spill would wait in line behind the loads, so the kernel must fit its registers.
-  static constexpr int kMostThreads = 256, kLeastBlocks = LB;
+  static constexpr int kMostThreads = 256, kLeastBlocks = 3;
 
   template <class Block>
   static EXACT_INLINE void run(const Job& whole, const Block& block) {
@@ -74,10 +72,11 @@ struct RoundFactorsT {
     int quanta[2], largest[] = {fast::kNoQuantum, fast::kNoQuantum};
     const auto measure = [&](int segment) {
       LoadedPair loaded;
-      loaded.load(source, segment, whole.ahead);
+      loaded.load(source, segment, {to.panels && own.is_final, true});
       pair.take(loaded), pair.measure(block, quanta);
       if (to.quanta && segment < source.segments && int(quarter) < held) {
-        to.quanta[uint64_t(first_panel + segment) * Panel::kLines + opaque(own_line) % Panel::kLines + quarter] =
+        to.quanta[uint64_t(first_panel + segment) * Panel::kLines +
+                  opaque(own_line) % Panel::kLines + quarter] =
             quarter == 0 ? quanta[0] : quanta[1];
       }
     };
@@ -128,7 +127,8 @@ struct RoundFactorsT {
         const uint32_t at = Side == 0 ? in_panel : Panel::place_of_column(in_panel);
         EXACT_UNROLL
         for (int chunk = 0; chunk < kChunksOfThread; ++chunk) {
-          store_chunk(panel + Panel::offset(at, quarter + 4 * chunk), pair.rounded(i, chunk, rounder));
+          store_chunk(panel + Panel::offset(at, quarter + 4 * chunk),
+                      pair.rounded(i, chunk, rounder));
         }
       }
     }
@@ -143,5 +143,4 @@ struct RoundFactorsT {
   }
 };
 
-using RoundFactors = RoundFactorsT<3>;
 }  // namespace exact::gpu

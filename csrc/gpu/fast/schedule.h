@@ -7,7 +7,6 @@
 #include "portable_tiles.h"
 #include "rounding.h"
 
-int tune(const char* name, int usual);
 namespace exact::gpu {
 
 inline constexpr int64_t kMostPanelBytes = 1 << 30, kMostPlaneBytes = 64 << 20;
@@ -20,9 +19,9 @@ struct FastKernel {
     kRaw,     // it also measures b, and cannot take part of the terms
   };
 
-  int rows, columns;     // of a tile
-  int tiles_at_once;     // on the device
-  double nanoseconds;    // for a segment of a tile, on an H100
+  int rows, columns;   // of a tile
+  int tiles_at_once;   // on the device
+  double nanoseconds;  // for a segment of a tile, on an H100
   FormOfB form_of_b;
   std::function<void(const FastJob&)> multiply;
 };
@@ -30,7 +29,11 @@ struct FastKernel {
 template <class Launch>
 FastKernel portable_fast_kernel(const Launch& launch, int processors) {
   using Tiles = PortableFastTiles;
-  return {Tiles::kRows, Tiles::kColumns, 2 * processors, 14000, FastKernel::kPanels,
+  return {Tiles::kRows,
+          Tiles::kColumns,
+          2 * processors,
+          14000,
+          FastKernel::kPanels,
           [launch](const FastJob& job) {
             const TileJob tiles(job, Tiles::kRows, Tiles::kColumns);
             launch(Tiles{}, tiles, tiles.tiles(), Tiles::kMostThreads, Tiles::kSharedBytes);
@@ -48,7 +51,8 @@ class FastSchedule {
     const FastJob whole{plan_.first, loop, plan_.groups, {}};
     most_ = whole;
     const int larger_side = bytes_of_panels(whole, 1) > bytes_of_panels(whole, 0);
-    while (bytes_of_panels(most_) > kMostPanelBytes && shrink(most_, larger_side)) {}
+    while (bytes_of_panels(most_) > kMostPanelBytes && shrink(most_, larger_side)) {
+    }
     most_.parts = parts_for(most_);
     lay_out(plan_.scratch(lay_out(nullptr)));
     const Product &all = plan_.first, &most = most_.first;
@@ -135,15 +139,17 @@ class FastSchedule {
     const int spare_bits = 6 - std::clamp(ceil_log2(lines_of(job.first, side)) - 1, 3, 6);
     Side own;
     // The teams of a warp read adjacent memory. Lines that are read twice should stay in the
-    // cache, so a block takes few. One that only measures takes several rounds instead, to pay
+    // cache, so a block takes few. One that only measures takes two rounds instead, to pay
     // for working out its place.
     const bool has_many = lines_of(job.first, side) * job.loop.size >= 4096;
-    const int round_bits = has_many && !job.factors[side].panels ? tune("RM", 2) : has_many ? tune("RP", 0) : 0;
-    own.span_bits = std::clamp(ceil_log2(segments) - round_bits, 0, matrix.is_along_memory() ? 6 : spare_bits);
+    const int round_bits = has_many && !job.factors[side].panels ? 1 : 0;
+    own.span_bits =
+        std::clamp(ceil_log2(segments) - round_bits, 0, matrix.is_along_memory() ? 6 : spare_bits);
     const int64_t slots = job.slots(side, own.lines(), job.shares(side) ? 1 : job.loop.size);
     const int64_t span = 1 << own.span_bits, rounds = ceil_div(segments, span);
     if (slots != 0 && rounds > (matrix.is_along_memory() ? 8 : 2))
-      own.sharers = std::min({std::max<int64_t>(tune("BP", kBlocksOfProcessor) * processors_ / slots, 1), rounds, 32 * span});
+      own.sharers = std::min(
+          {std::max<int64_t>(kBlocksOfProcessor * processors_ / slots, 1), rounds, 32 * span});
     own.slots = slots, own.blocks = slots * own.sharers;
     own.all_lines = job.runs(side) * Panel::kLines;
     return own;
@@ -172,7 +178,7 @@ class FastSchedule {
   }
 
   void round(const FastJob& job, Sides are_new, bool is_given) {
-    RoundingJob first{job, {}, tune("RH", 1)}, last = first;
+    RoundingJob first{job, {}}, last = first;
     for (int side = 0; side < rounded_sides(); ++side) {
       if (!are_new[side]) continue;
       Side& own = last.sides[side] = side_of(job, side);
@@ -190,7 +196,7 @@ class FastSchedule {
     for (const RoundingJob& own : {first, last}) {
       constexpr int kThreads = RoundFactors::kMostThreads;
       if (const uint32_t blocks = own.sides[0].blocks + own.sides[1].blocks)
-        if (tune("LB", 3) == 4) launch_(RoundFactorsT<4>{}, own, blocks, kThreads, kThreads * 8); else launch_(RoundFactors{}, own, blocks, kThreads, kThreads * 8);
+        launch_(RoundFactors{}, own, blocks, kThreads, kThreads * 8);
     }
   }
 
@@ -225,7 +231,7 @@ class FastSchedule {
     launch_(AddPlanes{}, job, ceil_div(AddPlanes::threads(job), kThreads), kThreads, 0);
   }
 
-  static constexpr int kBlocksOfProcessor = 12;
+  static constexpr int kBlocksOfProcessor = 6;
 
   const FastPlan& plan_;
   const FastKernel& kernel_;

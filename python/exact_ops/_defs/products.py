@@ -157,7 +157,9 @@ MATMUL: Op = _define(
     derivatives=Derivatives(
         (
             gradients_of_matmul(rounded_product)[0],
-            lambda x, g, likes, a, hides: gradients_of_matmul(partial(rounded_product, hides=hides))[1](x, g, likes, a),
+            lambda x, g, likes, a, hides: gradients_of_matmul(
+                partial(rounded_product, hides=hides)
+            )[1](x, g, likes, a),
         ),
         lambda x, t, a, b, hides: x.along(MATMUL, _joined([(t[0], b), (a, t[1])], -2), hides),
     ),

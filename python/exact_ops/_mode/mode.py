@@ -81,7 +81,9 @@ def _run(call: Call, spelling: Spelling) -> Tensor:
 def _prepare_torch_once() -> None:
     # torch's list lacks the `_foreach_` functions, and a few such as torch.sqrt_.
     show_to_modes(function for function in SPELLINGS if inspect.isbuiltin(function))
-    carry_into_checkpoints(lambda: mode if any(isinstance(x, mode) for x in function_modes()) else None)
+    carry_into_checkpoints(
+        lambda: mode if any(isinstance(x, mode) for x in function_modes()) else None
+    )
     fx.refuse_in_symbolic_traces(mode)
 
 

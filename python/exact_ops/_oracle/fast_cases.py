@@ -25,8 +25,8 @@ _SHAPES = (
     (8, 264, 96),
     (45, 1, 45),
     (129, 640, 48),
+    (33, 4096, 64),
     (260, 136, 66),
-    (33, 1024, 64),
     (3, 70_008, 2),
 )
 
@@ -50,6 +50,7 @@ def _at_the_bound(draw: Sampler, lines: int) -> Tensor:
     position = torch.arange(draw.count // lines) % 128
     small = draw.between(1, 255).view(lines, -1) / 256
     nudge = _for_each_segment(draw.between(-6, 1).view(lines, -1))
+    nudge[::2].clamp_(max=-1)  # these lines keep the finer quantum, and have the largest sums
     x = torch.where(position < 100, 204.0, torch.where(position == 100, 181.0 + nudge, small))
     return (x * (1 - 2 * draw.between(0, 1).view(lines, -1)[:, :1])).to(_BFLOAT16)
 
@@ -136,7 +137,7 @@ def _operands(op: str, full: bool, chunk: int) -> Sequence[Any]:
 
 def operand_sets(op: str) -> Iterator[OperandSet]:
     def options(chunk: int) -> dict[str, Any]:
-        return {"out_dtype": None if chunk % 5 in (1, 3) else torch.float32}
+        return {"out_dtype": None if chunk % 5 == 4 else torch.float32}
 
     yield OperandSet(_BFLOAT16, 2 * len(KINDS), 630, partial(_operands, op), chunk_options=options)
 

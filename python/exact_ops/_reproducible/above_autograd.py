@@ -34,7 +34,9 @@ _FALLBACK, _KERNELS = torch.library.Library("_", "IMPL"), torch.library.Library(
 
 
 class _Kernel:
-    def __init__(self, operator: Any, rule: Rule | None, fast: Rule | None, policy: str | None) -> None:
+    def __init__(
+        self, operator: Any, rule: Rule | None, fast: Rule | None, policy: str | None
+    ) -> None:
         self.operator, self.rule, self.fast, self.policy = operator, rule, fast, policy
         self.is_composite = has_kernel(operator.name(), "CompositeImplicitAutograd")
         # That of another copy of the package, such as the kernel hub's.

@@ -95,10 +95,14 @@ class reproducible:
     ...     train(build_model().to(device))
     """
 
-    def __init__(self, *, strict: bool = True, trusted: Iterable[Any] = (), fast: bool = False) -> None:
+    def __init__(
+        self, *, strict: bool = True, trusted: Iterable[Any] = (), fast: bool = False
+    ) -> None:
         if isinstance(trusted, str):
             trusted = [trusted]
-        self._settings = Settings(bool(strict), frozenset(map(_trusted_name, trusted)), fast=bool(fast))
+        self._settings = Settings(
+            bool(strict), frozenset(map(_trusted_name, trusted)), fast=bool(fast)
+        )
         self._exits: list[Scope] = []
 
     @classmethod

@@ -86,7 +86,9 @@ def take_over(options: Options) -> ExitStack:
     os.environ.update(environment_for(options, os.environ))
     subprocess.Popen.__init__ = _starting_in_block(subprocess.Popen.__init__, options)  # type: ignore[method-assign]
     if not options.is_plain:
-        settings = Settings(options.strict, frozenset(options.trusted), are_flags=True, fast=options.fast)
+        settings = Settings(
+            options.strict, frozenset(options.trusted), are_flags=True, fast=options.fast
+        )
         block = reproducible.with_settings(settings)
         block.__enter__()
         atexit.register(block.__exit__)

@@ -92,7 +92,9 @@ def _fake_split_product(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     return a.new_empty(result_shape(LINEAR, a, b), dtype=rest[-1])
 
 
-def _local_split_product(op: Op, operands: Sequence[Any], terms: int, group: Any, dtype: Any) -> Tensor:
+def _local_split_product(
+    op: Op, operands: Sequence[Any], terms: int, group: Any, dtype: Any
+) -> Tensor:
     a, b, bias = operands
     dropped = [d for d, x in ((-2, a), (-1, b)) if x.dim() == 1]
     if bias is not None:

@@ -113,7 +113,9 @@ def _without_torchs_decompositions() -> Iterator[None]:
         yield
 
 
-def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Any = None) -> Callable[..., Any]:
+def compile_graph(
+    module: GraphModule, inputs: Sequence[Any], options: Any = None
+) -> Callable[..., Any]:
     """dynamo.py has turned the `options` into a block."""
     if any(_OPTIMIZERS in (node.stack_trace or "") for node in module.graph.nodes):
         raise NotReproducibleError(
@@ -125,7 +127,11 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Any = Non
     example = torch_private.as_fake(keys.drawn())
 
     def traced() -> Callable[..., Any]:
-        with reproducible(fast=fast), _without_torchs_decompositions(), _instrumented(module, keys, terms):
+        with (
+            reproducible(fast=fast),
+            _without_torchs_decompositions(),
+            _instrumented(module, keys, terms),
+        ):
             repeats = [inputs[k] for k in terms.repeated]
             return fusing.compile_with_inductor(module, [*inputs, *repeats, example])
 
