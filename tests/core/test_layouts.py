@@ -193,6 +193,7 @@ def test_lazily_negated_and_copy_on_write_tensors(device):
     assert_same_bits(a, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["flat", "rows", "sparse strides"])
 def test_more_than_2_to_the_31_elements(device, layout):
     period = torch.arange(1, 252, dtype=torch.uint8, device=device)

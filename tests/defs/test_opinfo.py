@@ -36,6 +36,7 @@ def opinfos():
     return {info.full_name: info for info in op_db}
 
 
+@pytest.mark.slow
 @each("name", OPINFOS)
 def test_samples(device, name):
     info = opinfos()[name]

@@ -218,6 +218,7 @@ def test_settings_of_torch_change_no_bit(device):
     assert_same_bits(result, wanted)
 
 
+@pytest.mark.slow
 def test_a_real_models_activations_and_gradients(device):
     transformers = pytest.importorskip("transformers", reason="it comes with the test extra")
     try:

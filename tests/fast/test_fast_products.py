@@ -11,7 +11,7 @@ from fast_support import BFLOAT16, KINDS, assert_with_each_kernel, checked, each
 import exact_ops
 from exact_ops import fast
 from exact_ops.testing import expected
-from support import assert_same_bits, each, flushing_subnormals, ordinary, thread_count
+from support import assert_same_bits, each, flushing_subnormals, needs_cuda, ordinary, run_python, thread_count
 
 FLOAT32 = {"out_dtype": torch.float32}
 
@@ -328,3 +328,21 @@ def test_sums_of_parts_of_the_lines_add_up(shape, target):
         return (sum(ops._fast_sums(*pair, *largest) for pair in zip(*parts)).cpu() * grids).float()
 
     assert_with_each_kernel(expected("fast.linear", a, b, **FLOAT32), total, target)
+
+
+@needs_cuda
+def test_the_probe_runs_within_a_capture_and_bad_offsets_are_an_assertion():
+    script = """if True:
+        import torch, exact_ops
+        x = torch.ones(300, 256, dtype=torch.bfloat16, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            results = exact_ops.fast.linear(x, x), exact_ops.fast.linear(x[:2], x)
+        graph.replay()
+        print(*(y.unique().item() for y in results), flush=True)
+        ends = torch.tensor([200, 900], dtype=torch.int32, device="cuda")
+        exact_ops.fast.grouped_mm(x, x.T.expand(2, -1, -1), ends).cpu()
+    """
+    process = run_python("-c", script)
+    assert process.stdout.split() == ["256.0", "256.0"], process.stderr
+    assert "offsets of a grouped product must ascend" in process.stderr
+    assert "does not add exactly" not in process.stderr

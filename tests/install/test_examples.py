@@ -17,6 +17,7 @@ GUIDES = "".join(page.read_text() for page in ROOT.glob("docs/guides/*.md"))
 IN_GUIDES = set(re.findall(r"^python examples/(\w+)\.py$", GUIDES, re.MULTILINE))
 
 
+@pytest.mark.slow
 @each("name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - IN_GUIDES))
 def test_example(name, tmp_path):
     process = run_python(ROOT / f"examples/{name}.py", cwd=tmp_path)

@@ -33,6 +33,7 @@ from support import (
     structured,
 )
 
+pytestmark = pytest.mark.slow
 kernels = pytest.importorskip("kernels", reason="it comes with the test extra")
 pytest.importorskip("tomllib", reason="staging needs Python 3.11")
 
@@ -97,6 +98,13 @@ def test_floats(hub, device, call, dtype):
 def test_integers(hub, device, call, dtype):
     operands = operands_for(call, (20_000,), dtype, device)
     call.assert_exact(through(hub, call)(*operands), *operands)
+
+
+def test_fast_products(hub, device):
+    a, b = (ordinary([count, 300], torch.bfloat16, device, count) for count in (70, 50))
+    with hub.reproducible(fast=True):
+        assert_same_bits(torch.nn.functional.linear(a, b), exact_ops.fast.linear(a, b))
+    assert_same_bits(hub.fast.matmul(a, b.T), expected("fast.linear", a, b))
 
 
 def test_two_numbers(hub):

@@ -61,6 +61,7 @@ def test_schemas_never_change():
     promised = set((ROOT / "tests/data/schemas.txt").read_text().splitlines())
     assert promised <= schemas
     never_stored = (
-        r"exact::_(\w+_bare|\w+_into|cpu_isa|adam_step|attention_\w+|cuda_\w+|\w+_product\w*)\("
+        r"exact::_(\w+_bare|\w+_into|cpu_\w+|adam_step|attention_\w+|cuda_\w+|\w+_product\w*"
+        r"|fast_sums|largest_quanta|reset_float_mode_of_threads)\("
     )
     assert [schema for schema in schemas - promised if not re.match(never_stored, schema)] == []

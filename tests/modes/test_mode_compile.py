@@ -31,6 +31,7 @@ def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, fullgraph=True, backend=backend, **options)
 
 
+@pytest.mark.slow
 @each("way", WAYS)
 def test_every_spelling_compiles_to_our_op(way, device):
     ours, eager = arguments(device), arguments(device)

@@ -11,6 +11,7 @@ from support import assert_same_bits, each
 
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
 
+pytestmark = pytest.mark.slow  # they download a model
 NAME = "google-t5/t5-small"
 
 

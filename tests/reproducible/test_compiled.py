@@ -32,6 +32,7 @@ class Model(torch.nn.Module):
         return functional.cross_entropy(logits.mT, tokens.roll(1, 1))
 
 
+@pytest.mark.slow
 @each("precision", ["float32", "bfloat16", "autocast"])
 def test_training_with_dropout_a_checkpoint_and_dynamic_shapes(precision, device):
     def trained(wrap):
@@ -91,6 +92,7 @@ def test_fused_code_keeps_roundings_zeros_and_subnormals(dtype, device):
         assert "= torch.ops.aten.mul" not in code[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [

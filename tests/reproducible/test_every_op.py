@@ -85,6 +85,7 @@ def check(op, dtype, device):
             assert exact_ops.digest(there) == exact_ops.digest(ours), sample.summary()
 
 
+@pytest.mark.slow
 @each("part", range(16))
 @each("dtype", [torch.float32, torch.bfloat16])
 def test_each_op(dtype, part, device):

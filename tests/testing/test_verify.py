@@ -225,6 +225,7 @@ def wrong_products(*command):
     return row.wrong
 
 
+@pytest.mark.slow
 def test_quick_digests_on_arm(tmp_path):
     compiler = "aarch64-linux-gnu-g++"
     require(compiler, "qemu-aarch64")
@@ -288,6 +289,7 @@ def planted(folder, name, right, wrong):
     return csrc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS)
 def test_planted_bug_is_caught(bug, tmp_path):
     require("x86_64-linux-gnu-g++")
@@ -301,6 +303,7 @@ def test_planted_bug_is_caught(bug, tmp_path):
     assert op != "fma" or dtypes == caught
 
 
+@pytest.mark.slow
 def test_functions_that_cast_from_float64_are_caught(tmp_path):
     require("x86_64-linux-gnu-g++")
     # The accurate path keeps only the nearest double.
@@ -329,6 +332,7 @@ PRODUCT_BUGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", PRODUCT_BUGS)
 def test_planted_bug_in_the_products_is_caught(bug, tmp_path):
     require("x86_64-linux-gnu-g++")

@@ -49,6 +49,7 @@ def compile_roots(prepare="", folder=None):
     return json.loads(process.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(len(exact_ops.__path__) > 1, reason="an editable install would hide the copy")
 def test_a_changed_lowering_is_not_served_from_the_cache_and_the_probe_finds_it(tmp_path):
     package = tmp_path / "exact_ops"
@@ -76,6 +77,7 @@ def test_a_changed_lowering_is_not_served_from_the_cache_and_the_probe_finds_it(
         assert cause in warning
 
 
+@pytest.mark.slow
 def test_a_renamed_hook_gives_one_warning_and_the_native_operator():
     outcome = compile_roots(
         "import torch._inductor.lowering as hooks; del hooks.maybe_copy_cpu_scalar; "

@@ -73,6 +73,7 @@ def hard_triple(dtype, device, count=20_003):
     return [torch.cat([x.flatten() for x in parts]).to(device) for parts in zip(*groups)]
 
 
+@pytest.mark.slow
 @each("dtype", FLOATS)
 def test_every_op_on_hard_operands(device, dtype):
     code = compare_with_eager(
@@ -99,6 +100,7 @@ def test_every_pair_of_bfloat16(gpu):
         assert (same | (fused.isnan() & native.isnan())).all()
 
 
+@pytest.mark.slow
 @each("dtype", FLOATS)
 def test_numbers(device, dtype):
     def function(a, b, c):
@@ -193,6 +195,7 @@ def test_quantisation_is_one_kernel(device, dtype):
     assert (kernel_count(code), native_calls(code)) == (1, set())
 
 
+@pytest.mark.slow
 @each("dtype", [torch.float32, torch.bfloat16])
 def test_gradients(device, dtype):
     def function(*leaves):

@@ -83,6 +83,7 @@ def hard(name, dtype, **options):
     return list(map(torch.cat, zip(cases, edges, map(torch.flatten, grid))))
 
 
+@pytest.mark.slow
 @each("call", calls_in(torch.float64))
 @each("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_floats_have_the_contracts_bits(call, dtype):

@@ -114,6 +114,7 @@ def test_vmap_gives_the_bits_of_a_loop(device, kind, use):
                 assert torch.equal(gradient[k], same)
 
 
+@pytest.mark.slow
 @EACH_KIND
 @each("namespace", ["exact_ops", "operators"])
 def test_compiled_once_for_all_sizes(device, kind, namespace):

@@ -73,7 +73,7 @@ def linear(
 LINEAR: Op = define(
     products.PRODUCTS,
     linear,
-    resolve=lambda *operands, out_dtype: products.resolve_linear(LINEAR, *operands, out_dtype),
+    resolve=lambda *given, **options: products.resolve_linear(LINEAR, *given, **options),
     derivatives=Derivatives(
         products.gradients_of_linear(_gradient),
         lambda x, t, a, b: tangent(x, t, a, b, lambda *pair: x.wide.along(LINEAR, [*pair, None])),

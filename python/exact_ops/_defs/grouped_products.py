@@ -137,7 +137,7 @@ GROUPED_MM: Op = fast_products.define(
                 _gradient(x, g, b.mT, c) if b.dim() == 3 else _gradient(x, b, g.mT, c).mT
             ),
             _gradient_of_b,
-            lambda x, g: None,  # the offsets are integers
+            lambda x, g, c: torch.zeros_like(c),  # never wanted, as the offsets are integers
         ),
         lambda x, t, a, b, c: fast_products.tangent(
             x, t[:2], a, b, lambda *pair: x.wide.along(GROUPED_MM, [*pair, c])

@@ -214,6 +214,6 @@ def _tangent_of_linear(x: Any, t: Sequence[Any], a: Tensor, b: Tensor) -> Tensor
 
 LINEAR: Op = _define(
     linear,
-    resolve=lambda *operands, out_dtype: resolve_linear(LINEAR, *operands, out_dtype),
+    resolve=lambda *given, **options: resolve_linear(LINEAR, *given, **options),
     derivatives=Derivatives(gradients_of_linear(rounded_product), _tangent_of_linear),
 )

@@ -46,7 +46,7 @@ class _Kernel:
     @only_inlined
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         block = block_on_stack()
-        settings = block and block.settings()
+        settings = block.settings() if block else None
         if self.previous and not settings:
             return self.previous.call_boxed(keys, *args, **kwargs)
         if block and not settings:
@@ -56,7 +56,7 @@ class _Kernel:
         try:
             return self._with_casts(block, keys, args, kwargs)
         except RuntimeError as error:
-            if self.policy or not block or settings.strict or type(error) is NotReproducibleError:
+            if self.policy or not (block and settings) or settings.strict or type(error) is NotReproducibleError:
                 raise
         # Such as an FFT, which has no 16-bit kernel.
         block.refuse(self.operator, "it needs a cast that autocast makes on this device alone")

@@ -75,7 +75,7 @@ def split_fast_product(
     with exchanging(group), torch.autocast(a.device.type, enabled=False):
         runs = [_own_segments(x, terms, group) for x in (a, b)]
         of_a, of_b = (_largest_quanta(own, group) for own in runs)
-        sums, *others = (_sums(*pair, of_a, of_b) for pair in zip(*runs))
+        sums, *others = (_sums(x, y, of_a, of_b) for x, y in zip(*runs))
         for other in others:
             sums += other
         dist.all_reduce(sums, group=group)

@@ -16,7 +16,7 @@ from .names import code_of, missing_from_torch
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # As torch.compiler.disable, which would import Dynamo. torch's optimizers use it too.
-outside_graphs: Callable[[_Function], _Function] = torch._disable_dynamo
+outside_graphs: Callable[[_Function], _Function] = torch._disable_dynamo  # type: ignore[assignment, attr-defined]
 
 
 FRAME_ACTIONS = "torch._C:_dynamo.eval_frame._FrameAction"

@@ -13,7 +13,7 @@ operator_names = _C._dispatch_get_all_op_names
 
 assert_on_device = torch._assert_async
 check = torch._check
-share_storage = _C._is_alias_of
+share_storage = _C._is_alias_of  # type: ignore[attr-defined]
 
 
 def direct(operator: Any) -> Callable[..., Any]:

@@ -40,7 +40,7 @@ def _unoptimised(call: Callable[..., Any], call_function: Callable[..., Any]) ->
         owner = [original.owner] if isinstance(original, torch.ScriptMethod) else []
         given = copy.signature.bind(*owner, *args, **kwargs)
         given.apply_defaults()
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             return call_function(copy.function, *given.arguments.values())
 
     skip_frames(called)

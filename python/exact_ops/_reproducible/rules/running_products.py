@@ -86,7 +86,8 @@ def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     x = x.to(dtype or x.dtype)
     if not x.is_floating_point():
         return x.cumprod(dim, dtype=dtype)
-    lines, rounds = torch.atleast_1d(x).movedim(dim, 0), []
+    lines = torch.atleast_1d(x).movedim(dim, 0)
+    rounds: list[_Round] = []
     while 2 ** len(rounds) < len(lines):
         rounds.append(_with_earlier(2 ** len(rounds)))
     y = _multiplied(lines.to(torch.float64, copy=True), _lines_at_risk(lines, 0), rounds)
