@@ -137,7 +137,6 @@ def test_results_are_as_close_to_float64_as_torchs(name, dtype):
     # In bfloat16 both errors are mostly the roundings of the layers' results. Where one of those
     # flips a choice of expert, a seed's ratio is far off either way.
     means = torch.tensor(ratios).log().mean(0).exp()
-    print("MEANS", name, dtype, means.tolist())
     assert means.max() <= (0.8 if dtype is torch.float32 else 1.15)
 
 
@@ -238,7 +237,6 @@ def test_real_weights_lose_little_accuracy_to_fast_products(pretrained, device):
             divergence = (real.exp() * (real - own_logits.float().log_softmax(-1))).sum()
             errors.append(torch.stack([divergence, (own_gradient - gradient).norm()]))
         ratios.append(errors[0] / errors[1])
-    print("RATIOS", ratios, torch.stack(ratios).log().mean(0).exp())
     assert torch.stack(ratios).log().mean(0).exp().max() <= 1.25
 
 
@@ -262,7 +260,6 @@ def test_real_weights_learn_as_well_with_fast_products(pretrained, device):
     with exact_ops.reproducible(fast=True):
         ours = losses()
     theirs = losses()
-    print("LOSSES", ours, theirs)
     assert ours[-1] < ours[0] * 0.7
     assert (ours - theirs).abs().max() < 0.03 * ours[0]
 
