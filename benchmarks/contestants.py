@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 from unittest import mock
 
@@ -55,6 +56,11 @@ def _deterministic(name: str, device: torch.device) -> Contestant:
 
 def _reproducible(name: str, device: torch.device) -> Contestant:
     return Contestant(name, exact_ops.reproducible, note="exact_ops.reproducible()")
+
+
+def _fast(name: str, device: torch.device) -> Contestant:
+    block = partial(exact_ops.reproducible, fast=True)
+    return Contestant(name, block, note="exact_ops.reproducible(fast=True), for bfloat16")
 
 
 def _compiled(name: str, device: torch.device) -> Contestant:
@@ -115,6 +121,7 @@ LOADERS = {
     "torch": _plain,
     "deterministic": _deterministic,
     "exact-ops": _reproducible,
+    "fast": _fast,
     "compiled": _compiled,
     "batch_invariant_ops": _batch_invariant_ops,
     "RepDL": _repdl,

@@ -41,7 +41,7 @@ STEPS = {
     "graphs": llama.graph_decode,
 }
 CASES = (*STEPS, "matmul", "invariances", "growth")
-OURS = ("torch", "exact-ops")  # those that are profiled, and whose growth is measured
+OURS = ("torch", "exact-ops", "fast")  # those that are profiled, and whose growth is measured
 _PROFILE_ROWS = 14
 
 Row = dict[str, Any]
@@ -200,8 +200,8 @@ def _options() -> argparse.Namespace:
         "--contestants",
         nargs="+",
         choices=LOADERS,
-        default=[name for name in LOADERS if name != "compiled"],
-        help="torch always runs; by default all but `compiled`, which takes long to compile",
+        default=[name for name in LOADERS if name not in ("fast", "compiled")],
+        help="torch always runs; by default all but `fast` and `compiled`",
     )
     parser.add_argument("--layers", type=int, help="fewer than the model's, for a quick run")
     parser.add_argument("--profile", action="store_true", help="also list each case's top kernels")
