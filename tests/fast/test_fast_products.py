@@ -11,7 +11,15 @@ from fast_support import BFLOAT16, KINDS, assert_with_each_kernel, checked, each
 import exact_ops
 from exact_ops import fast
 from exact_ops.testing import expected
-from support import assert_same_bits, each, flushing_subnormals, needs_cuda, ordinary, run_python, thread_count
+from support import (
+    assert_same_bits,
+    each,
+    flushing_subnormals,
+    needs_cuda,
+    ordinary,
+    run_python,
+    thread_count,
+)
 
 FLOAT32 = {"out_dtype": torch.float32}
 

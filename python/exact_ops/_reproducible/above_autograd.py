@@ -56,7 +56,12 @@ class _Kernel:
         try:
             return self._with_casts(block, keys, args, kwargs)
         except RuntimeError as error:
-            if self.policy or not (block and settings) or settings.strict or type(error) is NotReproducibleError:
+            if (
+                self.policy
+                or not (block and settings)
+                or settings.strict
+                or type(error) is NotReproducibleError
+            ):
                 raise
         # Such as an FFT, which has no 16-bit kernel.
         block.refuse(self.operator, "it needs a cast that autocast makes on this device alone")

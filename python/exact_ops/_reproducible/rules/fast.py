@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ... import fast
-from ..._core.errors import Refusal
-from .table import Rule, require
+from .products import by_form_of_groups
+from .table import Rule
 
 
 def _are_not_bfloat16(a: Tensor, b: Tensor, *_: Any, **options: Any) -> bool:
@@ -37,21 +38,10 @@ def _addmm(
     return _stored(fast.linear(a, b.t(), bias, out_dtype=dtype), out)
 
 
-def _grouped_mm(
-    a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
-) -> Tensor:
-    if bias is not None:
-        raise Refusal("a bias is not covered")
-    if a.dim() == b.dim() == 3:
-        return fast.matmul(a, b, out_dtype=dtype)
-    require(ends is not None, "grouped_mm", "a matrix needs offsets")
-    if a.dim() == 3:
-        return fast.grouped_mm(b.mT, a.mT, ends, out_dtype=dtype).mT
-    return fast.grouped_mm(a, b, ends, out_dtype=dtype)
-
-
 FAST = {
     "linear": Rule("replaced", _linear, _are_not_bfloat16),
     "addmm": Rule("replaced", _addmm, _is_no_layer),
-    "_grouped_mm": Rule("replaced", _grouped_mm, _are_not_bfloat16),
+    "_grouped_mm": Rule(
+        "replaced", partial(by_form_of_groups, fast.matmul, fast.grouped_mm), _are_not_bfloat16
+    ),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -132,20 +132,35 @@ def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tens
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 
-@rerouted("_grouped_mm")
-def _grouped_mm(
-    a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
+def by_form_of_groups(
+    of_batches: Callable[..., Tensor],
+    of_groups: Callable[..., Tensor],
+    a: Tensor,
+    b: Tensor,
+    ends: Any = None,
+    bias: Any = None,
+    dtype: Any = None,
 ) -> Tensor:
-    """The exact `matmul` of each group, and zeros after the last. It waits for the offsets."""
+    """torch's grouped product, from one for two batches and one whose left operand is a matrix."""
     if bias is not None:
         raise Refusal("a bias is not covered")
     if a.dim() == b.dim() == 3:
-        return _defs.matmul(a, b, out_dtype=dtype)
+        return of_batches(a, b, out_dtype=dtype)
     require(ends is not None, "grouped_mm", "a matrix needs offsets")
     if a.dim() == 3:
-        return _grouped_mm(b.mT, a.mT, ends, None, dtype).mT
+        return of_groups(b.mT, a.mT, ends, out_dtype=dtype).mT
+    return of_groups(a, b, ends, out_dtype=dtype)
+
+
+def _rounded_groups(a: Tensor, b: Tensor, ends: Tensor, out_dtype: Any) -> Tensor:
     require(b.dim() == 2 or len(b) == len(ends), "grouped_mm", "needs an offset for each matrix")
-    return ROUNDED(a, b, ends, result_dtype(MATMUL, (a, b), dtype))
+    return ROUNDED(a, b, ends, result_dtype(MATMUL, (a, b), out_dtype))
+
+
+@rerouted("_grouped_mm")
+def _grouped_mm(*args: Any) -> Tensor:
+    """The exact `matmul` of each group, and zeros after the last. It waits for the offsets."""
+    return by_form_of_groups(_defs.matmul, _rounded_groups, *args)
 
 
 def _reflect(x: Tensor, v: Tensor) -> None:
