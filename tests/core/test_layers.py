@@ -8,8 +8,8 @@ from support import ROOT, run_python
 
 PACKAGE = ROOT / "python/exact_ops"
 # Each may import itself and those before it.
-LAYERS = ["_ops", "_referee", "_core", "_defs", "_transforms", "_reproducible", "_mode", "_oracle"]
-LAYERS += ["_auditing", "_running", "distributed", "layers", "onnx", "optim", "testing"]
+LAYERS = ["_ops", "_referee", "_core", "_defs", "_transforms", "fast", "_reproducible", "_mode"]
+LAYERS += ["_oracle", "_auditing", "_running", "distributed", "layers", "onnx", "optim", "testing"]
 LAYERS += ["__init__", "__main__"]
 
 
@@ -48,6 +48,7 @@ def test_torchs_private_names_stand_in_one_folder():
             if (
                 ast.unparse(node.value) not in ("self", "ops", "os", "runpy", "sys")
                 and node.attr != "_replace"
+                and path.name != "experts.py"  # whose private names are transformers'
             ):
                 found.add(str(path.parent))
         elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):

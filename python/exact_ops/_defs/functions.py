@@ -234,18 +234,19 @@ def _as_pow_saw(x: Any, operand: Tensor) -> Tensor:
     return x.wide.mul(operand, 1) if operand.dtype is torch.float64 else operand
 
 
-def _odd_where_rounded(power: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def _odd_where_rounded(x: Any, power: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """From 2^24, b is even and so is b - 1 in float32, though the real b - 1 is odd."""
     with unrecorded():
         is_rounded = ((b > 2**24) | (b <= -(2**24))) & b.isfinite()
-        return torch.where(is_rounded & a.signbit(), -power, power)
+        # Not torch's negation: Triton subtracts from 0, which loses the sign of a zero.
+        return x.wide.mul(power, 1 - 2 * (is_rounded & a.signbit()).float())
 
 
 def _pow_by_base(x: Any, g: Tensor, a: Tensor, b: Tensor) -> Tensor:
     b = _as_pow_saw(x, b)
     # An exponent of 0 stays, or a base of 0 would give 0 times infinity.
     if b.is_floating_point():
-        power = _odd_where_rounded(x.wide.run(POW, a, x.wide.sub(b, b != 0)), a, b)
+        power = _odd_where_rounded(x, x.wide.run(POW, a, x.wide.sub(b, b != 0)), a, b)
     else:
         lower = (b.long() - (b != 0).long()).to(b.dtype if b.dtype.itemsize == 8 else torch.int64)
         power = x.wide.run(POW, a, lower)

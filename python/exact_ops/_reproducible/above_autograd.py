@@ -29,6 +29,7 @@ from .rules.fast import FAST
 from .rules.table import TABLE, Rule, aten
 
 _AUTOCAST_KEY_NAMES = ("AutocastCPU", "AutocastCUDA", "AutocastXPU")
+_NEWEST_KERNEL = "exact_ops.reproducible"
 # They last as long as these do.
 _FALLBACK, _KERNELS = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
 
@@ -39,16 +40,17 @@ class _Kernel:
     ) -> None:
         self.operator, self.rule, self.fast, self.policy = operator, rule, fast, policy
         self.is_composite = has_kernel(operator.name(), "CompositeImplicitAutograd")
-        # That of another copy of the package, such as the kernel hub's.
-        is_taken = has_kernel(operator.name(), BLOCK_KEY_NAME)
-        self.previous = torch.library.get_kernel(operator, BLOCK_KEY) if is_taken else None
+        # That of another copy of the package, such as the kernel hub's. Under a dispatch mode,
+        # torch.library.get_kernel would lead back to the newest one.
+        self.previous = vars(operator).get(_NEWEST_KERNEL)
+        vars(operator)[_NEWEST_KERNEL] = self.run
 
     @only_inlined
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         block = block_on_stack()
         settings = block.settings() if block else None
         if self.previous and not settings:
-            return self.previous.call_boxed(keys, *args, **kwargs)
+            return self.previous(keys, *args, **kwargs)
         if block and not settings:
             return self.operator.redispatch(keys - BLOCK_KEYS, *args, **kwargs)
         if not any_autocast_is_on() or (self.rule and not self.policy):
@@ -89,6 +91,13 @@ class _Kernel:
 
 
 def register() -> None:
+    if has_kernel("aten::linear", BLOCK_KEY_NAME) and _NEWEST_KERNEL not in vars(
+        aten.linear.default
+    ):
+        raise NotReproducibleError(
+            f"exact_ops.reproducible: {BLOCK_KEY_NAME} has kernels already, perhaps from a block "
+            "of exact-ops 0.1.0 in this process; use only one of the two"
+        )
     if not has_fallback(BLOCK_KEY):
         _FALLBACK.fallback(torch.library.fallthrough_kernel, BLOCK_KEY_NAME)
     with warnings.catch_warnings():
