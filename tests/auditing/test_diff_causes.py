@@ -136,3 +136,14 @@ def test_names_that_the_output_cannot_encode_change_no_status(tmp_path):
     variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
     process = run_python("-m", "exact_ops", "diff", path, path, env=variables)
     assert (process.returncode, "\\u674e.jsonl" in process.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(("folder", "status"), [("site-packages", 0), ("project", 1)])
+def test_a_librarys_own_constants_are_no_ending(folder, status, trace, other, capsys, monkeypatch):
+    """transformers imports torchaudio, which has one, as the first model is built."""
+    (home := trace.parent / folder).mkdir()
+    (home / f"constants_{status}.py").write_text("import torch\nEPSILON = torch.tensor(1e-7)\n")
+    monkeypatch.syspath_prepend(home)
+    for path in (trace, other):
+        recorded(path, lambda: (__import__(f"constants_{status}"), torch.ones(2).neg()))
+    assert diff(capsys, trace, other)[0] == status

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
+from .._core.frames import is_importing_library
 from .._core.torch_private import (
     FakeTensor,
     TorchDispatchMode,
@@ -135,6 +136,8 @@ class Recorder(TorchDispatchMode):
             self._unread.note_copy(source, x)
         # Backward copies or not by layout, and NumPy's memory may be a whole mapped data set.
         elif current_autograd_node() is None and (role.written or x.untyped_storage().resizable()):
+            if is_importing_library():  # which only the first run of a process does
+                return
             if arguments.get("non_blocking"):
                 self._fingerprints.wait_for_devices()
             for replaced in tensors_in([x, source]):

@@ -45,3 +45,12 @@ def caller_running(code: CodeType) -> Any:
     while frame and frame.f_code is not code:
         frame = frame.f_back
     return frame
+
+
+def is_importing_library() -> bool:
+    """Whether the innermost module whose top level is running is an installed one."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    is_imported = frame is not None and frame.f_globals.get("__name__") != "__main__"
+    return is_imported and f"-packages{os.sep}" in frame.f_code.co_filename
