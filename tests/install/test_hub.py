@@ -5,6 +5,7 @@ The variant is built once for each run. EXACT_OPS_HUB may name a folder that is 
 
 import os
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -152,6 +153,15 @@ def test_mode(hub, device):
             nested = 3 / b
     DIV.assert_exact(alone, 3, b)
     DIV.assert_exact(nested, 3, b)
+
+
+def test_each_copy_takes_its_own_block_into_a_thread(hub):
+    for package in (exact_ops, hub, exact_ops):
+        found = []
+        with package.reproducible():
+            thread = threading.Thread(target=lambda: found.append(3 / torch.tensor(7.0)))  # noqa: B023
+            thread.start(), thread.join()
+        assert found == [exact_ops.div(3, torch.tensor(7.0))]
 
 
 def test_each_copy_has_a_block_of_its_own(hub, device):

@@ -19,7 +19,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Callable, Literal
 
 from . import turns
-from .torch_private import dispatch_mode_count, dispatch_modes
+from .torch_private import TorchDispatchMode, dispatch_mode_count, dispatch_modes
 from .turns import this_thread
 
 Kind = Literal["thread", "process"]
@@ -36,7 +36,9 @@ _state = _ThreadState()
 def _leaders() -> list[Any]:
     if not dispatch_mode_count() or _state.is_in_pool:
         return []
-    return [mode for mode in dispatch_modes() if hasattr(mode, "follower")]
+    # Another copy of the package, such as the kernel hub's, takes its own modes along.
+    own = (mode for mode in dispatch_modes() if isinstance(mode, TorchDispatchMode))
+    return [mode for mode in own if hasattr(mode, "follower")]
 
 
 def announce(kind: Kind) -> list[Any]:
@@ -80,13 +82,13 @@ def _starting(kind: Kind, start: Callable[..., Any]) -> Callable[..., Any]:
             return start(worker)
         finally:
             if kind == "process":
-                del worker.run
+                vars(worker).pop("run", None)
 
     return start_in_modes
 
 
 def _run_once(thread: threading.Thread, run: _Followed) -> None:
-    del thread.run
+    vars(thread).pop("run", None)
     try:
         run()
     finally:

@@ -49,7 +49,7 @@ class _Kernel:
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         block = block_on_stack()
         settings = block.settings() if block else None
-        if self.previous and not settings:
+        if self.previous and not block:
             return self.previous(keys, *args, **kwargs)
         if block and not settings:
             return self.operator.redispatch(keys - BLOCK_KEYS, *args, **kwargs)
