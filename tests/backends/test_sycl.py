@@ -17,6 +17,7 @@ from sycl_images import link_got_precision_flags, read_images
 
 USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float|RunBlock"
 # The exact passes of the sums, and the sorting of indices.
+OF_FAST_PRODUCTS = "RoundFactors|PortableFastTiles|AddPlanes"
 INTEGER_ONLY = (
     r"Fingerprint|GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"
 )
@@ -53,7 +54,8 @@ def test_only_the_expected_kernels_use_double(images):
     assert {image.kernel for image in images if 64 in image.float_widths} == {
         image.kernel
         for image in images
-        if re.search(USE_DOUBLE, image.kernel) and not re.search(INTEGER_ONLY, image.kernel)
+        if re.search(USE_DOUBLE, image.kernel)
+        and not re.search(f"{INTEGER_ONLY}|{OF_FAST_PRODUCTS}", image.kernel)
     }
 
 
