@@ -48,9 +48,10 @@ def caller_running(code: CodeType) -> Any:
 
 
 def is_importing_library() -> bool:
-    """Whether the innermost module whose top level is running is an installed one."""
+    """Whether the innermost top level that runs is that of an installed module, for an import."""
     frame: Any = sys._getframe()
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    is_imported = frame is not None and frame.f_globals.get("__name__") != "__main__"
+    caller = frame and frame.f_back
+    is_imported = caller is not None and "importlib" in caller.f_code.co_filename
     return is_imported and f"-packages{os.sep}" in frame.f_code.co_filename
