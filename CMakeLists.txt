@@ -32,6 +32,7 @@ add_library(exact_common OBJECT
     csrc/layout/products.cpp
     csrc/layout/result.cpp
     csrc/torch/adam.cpp
+    csrc/torch/binned_sums.cpp
     csrc/torch/call.cpp
     csrc/torch/checks.cpp
     csrc/torch/fingerprint.cpp
@@ -57,6 +58,7 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_float16.cpp
     csrc/cpu/arithmetic_floats.cpp
     csrc/cpu/arithmetic_integers.cpp
+    csrc/cpu/binned_sums.cpp
     csrc/cpu/fast_products.cpp
     csrc/cpu/fingerprint.cpp
     csrc/cpu/formulas.cpp

@@ -61,6 +61,7 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_float16.cu
     csrc/cuda/arithmetic_floats.cu
     csrc/cuda/arithmetic_integers.cu
+    csrc/cuda/binned_sums.cu
     csrc/cuda/attention_blocks.cu
     csrc/cuda/attention_rows.cu
     csrc/cuda/driver.cu

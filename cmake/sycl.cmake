@@ -43,6 +43,7 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/arithmetic_float16.cpp
     csrc/sycl/arithmetic_floats.cpp
     csrc/sycl/arithmetic_integers.cpp
+    csrc/sycl/binned_sums.cpp
     csrc/sycl/fast_products.cpp
     csrc/sycl/fingerprint.cpp
     csrc/sycl/formulas.cpp

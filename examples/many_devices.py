@@ -15,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import exact_ops
+from exact_ops.distributed import accumulate
 
 
 def network(device: str) -> nn.Module:
@@ -22,11 +23,12 @@ def network(device: str) -> nn.Module:
     return nn.Sequential(nn.Linear(16, 48), nn.GELU(), nn.Linear(48, 16)).to(device)
 
 
-def train(name: str, model: nn.Module, batch: torch.Tensor) -> None:
+def train(name: str, model: nn.Module, batch: torch.Tensor, accumulates: bool = False) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(3):
         optimizer.zero_grad()
-        (model(batch) - batch).square().mean().backward()
+        for x in accumulate(model, batch.chunk(12)) if accumulates else [batch]:
+            (model(x) - x).square().mean().backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         optimizer.step()
     digest = exact_ops.digest(list(model.parameters()))  # every rank calls it
@@ -52,6 +54,9 @@ def run_rank(rank: int, ranks: int, folder: str) -> None:
             model = nn.parallel.DistributedDataParallel(network(device), bucket_cap_mb=megabytes)
             train(name, model, share)
         train("FSDP2", fully_shard(network(device), mesh=mesh), share)
+
+        train("accumulate", network(device), batch, accumulates=True)
+        train("accumulate with FSDP2", fully_shard(network(device), mesh=mesh), batch, True)
     dist.destroy_process_group()
 
 

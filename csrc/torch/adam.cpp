@@ -19,17 +19,6 @@ struct Parameter {
   View views[kTensorLists];
 };
 
-// Takes ownership of a boxed list and of its tensors.
-template <class T>
-std::vector<T> unbox_list(StableIValue boxed) {
-  if constexpr (std::is_same_v<T, Tensor>) {
-    const auto handles = torch::stable::detail::to<std::vector<StableIValue>>(boxed);
-    return std::vector<Tensor>(handles.begin(), handles.end());
-  } else {
-    return torch::stable::detail::to<std::vector<T>>(boxed);
-  }
-}
-
 // The arguments, in the schema's order.
 class Arguments {
  public:

@@ -1,5 +1,6 @@
 // Binds the CPU back end to torch.
 #include "../cpu/adam.h"
+#include "../cpu/binned_sums.h"
 #include "../cpu/fast_products.h"
 #include "../cpu/fingerprint.h"
 #include "../cpu/isa.h"
@@ -8,6 +9,7 @@
 #include "../cpu/run.h"
 #include "../math/float_mode.h"
 #include "adam.h"
+#include "binned_sums.h"
 #include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
@@ -58,6 +60,10 @@ void run_fingerprint(const FingerprintPlan& plan, Device) {
   cpu::run_fingerprint(plan, on_torch_threads);
 }
 
+void run_binned_sums(const BinnedPlan& plan, Device) {
+  cpu::run_binned_sums(plan, on_torch_threads);
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   if (!check_only) cpu::run_adam(updates, on_torch_threads);
 }
@@ -70,6 +76,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_products<run_products, run_fast_products, run_plan>(library);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
+  implement_binned_sums<run_binned_sums>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

@@ -5,6 +5,7 @@
 
 #include "../cuda/adam.h"
 #include "../cuda/attention.h"
+#include "../cuda/binned_sums.h"
 #include "../cuda/driver.h"
 #include "../cuda/fast_products.h"
 #include "../cuda/fingerprint.h"
@@ -13,6 +14,7 @@
 #include "../cuda/run.h"
 #include "adam.h"
 #include "attention.h"
+#include "binned_sums.h"
 #include "checks.h"
 #include "fingerprint.h"
 #include "lines.h"
@@ -79,6 +81,11 @@ void run_fingerprint(const FingerprintPlan& plan, Device device) {
                     [&](cuda::DeviceStream stream) { cuda::run_fingerprint(plan, stream); });
 }
 
+void run_binned_sums(const BinnedPlan& plan, Device device) {
+  on_current_stream(device,
+                    [&](cuda::DeviceStream stream) { cuda::run_binned_sums(plan, stream); });
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   if (!check_only)
     on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_adam(updates, stream); });
@@ -94,6 +101,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   library.impl("_cuda_has_tensor_cores", has_tensor_cores);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
+  implement_binned_sums<run_binned_sums>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

@@ -23,10 +23,12 @@ double in_compute_type(double number, DType dtype) {
   return kept;
 }
 
-void call_sum(LineCall& call, bool is_mean, bool into) {
+void call_sum(LineCall& call, std::string_view name, bool into) {
   call.take(kX);
   const DimensionSet along = call.next<int64_t>();
-  const bool keepdim = call.next<bool>();
+  const bool keepdim = call.next<bool>(), is_mean = name == "mean";
+  if (name == "sum_over") call.plan.divisor = call.next<int64_t>();
+  require(call.plan.divisor > 0, "the divisor must be positive");
   call.take_result(into);
   call.view();
   const View x = call[kX];
@@ -176,7 +178,7 @@ void call_norm_backward(LineCall& call, StableIValue* gradient_of_x) {
 void call_listed(const LineOperator& op, bool into, StableIValue* stack, LineBackend backend) {
   LineCall call(op.op, stack, backend);
   switch (op.op) {
-    case LineOp::sum: call_sum(call, op.name == std::string_view("mean"), into); break;
+    case LineOp::sum: call_sum(call, op.name, into); break;
     case LineOp::index_add: call_index_add(call, into); break;
     case LineOp::rms_norm:
     case LineOp::layer_norm: call_norm(call, into); break;

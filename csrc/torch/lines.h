@@ -27,6 +27,8 @@ struct LineOperator {
 inline constexpr LineOperator kLineOperators[] = {
     {"sum", "Tensor a, int dims, bool keepdim", LineOp::sum},
     {"mean", "Tensor a, int dims, bool keepdim", LineOp::sum},
+    {"sum_over", "Tensor a, int dims, bool keepdim, int divisor, ScalarType dtype", LineOp::sum,
+     "Tensor"},
     {"cumsum", "Tensor a, int dim", LineOp::cumsum},
     {"index_add", "Tensor a, Tensor b, Tensor c, int dim, float alpha", LineOp::index_add},
     {"softmax", "Tensor a, int dim", LineOp::softmax},

@@ -41,6 +41,10 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   // Adds the fingerprint of `a` to sums[slot]. math/fingerprint.h says what `largest` is.
   library.def("_fingerprint_into(Tensor a, int largest, Tensor(a!) sums, int slot) -> ()");
 
+  // Adds `parts` along their rows. A float row holds terms, and three int32 rows a binned sum.
+  // `out` is one of either, and may be among the parts. `count` bounds the terms of the whole sum.
+  library.def("_binned_sum_into(Tensor[] parts, int count, Tensor(a!) out) -> ()");
+
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the
   // lists of options. `steps` are on the CPU, and are counted up. `check_only` stops before the

@@ -6,6 +6,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "../layout/view.h"
 #include "library.h"
@@ -62,5 +63,16 @@ class Tensor {
 
   std::unique_ptr<AtenTensorOpaque, Delete> handle_;
 };
+
+// Takes ownership of a boxed list and of its tensors.
+template <class T>
+std::vector<T> unbox_list(StableIValue boxed) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    const auto handles = torch::stable::detail::to<std::vector<StableIValue>>(boxed);
+    return std::vector<Tensor>(handles.begin(), handles.end());
+  } else {
+    return torch::stable::detail::to<std::vector<T>>(boxed);
+  }
+}
 
 }  // namespace exact

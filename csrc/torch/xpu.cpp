@@ -1,11 +1,13 @@
 // Binds the SYCL back end to torch's XPU device.
 #include "../sycl/adam.h"
+#include "../sycl/binned_sums.h"
 #include "../sycl/fast_products.h"
 #include "../sycl/fingerprint.h"
 #include "../sycl/lines.h"
 #include "../sycl/products.h"
 #include "../sycl/run.h"
 #include "adam.h"
+#include "binned_sums.h"
 #include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
@@ -40,6 +42,10 @@ void run_fingerprint(const FingerprintPlan& plan, Device device) {
   xpu::run_fingerprint(plan, current_queue(device));
 }
 
+void run_binned_sums(const BinnedPlan& plan, Device device) {
+  xpu::run_binned_sums(plan, current_queue(device));
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   xpu::run_adam(updates, current_queue(device), check_only);
 }
@@ -52,6 +58,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_products<run_products, run_fast_products, run_plan>(library);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
+  implement_binned_sums<run_binned_sums>(library);
 }
 
 }  // namespace exact

@@ -5,7 +5,7 @@ import sys as _sys
 from . import _ops  # noqa: F401 (first, to check torch's version)
 
 # isort: split
-from . import _defs, _transforms, distributed, fast, layers, onnx, optim, testing  # noqa: F401
+from . import _defs, _transforms, distributed, fast, integrations, layers, onnx, optim, testing  # noqa: F401
 from ._auditing import report as _report
 from ._auditing.audit import audit, audit_all
 from ._auditing.digest import digest
@@ -21,6 +21,7 @@ __version__ = "0.2.0"
 
 __all__ = ["audit", "backends", "fast", "layers", "libraries", "mode", "onnx", "optim", "testing"]
 __all__ += ["NotReproducibleError", "audit_all", "digest", "distributed", "record", "reproducible"]
+__all__ += ["integrations"]
 __all__ += _defs.__all__
 # So that `from exact_ops import *` does not shadow Python's built-ins.
 __all__.remove("pow")

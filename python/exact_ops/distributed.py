@@ -1,20 +1,24 @@
-"""Collectives whose results are rounded once. docs/guides/distributed.md is the guide."""
+"""Sums over ranks that have no order. docs/guides/distributed.md is the guide."""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from . import _defs
+from . import _accumulating, _defs
+from ._accumulating.loop import Share
 from ._core.promotion import FLOATS, INTEGERS
 from ._core.torch_private import is_coalescing
 from ._transforms import sharded_sums
 
-__all__ = ["all_reduce"]
+__all__ = ["accumulate", "all_reduce"]
+
+_Batch = TypeVar("_Batch")
 
 _NAME = "exact_ops.distributed.all_reduce"
 
@@ -58,3 +62,25 @@ def all_reduce(tensor: Tensor, group: dist.ProcessGroup | None = None) -> None:
             total = tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
             dist.all_reduce(total, group=group)
         tensor.copy_(total)
+
+
+def accumulate(
+    model: torch.nn.Module, micro_batches: Sequence[_Batch], group: dist.ProcessGroup | None = None
+) -> Iterator[_Batch]:
+    """Yields this rank's share of `micro_batches`, which is the same sequence on every rank.
+
+    When the loop ends, each `.grad` has gained the sum over all of them, with the same bits on any
+    number of ranks. After a `break` or an exception, the gradients are as they were.
+
+    >>> for batch in exact_ops.distributed.accumulate(model, micro_batches):
+    ...     loss_of(model, batch).backward()
+    >>> optimizer.step()
+    """
+    name = _accumulating.NAME
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"{name}: model must be a Module, not {type(model).__name__}")
+    is_indexed = all(hasattr(micro_batches, x) for x in ("__len__", "__getitem__"))
+    if not is_indexed or isinstance(micro_batches, Mapping):
+        kind = type(micro_batches).__name__
+        raise TypeError(f"{name}: micro_batches must be a sequence, such as a list, not {kind}")
+    return Share(model, micro_batches, group)

@@ -4,17 +4,21 @@ import copy
 import itertools
 import math
 import re
+import tempfile
+from contextlib import nullcontext
 from functools import partial
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
+from mesh_support import elements_sent
 from sum_oracle import real_sum
 from torch import nn
 
 import exact_ops
 from exact_ops import NotReproducibleError
+from exact_ops._reproducible import buckets
 from exact_ops.distributed import all_reduce
 from support import FLOATS, INTEGERS, assert_same_bits
 
@@ -79,10 +83,9 @@ def check_subgroup(device):
 
 def check_traffic(device):
     """The ranks exchange the tensor in shares, and then one share each."""
-    with torch.profiler.profile(record_shapes=True) as profile:
+    with elements_sent() as sent:
         all_reduce(torch.ones(1200))
-    sent = [event.input_shapes[0] for event in profile.events() if event.name.startswith("gloo:")]
-    assert sorted(sent) == [[1200 // dist.get_world_size()], [1200]]
+    assert sorted(sent) == [1200 // dist.get_world_size(), 1200]
 
 
 def check_bad_input(device):
@@ -273,6 +276,23 @@ def check_ddp(device):
             assert train(model) == wanted, (dtype, options)
 
 
+def check_ddp_overlaps_with_backward(device):
+    """The last layer's exchange is under way when the first layer's gradient is computed. A rank
+    that records waits for each exchange, and must still agree with the others."""
+    torch.manual_seed(0)
+    layers = nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in range(4))).to(device)
+    options = {"bucket_cap_mb": 2e-5, "find_unused_parameters": True}
+    model, under_way, digests = nn.parallel.DistributedDataParallel(layers, **options), [], set()
+    layers[0].weight.register_hook(lambda g: under_way.append(len(buckets._under_way.steps)))
+    with tempfile.TemporaryDirectory() as folder, exact_ops.reproducible():
+        for records in (False, dist.get_rank() == 0):
+            model.zero_grad()
+            with exact_ops.record(f"{folder}/trace") if records else nullcontext():
+                model(torch.full((1, 4), 0.3 + dist.get_rank(), device=device)).sum().backward()
+            digests.add(exact_ops.digest([x.grad for x in model.parameters()]))
+    assert (under_way[0] > 0, buckets._under_way.steps, len(digests)) == (True, [], 1)
+
+
 @exact_ops.reproducible()
 def check_fsdp(device):
     from torch.distributed.fsdp import fully_shard
@@ -309,4 +329,4 @@ def check_bools(device):
 
 AT_ANY_SIZE = [check_all_reduce, check_bad_input, check_reductions, check_functional_gradient]
 AT_ANY_SIZE += [check_moves_and_integers, check_refusals, check_held_back, check_ddp, check_fsdp]
-AT_ANY_SIZE += [check_bools]
+AT_ANY_SIZE += [check_bools, check_ddp_overlaps_with_backward]

@@ -6,14 +6,14 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from mesh_support import mesh_on, spread
+from mesh_support import elements_sent, mesh_on, spread
 from sum_oracle import real_sum
 from torch import nn
 from torch.nn import functional
 
 import exact_ops
 from exact_ops import NotReproducibleError, digest
-from support import assert_same_bits
+from support import assert_same_bits, structured
 
 
 def llama(dtype):
@@ -115,6 +115,92 @@ def check_no_needless_traffic(device):
     with torch.profiler.profile() as profile:
         assert (rows * rows).exp().sum(1).placements == (Shard(0),)
     assert not [event for event in profile.events() if event.name.startswith("gloo:")]
+
+
+REDUCTIONS = {
+    "sum": lambda x: x.sum(),
+    "sum of columns": lambda x: x.sum(0, True, dtype=torch.float64),
+    "mean": lambda x: x.mean(),
+    "mean of rows": lambda x: x.mean(-1),
+    "the exact op": lambda x: exact_ops.mean(x, (0, 1), True),
+    "penalty": lambda x: x.square().sum() + x.abs().mean(),
+    "norms": lambda x: x.norm() + x.norm(1) + x.norm(3) + x.norm(torch.inf),
+    "variance": lambda x: x.var() + x.std(1).sum(),
+    "logsumexp": lambda x: x.logsumexp(0),
+    "ends": lambda x: x.max() - x.min() + x.amin(0).sum(),
+    "counts": lambda x: x.sum() * (x > 0).sum() * (x > 3).any() * (x < 9).all(),
+    "mse_loss": lambda x: functional.mse_loss(x, x.detach().square()),
+}
+
+
+@exact_ops.reproducible()
+def check_reductions_gather_nothing(device):
+    from torch.distributed.tensor import Shard
+
+    torch.manual_seed(0)
+    mesh, whole = mesh_on(device), torch.randn(241, 203)
+    for (name, use), dim in itertools.product(REDUCTIONS.items(), (0, 1)):
+        dtype = torch.bfloat16 if dim else torch.float32
+        x = spread(whole.to(dtype), mesh, Shard(dim))
+        with elements_sent() as sent:
+            found = with_gradients(use, x)
+        assert digest(found) == digest(with_gradients(use, whole.to(dtype))), (name, dim)
+        assert sum(sent) < 2500, (name, dim, sent)
+
+    weight = nn.Parameter(spread(whole, mesh, Shard(0)))
+    weight.grad, scaler = weight.detach().clone(), torch.amp.GradScaler(device.type)
+    scaler.scale(torch.ones((), device=device))
+    with elements_sent() as sent:
+        scaler.unscale_(torch.optim.SGD([weight]))
+        norm = nn.utils.clip_grad_norm_([weight], 1.0)
+    assert digest(norm) == digest((whole / 2**16).norm())
+    assert sum(sent) < 20
+
+
+def check_hard_split_sums(device):
+    """Terms that cancel across ranks, overflow within one, or are special, and empty shards."""
+    from torch.distributed.tensor import Shard
+
+    mesh = mesh_on(device)
+    for dtype in (torch.float32, torch.float64, torch.float16):
+        values, largest = structured(300, dtype, "cpu", 1)[0].view(50, 6), torch.finfo(dtype).max
+        values = values.nan_to_num(1, 2, 3)
+        terms = torch.cat([values, values[:7] / 3, -values.flip(0)])
+        terms[3, 0], terms[-1, 0], terms[5, 1], terms[9, 2] = torch.inf, -torch.inf, torch.inf, 0
+        for own in terms, torch.cat([terms * 0 + largest, terms * 0 - largest, terms])[:, 2:]:
+            x = spread(own, mesh, Shard(0))
+            assert_same_bits(exact_ops.sum(x, 0).to_local(), real_sum(own), any_nan=True)
+            wanted = real_sum(own, len(own))
+            assert_same_bits(exact_ops.mean(x, 0).to_local(), wanted, any_nan=True)
+    row = -torch.arange(1.0, 99).view(1, -1)
+    with exact_ops.reproducible():
+        x = spread(row, mesh, Shard(0))
+        assert [y.item() for y in (x.sum(), x.max(), x.long().min())] == [-4851, -1, -98]
+
+
+@exact_ops.reproducible()
+def check_loss_parallel_gathers_no_logits(device):
+    from torch.distributed.tensor import Shard
+    from torch.distributed.tensor.parallel import loss_parallel
+
+    torch.manual_seed(0)
+    logits, labels, weight = torch.randn(6, 4001) * 9, torch.randint(4001, (6,)), torch.rand(4001)
+    logits[0, :2500], labels[:3] = -torch.inf, torch.tensor([4000, 0, -100])
+    for dtype, options in [
+        (torch.bfloat16, {}),
+        (torch.float32, {"reduction": "none"}),
+        (torch.float32, {"weight": weight}),
+    ]:
+
+        def loss(x, options=options):
+            given = {k: y.to(x.device) if k == "weight" else y for k, y in options.items()}
+            return functional.cross_entropy(x, labels.to(x.device), **given)
+
+        with loss_parallel(), elements_sent() as sent:
+            found = with_gradients(loss, spread(logits.to(dtype), mesh_on(device), Shard(1)))
+        assert digest(found) == digest(with_gradients(loss, logits.to(dtype))), options
+        assert sum(sent) < 200
+        assert found[1].placements == (Shard(1),)
 
 
 def check_partial(device):
@@ -225,3 +311,5 @@ def check_every_operator_has_a_rule(device):
 
 OF_SINGLE_OPS = [check_ops, check_random, check_backward_after_the_block, check_unscaling]
 OF_SINGLE_OPS += [check_sequence_and_loss_parallel, check_every_operator_has_a_rule]
+OF_SPLIT_REDUCTIONS = [check_reductions_gather_nothing, check_hard_split_sums]
+OF_SPLIT_REDUCTIONS += [check_loss_parallel_gathers_no_logits]

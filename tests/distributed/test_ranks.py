@@ -3,6 +3,7 @@
 import os
 from datetime import timedelta
 
+import accumulate_checks as accumulating
 import collective_checks as collectives
 import direct_call_checks as direct_calls
 import dtensor_checks as dtensors
@@ -18,7 +19,7 @@ from support import needs_cuda, run_python
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="torch has no distributed package")
 
-ALWAYS = [*collectives.AT_ANY_SIZE, dtensors.check_partial]
+ALWAYS = [*collectives.AT_ANY_SIZE, dtensors.check_partial, *accumulating.AT_ANY_SIZE]
 # These run first, so that they also show that a new process registers its sharding rules in time.
 PRODUCTS = [products.check_split_terms, products.check_traffic]
 FAST = [products.check_split_fast_products, products.check_fast_tensor_parallelism]
@@ -37,9 +38,20 @@ OUTSIDE_REPRODUCIBLE = {
     4: [*PRODUCTS, *FAST, products.check_uses_on_a_two_by_two_mesh],
 }
 BY_WORLD_SIZE = {
-    2: [dtensors.check_llama, *dtensors.OF_SINGLE_OPS, dtensors.check_no_needless_traffic],
-    3: [collectives.check_subgroup],
-    4: [dtensors.check_llama, dtensors.check_two_dimensions],
+    2: [
+        dtensors.check_llama,
+        *dtensors.OF_SINGLE_OPS,
+        dtensors.check_no_needless_traffic,
+        accumulating.check_other_arithmetics,
+        accumulating.check_fsdp2_with_mixed_precision_and_two_backward_passes,
+    ],
+    3: [
+        collectives.check_subgroup,
+        *dtensors.OF_SPLIT_REDUCTIONS,
+        accumulating.check_traffic_and_reads,
+        accumulating.check_failures,
+    ],
+    4: [dtensors.check_llama, dtensors.check_two_dimensions, accumulating.check_two_dimensions],
 }
 
 
@@ -86,7 +98,8 @@ def test_nccl_on_cuda(tmp_path):
 
 @needs_cuda
 def test_three_gloo_ranks_on_one_cuda_device(tmp_path):
-    run_ranks(3, tmp_path, [collectives.check_all_reduce, collectives.check_ddp], "gloo", "cuda:0")
+    checks = collectives.check_all_reduce, collectives.check_ddp, accumulating.check_plain_and_ddp
+    run_ranks(3, tmp_path, checks, "gloo", "cuda:0")
 
 
 def test_dtensor_is_not_imported_and_a_group_is_needed():
@@ -121,3 +134,23 @@ def _rank_whose_peer_is_outside(rank, store):
 
 def test_a_rank_says_that_a_silent_peer_may_be_outside_the_block(tmp_path):
     torch.multiprocessing.spawn(_rank_whose_peer_is_outside, [tmp_path / "store"], nprocs=2)
+
+
+def _rank_whose_peer_dies(rank, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    model = torch.nn.Linear(2, 1)
+
+    def step():
+        for x in exact_ops.distributed.accumulate(model, torch.ones(4, 2)):
+            model(x).backward()
+            if rank == 1:
+                os._exit(0)
+
+    with pytest.raises(RuntimeError, match="another rank has left the loop early, died"):
+        step()
+    assert model.weight.grad is None
+
+
+def test_accumulate_raises_long_before_the_timeout_if_a_rank_dies(tmp_path):
+    torch.multiprocessing.spawn(_rank_whose_peer_dies, [tmp_path / "store"], nprocs=2)

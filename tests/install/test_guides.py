@@ -32,6 +32,7 @@ FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 OPTIONAL_PACKAGES = {
     "onnxscript": "onnx",
     "transformers": "transformers|quantize_checkpoint",
+    "peft": "resume_anywhere",
     "kernels": "import kernels",
 }
 NEXT_BLOCK = "=== next block ==="

@@ -62,6 +62,6 @@ def test_schemas_never_change():
     assert promised <= schemas
     never_stored = (
         r"exact::_(\w+_bare|\w+_into|cpu_\w+|adam_step|attention_\w+|cuda_\w+|\w+_product\w*"
-        r"|fast_sums|largest_quanta|reset_float_mode_of_threads)\("
+        r"|fast_sums|largest_quanta|note_batch|split_sum|sum_over|reset_float_mode_of_threads)\("
     )
     assert [schema for schema in schemas - promised if not re.match(never_stored, schema)] == []

@@ -89,7 +89,7 @@ def log_softmax(
     return call_any(LOG_SOFTMAX, (input,), out, dim=dim, dtype=dtype)
 
 
-def _log_softmax_gradient(x: Any, g: Tensor, y: Tensor, dim: int) -> Tensor:
+def log_softmax_gradient(x: Any, g: Tensor, y: Tensor, dim: int) -> Tensor:
     total = x.wide.mul(_row_sum(x, g, dim), -1)
     return cast(x.wide.fma(x.wide.run(EXP, y), total, g), x.dtype, x.dual)
 
@@ -98,7 +98,7 @@ def _log_softmax_tangent(x: Any, t: Tensor, y: Tensor, dim: int) -> Tensor:
     return x.sub(t, _row_sum(x, x.wide.mul(t, x.wide.run(EXP, y)), dim))
 
 
-LOG_SOFTMAX = _define_softmax(log_softmax, _log_softmax_gradient, _log_softmax_tangent)
+LOG_SOFTMAX = _define_softmax(log_softmax, log_softmax_gradient, _log_softmax_tangent)
 
 
 def _resolve_norm(

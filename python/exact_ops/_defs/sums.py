@@ -43,6 +43,8 @@ def _summed_dtype(op: Op, input: Any, dtype: Any) -> torch.dtype:
 def _resolve_reduction(op: Op, input: Any, dim: Any, keepdim: Any, dtype: Any) -> tuple[Any, ...]:
     dtype, rank = _summed_dtype(op, input, dtype), input.dim()
     arguments.check_flag(op, "keepdim", keepdim)
+    if type(input) is not Tensor and hasattr(input, "device_mesh"):
+        lines.LINES.before_dtensor()
     given = dim if isinstance(dim, (list, tuple)) else () if dim is None else (dim,)
     dims = [arguments.checked_dim(op, d, rank) for d in given]
     if len(set(dims)) < len(dims):

@@ -9,7 +9,7 @@ import torch
 
 from .._core.errors import Refusal
 from .._core.torch_private import FakeTensor, TorchDispatchMode, run_under
-from . import autocast
+from . import autocast, buckets
 from .overlap import separated
 from .rules.forms import rule_for
 from .rules.table import Rule, tensors_in
@@ -45,6 +45,8 @@ def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 def through_table(mode: Any, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """From within `mode`, which is off the stack meanwhile."""
     rule = rule_for(operator)
+    if rule.communicates:
+        buckets.advance()
     if rule.writes:
         args, kwargs = separated(operator, rule.writes, args, kwargs)
     if rule.only_moves or not applies(rule, args, kwargs):

@@ -23,13 +23,14 @@ from . import fusion
 def _register_shardings() -> None:
     from torch.distributed.tensor.experimental import register_sharding
 
-    from . import sharded_attention, sharded_products
+    from . import sharded_attention, sharded_products, split_sums
 
     for op in OPS.values():
         if op.shapes.placements:
             register_sharding(op.forms[0])(partial(op.shapes.placements, op))
     sharded_attention.register()
     sharded_products.register()
+    split_sums.register()
 
 
 def _run(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:

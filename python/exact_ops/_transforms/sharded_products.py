@@ -22,29 +22,12 @@ from .._core.op import LIBRARY, Op
 from .._core.torch_private import handle_dtensor_op, process_group_named
 from .._defs import fast_products
 from .._defs.products import LINEAR, MATMUL, is_linear, result_shape
-from .._defs.sums import SUM
 from .._ops import add_op_namespace_prefix, ops
 from .sharded_fast_products import split_fast_product
 from .sharded_sums import gathered
+from .split_sums import all_parts, total, widened
 
-# An exact sum has bits from 2^-298 up to 2^256 times its count, and each part takes 53 of them.
-_MOST_PARTS = 12
 _TERMS_AT_ONCE = 1 << 22
-
-
-def _total(terms: Tensor, dtype: torch.dtype) -> Tensor:
-    """The exact sum over the first dimension, rounded once to `dtype`."""
-    return SUM.bare(terms, 1, False, dtype)
-
-
-def _exact_parts(terms: Tensor) -> Tensor:
-    """Compresses the rows of `terms` into _MOST_PARTS float64 rows with the same exact sum."""
-    work = torch.cat([terms.new_zeros(_MOST_PARTS, terms.shape[1]), terms])
-    for i in range(_MOST_PARTS):
-        work[i] = -_total(work, torch.float64)
-        if not work[i].any():
-            break
-    return -work[:_MOST_PARTS]
 
 
 def _exact_results(
@@ -53,14 +36,11 @@ def _exact_results(
     """The exact results at `where`. `rows` and `columns` have the shape (*results, terms)."""
     parts = []
     for chunk in where.split(max(_TERMS_AT_ONCE // max(rows.shape[-1], 1), 1)):
-        a, b = (_widened(x[tuple(chunk.T)]) for x in (rows, columns))
-        parts.append(_exact_parts((a * b).T))
-    terms = gathered(torch.cat(parts, 1), group).flatten(0, 1)
-    return _total(torch.cat([terms, bias[tuple(where.T)][None]]), dtype)
-
-
-def _widened(x: Tensor) -> Tensor:
-    return _total(x[None], torch.float64)  # torch's cast may flush subnormals
+        a, b = (widened(x[tuple(chunk.T)]) for x in (rows, columns))
+        parts.append(all_parts((a * b).T, group))
+    most = max(map(len, parts))
+    terms = torch.cat([torch.nn.functional.pad(x, (0, 0, 0, most - len(x))) for x in parts], 1)
+    return total(torch.cat([terms, bias[tuple(where.T)][None]]), dtype)
 
 
 def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torch.dtype) -> Tensor:
@@ -68,7 +48,7 @@ def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torc
     group = process_group_named(group_name)
     estimates = LINEAR.bare(a, b, None, torch.float64)
     shape, ranks = estimates.shape[:-1], group.size()
-    bias = (estimates.new_zeros(()) if bias is None else _widened(bias)).expand(shape)
+    bias = (estimates.new_zeros(()) if bias is None else widened(bias)).expand(shape)
     count, padding = shape.numel(), -shape.numel() % ranks
 
     sent = torch.nn.functional.pad(estimates.view(-1, 2), (0, 0, 0, padding))
@@ -76,7 +56,7 @@ def _split_product(a: Tensor, b: Tensor, bias: Any, group_name: str, dtype: torc
     dist.all_to_all_single(received, sent, group=group)
     values, errors = received.view(ranks, len(sent) // ranks, 2).unbind(2)
     own_bias = torch.nn.functional.pad(bias.flatten(), (0, padding)).view_as(values)[group.rank()]
-    ends = [_total(torch.cat([values, x, own_bias[None]]), dtype) for x in (-errors, errors)]
+    ends = [total(torch.cat([values, x, own_bias[None]]), dtype) for x in (-errors, errors)]
     bits = [x.view(torch.int32 if dtype is torch.float32 else torch.int16) for x in ends]
     result, is_undecided = (
         gathered(x, group).flatten()[:count].view(shape) for x in (ends[0], bits[0] != bits[1])

@@ -4,12 +4,14 @@
 #include <sycl/sycl.hpp>
 
 #include "../../../csrc/sycl/adam.h"
+#include "../../../csrc/sycl/binned_sums.h"
 #include "../../../csrc/sycl/fast_products.h"
 #include "../../../csrc/sycl/fingerprint.h"
 #include "../../../csrc/sycl/lines.h"
 #include "../../../csrc/sycl/products.h"
 #include "../../../csrc/sycl/run.h"
 #include "../../../csrc/torch/adam.h"
+#include "../../../csrc/torch/binned_sums.h"
 #include "../../../csrc/torch/fingerprint.h"
 #include "../../../csrc/torch/lines.h"
 #include "../../../csrc/torch/products.h"
@@ -56,6 +58,11 @@ void run_fingerprint(const FingerprintPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
+void run_binned_sums(const BinnedPlan& plan, Device) {
+  xpu::run_binned_sums(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   xpu::run_adam(updates, &cpu_queue(), check_only);
   cpu_queue().wait_and_throw();
@@ -73,6 +80,7 @@ void serve_cpu_tensors(bool on) {
   implement_products<run_products, run_fast_products, run_plan>(*library);
   implement_adam<run_adam>(*library);
   implement_fingerprint<run_fingerprint>(*library);
+  implement_binned_sums<run_binned_sums>(*library);
 }
 
 }  // namespace

@@ -43,6 +43,7 @@ DISPATCH_HIGHER_ORDER = "torch._ops:HigherOrderOperator.dispatch"
 
 _ON_FIRST_USE = {
     "CheckpointFrame": "torch.utils.checkpoint:_CheckpointFrame",
+    "StopRecomputation": "torch.utils.checkpoint:_StopRecomputationError",
     "allowing_side_effects": (
         "torch._dynamo.utils:_disable_side_effect_safety_checks_for_current_subtracer"
     ),
@@ -84,6 +85,16 @@ def innermost_backend(compiler: Any) -> Any:
     if torch.__version__ < "2.11.0.dev0":
         return __getattr__("unwrap_by_attribute")(compiler, "_torchdynamo_orig_backend")
     return __getattr__("unwrap_backend")(compiler)
+
+
+def persistent_buffers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Those of its state dict, whose hooks may communicate."""
+    return {
+        f"{path}.{name}".lstrip("."): buffer
+        for path, module in model.named_modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in module._non_persistent_buffers_set
+    }
 
 
 def is_for_export(callback: Any) -> bool:

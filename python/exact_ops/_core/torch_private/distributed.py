@@ -35,12 +35,31 @@ def timeout_of(group: Any) -> float:
     return group._get_backend(group._device_types[0]).options._timeout.total_seconds()
 
 
-def finished_work(results: list[Tensor]) -> Any:
-    """What a c10d operator returns. Waiting for it orders a stream after the current one."""
+def unfinished_work(results: list[Tensor]) -> tuple[Any, Any]:
+    """What a c10d operator returns, and the future that finishes it."""
     devices: Any = list({x.device for x in results if not x.is_cpu})
     future: Any = torch.futures.Future(devices=devices)
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed(), future  # type: ignore[attr-defined]
+
+
+def finished_work(results: list[Tensor]) -> Any:
+    """Waiting for it orders a stream after the current one."""
+    work, future = unfinished_work(results)
     future.set_result(results)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()  # type: ignore[attr-defined]
+    return work
+
+
+def is_called_by_reducer() -> bool:
+    """Whether C++ code in a backward pass, as DDP's is, sent this op to the one dispatch mode."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "__torch_dispatch__":
+        frame = frame.f_back
+    engine = code_of("torch.autograd.graph:_engine_run_backward")
+    return bool(frame and frame.f_back and frame.f_back.f_code is engine)
+
+
+def after_backward(callback: Any) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def is_coalescing(group: Any) -> bool:
@@ -77,3 +96,29 @@ def planned_placements(operator: Any, args: Any, kwargs: Any) -> list[Any] | Non
     specs = call.output_sharding.output_spec
     specs = specs if isinstance(specs, (tuple, list)) else [specs]
     return [() if spec is None else spec.placements for spec in specs]
+
+
+def sharded_units(model: torch.nn.Module) -> list[Any]:
+    """FSDP2's groups of parameters, each of which is gathered and reduced as one."""
+    if (fsdp := sys.modules.get("torch.distributed.fsdp")) is None:
+        return []
+    states = [x._get_fsdp_state() for x in model.modules() if isinstance(x, fsdp.FSDPModule)]
+    is_single = torch.__version__ < "2.12.0.dev0"
+    units = ([x._fsdp_param_group] if is_single else x._fsdp_param_groups for x in states)
+    return [*dict.fromkeys(unit for own in units for unit in own if unit)]
+
+
+def unsharded_parameter(fsdp_parameter: Any) -> Tensor | None:
+    """None before its first forward pass."""
+    return getattr(fsdp_parameter, "_unsharded_param", None)
+
+
+def rebuild_buckets(ddp: Any) -> None:
+    """A collective that DDP makes once, in the forward pass after its first reduction."""
+    if ddp.reducer._rebuild_buckets():
+        ddp._has_rebuilt_buckets = True
+
+
+def unsharded_shape(fsdp_parameter: Any) -> torch.Size:
+    """Under tensor parallelism, that of this rank's part."""
+    return fsdp_parameter._orig_size

@@ -13,8 +13,14 @@ from torch import Tensor
 from ... import _defs
 from ..._core.errors import Refusal
 from ..._core.promotion import FLOATS
-from ..._core.torch_private import finished_work, is_coalescing, process_group_of
+from ..._core.torch_private import (
+    finished_work,
+    is_called_by_reducer,
+    is_coalescing,
+    process_group_of,
+)
 from ..._transforms import sharded_sums
+from .. import buckets
 from .table import TABLE, Rule, require, rerouted, tensors_in
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -37,7 +43,8 @@ _MOVES = {
     """,
 }
 for _library, _names in _MOVES.items():
-    TABLE.update({f"{_library}::{x}": Rule("unchanged", takes_any=True) for x in _names.split()})
+    _rule = Rule("unchanged", takes_any=True, communicates=True)
+    TABLE.update({f"{_library}::{x}": _rule for x in _names.split()})
 
 _FORMULA = """SUM and AVG of floats are the exact `sum` and `mean` over the ranks. Integers are
 torch's, but for AVG. SUM of bools is `any`. All else is refused."""
@@ -68,7 +75,7 @@ def _reducing(library: str, names: str, op_position: int) -> Callable[[_Function
     def register(run: _Function) -> _Function:
         run.__doc__ = run.__doc__ or _FORMULA
         unless = partial(_is_exact_in_torch, op_position)
-        return rerouted(names, unless=unless, takes_any=True)(run)
+        return rerouted(names, unless=unless, takes_any=True, communicates=True)(run)
 
     return register
 
@@ -124,6 +131,8 @@ def _start_all_reduce_each(terms: list[Tensor], group: Any, op: Any, *_: Any) ->
 
 @_reducing("c10d", "allreduce_", 2)
 def _start_all_reduce(terms: list[Tensor], group: Any, op: Any, *_: Any) -> Any:
+    if is_called_by_reducer():
+        return terms, buckets.start(_only(terms), *_checked(terms, op, group))
     return terms, _start_all_reduce_each([_only(terms)], group, op)
 
 

@@ -26,7 +26,7 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
     return x if weight is None else x * weight
 
 
-class _Classes:
+class Classes:
     """The targets of `nll_loss`, with a dimension for the classes."""
 
     def __init__(self, x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> None:
@@ -58,6 +58,12 @@ class _Classes:
             self.counts.sum().to(self.x.dtype) if self.weights is None else self.sum(self.weights)
         )
 
+    def gradients(self, g: Tensor, reduction: int) -> Tensor:
+        """Those of the targets' elements."""
+        g = wide(g).reshape(self.target.shape if reduction == _NONE else ())
+        g = self.x.div(g, self.total_weight()) if reduction == _MEAN else g
+        return self.counted(_weighted(-g, self.weights))
+
 
 # torch's steps here are exact, and a trip through the table would cost several times as much.
 @rerouted("nll_loss_forward nll_loss2d_forward")
@@ -65,7 +71,7 @@ def _nll_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
     """-x[target] · weight. A mean is their exact sum over that of the weights."""
-    classes = _Classes(x, target, weight, ignored)
+    classes = Classes(x, target, weight, ignored)
     picked = wide(x.gather(classes.dim, classes.target))
     losses, total = classes.counted(_weighted(-picked, classes.weights)), classes.total_weight()
     losses = losses.squeeze(classes.dim) if reduction == _NONE else classes.sum(losses)
@@ -84,11 +90,9 @@ def _nll_loss_backward(
     _: Tensor,
 ) -> Tensor:
     """-g · weight, with g over the sum of the weights for a mean."""
-    classes = _Classes(x, target, weight, ignored)
-    g = wide(g).reshape(classes.target.shape if reduction == _NONE else ())
-    g = classes.x.div(g, classes.total_weight()) if reduction == _MEAN else g
-    slopes = classes.counted(_weighted(-g, classes.weights))
-    return x.new_zeros(x.shape).scatter_(classes.dim, classes.target, slopes.to(x.dtype))
+    classes = Classes(x, target, weight, ignored)
+    gradients = classes.gradients(g, reduction).to(x.dtype)
+    return x.new_zeros(x.shape).scatter_(classes.dim, classes.target, gradients)
 
 
 @pointwise("mse_loss")

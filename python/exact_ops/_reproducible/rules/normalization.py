@@ -103,6 +103,10 @@ def _only(wanted: Sequence[bool], *gradients: Tensor) -> tuple[Tensor | None, ..
     return tuple(x if used else None for x, used in zip(gradients, wanted))
 
 
+def move_running(running: Tensor, own: Tensor, momentum: float) -> None:
+    running.copy_(running.double().lerp(own.double(), momentum))
+
+
 @replaced("batch_norm")
 def _batch_norm_anywhere(*args: Any) -> Tensor:
     """`native_batch_norm`."""
@@ -132,7 +136,7 @@ def _batch_norm(
             (running_variance, variance * count / (count - 1)),
         ):
             if running is not None and count:
-                running.copy_(running.double().lerp(own.flatten().double(), momentum))
+                move_running(running, own.flatten(), momentum)
     else:
         require(mean is not None and variance is not None, "batch_norm", "needs running statistics")
         scale = (variance.double() + eps).rsqrt().to(step_type(x.dtype))

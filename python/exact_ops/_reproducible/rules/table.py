@@ -42,6 +42,7 @@ class Rule:
     dtypes: frozenset[torch.dtype] = SUPPORTED
     # Whether `run` takes `out=`, so that the form in place needs no temporary.
     takes_out: bool = False
+    communicates: bool = False
     # The arguments that an operator writes to, by position and name. forms.py fills it in.
     writes: tuple[tuple[int, str], ...] = ()
 
