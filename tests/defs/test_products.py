@@ -181,7 +181,15 @@ def test_scratch_memory_is_bounded_and_blocks_join_up():
 @each("kind", ["bell", "outliers", "integers"])
 def test_long_bfloat16_products_agree_on_all_paths(gpu, kind):
     a, b = factors(kind, (70, 40_000, 130), torch.bfloat16)
-    assert_on_each_path(exact_ops.linear(a, b), "linear", a.to(gpu), b.to(gpu))
+    wanted = exact_ops.linear(a, b)
+    assert_on_each_path(wanted, "linear", a.to(gpu), b.to(gpu))
+    assert_on_each_path(wanted, "linear", *(x.to(gpu).T.contiguous().T for x in (a, b)))
+
+
+@each("kind", KINDS)
+@each("shape", [(70, 1500, 1), (67, 1500, 5), (13, 1500, 64), (5, 1500, 100)])
+def test_short_rows_of_results_whose_terms_are_cut_into_parts(target, shape, kind):
+    checked("linear", *factors(kind, shape, torch.float32, target))
 
 
 def test_offsets_past_2_31(gpu):

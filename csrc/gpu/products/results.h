@@ -174,7 +174,7 @@ EXACT_INLINE Bounded merge_parts(const Bounded* first, int count, int64_t stride
   return Bounded::of(sum);
 }
 
-// Finishes a product whose terms were cut into parts. A tile is a run of one row.
+// Finishes a product whose terms were cut into parts. A thread has one result.
 struct MergeParts {
   static constexpr int kMostThreads = 256, kLeastBlocks = 2;
 
@@ -188,12 +188,15 @@ struct MergeParts {
   static EXACT_INLINE void run(const Job& job, Block block) {
     const ProductJob& whole = job.whole;
     const Work work = whole.work(block.index());
-    const uint8_t column = block.thread();
+    const Position at{uint8_t(block.thread() / whole.tile_columns),
+                      uint8_t(block.thread() % whole.tile_columns)};
     Bounded sum[1] = {};
-    if (column < work.product.columns)
-      sum[0] = merge_parts(job.partials + work.first_result + column, job.parts, whole.results());
-    OpenResults<Block>(block, store_results(work, 0, 0, column, sum))
-        .repair(whole, block.index(), [=](int) EXACT_LAMBDA { return Position{0, column}; });
+    if (at.row < work.product.rows && at.column < work.product.columns) {
+      sum[0] = merge_parts(job.partials + work.first_result + at.row * work.pitch + at.column,
+                           job.parts, whole.results());
+    }
+    OpenResults<Block>(block, store_results(work, 0, at.row, at.column, sum))
+        .repair(whole, block.index(), [=](int) EXACT_LAMBDA { return at; });
   }
 };
 
@@ -209,7 +212,11 @@ void launch_in_parts(ProductJob job, const ProductPlan& plan, const Launch& laun
   MergeParts::Job merge{job, job.partials, job.parts};
   constexpr int kThreads = MergeParts::kMostThreads;
   merge.whole.partials = nullptr;
-  merge.whole.set_parts(1, 1), merge.whole.set_tile(1, kThreads);
+  // Short rows share a block. It is no higher than the job's tile, past whose square on the
+  // diagonal a causal product's terms are not written.
+  uint32_t rows = 1;
+  while (2 * rows <= job.tile_rows && 2 * rows * job.first.columns <= kThreads) rows *= 2;
+  merge.whole.set_parts(1, 1), merge.whole.set_tile(rows, kThreads / rows);
   launch(MergeParts{}, merge, merge.whole.blocks(), kThreads, repair_bytes(kThreads, kThreads));
 }
 
