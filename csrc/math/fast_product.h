@@ -136,18 +136,21 @@ EXACT_INLINE uint32_t on_grid(float p, float share) {
 }
 
 // Step 5's rounding of G * sum, for any two lines.
-EXACT_INLINE float rounded_total(int64_t sum, int largest_a, int largest_b) {
-  if (largest_a == kNotFinite || largest_b == kNotFinite) return the_nan<float>();
+template <class Sum>
+EXACT_INLINE float rounded_total(Sum sum, int largest_a, int largest_b) {
+  using Size = std::make_unsigned_t<Sum>;
+  constexpr int kBits = 8 * sizeof(Sum);
   const int exponent = largest_a + largest_b + 2;
-  const uint64_t size = sum < 0 ? -sum : sum;
+  const Size size = sum < 0 ? -sum : sum;
   const int excess = larger(40 - leading_zeros(size | 1), larger(-149 - exponent, 0));
-  const int shift = excess < 62 ? excess : 62;
-  const uint64_t below_half = shift == 0 ? 0 : (uint64_t(1) << (shift - 1)) - 1;
-  const uint32_t kept = (size + below_half + (shift != 0 && size >> shift & 1)) >> shift;
+  const int shift = excess < kBits ? excess : 0;
+  const Size dropped = (Size(1) << shift) - 1, is_odd = size >> shift & dropped & 1;
+  const uint32_t kept = excess < kBits ? (size + (dropped >> 1) + is_odd) >> shift : 0;
   const int scale = exponent + excess < 200 ? exponent + excess : 200;
   const float result =
       float(kept) * power_of_two<float>(scale >> 1) * power_of_two<float>(scale - (scale >> 1));
-  return sum < 0 ? -result : result;
+  const bool is_finite = (largest_a != kNotFinite) & (largest_b != kNotFinite);
+  return is_finite ? (sum < 0 ? -result : result) : the_nan<float>();
 }
 
 // The same for an int32 sum and two usual lines is (float(sum) * scale_of(a)) * scale_of(b). The

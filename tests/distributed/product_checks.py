@@ -69,13 +69,15 @@ def check_split_fast_products(device):
     a, b = (fast_cases.lines_of_kind(2 * count, 300, 2).view(2, count, 300) for count in (3, 4))
     found = fast.matmul(spread(a, mesh, Shard(2)), spread(b.mT, mesh, Shard(1)))
     assert_same_bits(found.full_tensor(), fast.matmul(a, b.mT))
-    ends = torch.tensor([1, 3], dtype=torch.int32)
-    found = fast.grouped_mm(
-        spread(a[0], mesh, Replicate()),
-        spread(b.mT, mesh, Shard(2)),
-        spread(ends, mesh, Replicate()),
-    )
-    assert_same_bits(found.full_tensor(), fast.grouped_mm(a[0], b.mT, ends))
+    ends = torch.tensor([1, 2], dtype=torch.int32)
+    wanted = [x.detach().requires_grad_() for x in (a[0], b.mT)]
+    (expected := fast.grouped_mm(*wanted, ends)).backward(expected.detach())
+    for of_a, of_b in (Replicate(), Shard(2)), (Shard(1), Shard(1)), (Shard(0), Shard(0)):
+        given = [spread(x, mesh, own).requires_grad_() for x, own in ((a[0], of_a), (b.mT, of_b))]
+        (found := fast.grouped_mm(*given, spread(ends, mesh, Replicate()))).backward(found.detach())
+        assert_same_bits(found.full_tensor(), expected)
+        for own, whole in zip(given, wanted):
+            assert_same_bits(own.grad.full_tensor(), whole.grad)
 
     a, b = (fast_cases.lines_of_kind(count, 5000, 0) for count in (3, 50))
     operands = spread(a, mesh, Replicate()), spread(b, mesh, Shard(1))

@@ -58,7 +58,7 @@ struct Totals {
   // row_of(i) is the tile's row for sums[i].
   template <class RowOf>
   EXACT_INLINE void store(const FastJob& job, const Work& work, const Carries& carries,
-                          RowOf row_of, int column) const {
+                          RowOf row_of, int column) {
     const Product& product = work.product;
     const int rows = product.rows, columns = product.columns;
     if (row_of(0) >= rows || column >= columns) return;
@@ -67,11 +67,16 @@ struct Totals {
     if (!has_carries && !work.carried && out.step_stride == 1 && columns % 8 == 0 &&
         (uintptr_t(out.data) | out.line_stride * out.element_bytes) % kPackBytes == 0) {
       if (out.dtype == DType::int32) return store_sums(product, row_of, column);
-      if (out.dtype != DType::int64 && product.bias.line_stride == 0 && work.segments > 0 &&
-          are_usual(work, row_of, column)) {
-        if (out.dtype == DType::float32) return store_usual<float, true>(work, row_of, column);
-        return product.bias.data ? store_usual<BFloat16, true>(work, row_of, column)
-                                 : store_usual<BFloat16, false>(work, row_of, column);
+      if (out.dtype != DType::int64 && product.bias.line_stride == 0 && work.segments > 0) {
+        if (!are_usual(work, row_of, column)) {
+          round_in_place(work, row_of, column);
+          return out.dtype == DType::float32
+                     ? store_totals<float, true, true>(work, row_of, column)
+                     : store_totals<BFloat16, true, true>(work, row_of, column);
+        }
+        if (out.dtype == DType::float32) return store_totals<float, true>(work, row_of, column);
+        return product.bias.data ? store_totals<BFloat16, true>(work, row_of, column)
+                                 : store_totals<BFloat16, false>(work, row_of, column);
       }
     }
     // A loop over memory keeps the code short. In halves, it fits a thread's default stack.
@@ -152,8 +157,26 @@ struct Totals {
     return all;
   }
 
-  template <class T, bool MayHaveBias, class RowOf>
-  EXACT_INLINE void store_usual(const Work& work, RowOf row_of, int column) const {
+  // Turns each sum into the bits of its total, for lines of any size.
+  template <class RowOf>
+  EXACT_INLINE void round_in_place(const Work& work, RowOf row_of, int column) {
+    EXACT_UNROLL
+    for (int run = 0; run < Runs; ++run) {
+      const Pack<int32_t, 8> largest = largest_of_run(work, opaque(column + 32 * run));
+      EXACT_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        const int of_row = largest_of_row(work, row_of, i);
+        EXACT_UNROLL
+        for (int k = 0; k < 8; ++k) {
+          uint32_t& sum = sums[i][8 * run + k];
+          sum = bits_of(fast::rounded_total(int32_t(sum), of_row, largest.get(k)));
+        }
+      }
+    }
+  }
+
+  template <class T, bool MayHaveBias, bool AreRounded = false, class RowOf>
+  EXACT_INLINE void store_totals(const Work& work, RowOf row_of, int column) const {
     const Product& product = work.product;
     const int rows = product.rows, columns = product.columns;
     T* const out = reinterpret_cast<T*>(product.out.data);
@@ -176,7 +199,8 @@ struct Totals {
       EXACT_UNROLL
       for (int i = 0; i < Rows; ++i) {
         const auto value = [&](int k) {
-          const float total = float(int32_t(sums[i][8 * run + k])) * of_rows[i] * of_columns[k];
+          const uint32_t sum = sums[i][8 * run + k];
+          const float total = AreRounded ? bit_cast<float>(sum) : float(int32_t(sum)) * of_rows[i] * of_columns[k];
           return MayHaveBias ? total + bias[k] : total;
         };
         if (row_of(i) >= rows) continue;

@@ -31,7 +31,8 @@ class _Channel:
         if self.connections is None:
             self._times_opened += 1
             prefix = f"exact_ops/accumulate/{self._times_opened}"
-            store, timeout = dist.PrefixStore(prefix, group.get_group_store()), timeout_of(group)
+            store = dist.PrefixStore(prefix, group.get_group_store())  # type: ignore[attr-defined]
+            timeout = timeout_of(group)
             with exchanging(group):
                 self.connections = dist.ProcessGroupGloo(
                     store, group.rank(), group.size(), timedelta(seconds=timeout)

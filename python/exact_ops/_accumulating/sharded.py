@@ -22,7 +22,7 @@ from .gradients import Gradient, check_parameter, local
 from .sums import MOST_TERMS, Sum
 
 
-def groups_of(unit: Any) -> tuple[Any, Any]:
+def groups_of(unit: Any) -> tuple[Any, ...]:
     """Those that it is sharded and replicated over. Either may be None."""
     info = unit.mesh_info
     dims = info.shard_mesh_dim, info.replicate_mesh_dim

@@ -64,24 +64,13 @@ def _batched(op: Op, info: Any, dimensions: Sequence[Any], *given: Any) -> tuple
     return torch.stack([op.differentiable(*own, given[3]) for own in calls]), 0
 
 
-def _placements(op: Op, a: Any, b: Any, *_: Any) -> list[Any]:
-    """b's columns may be sharded, and a's rows where the offsets do not cut them."""
-    from torch.distributed.tensor import Replicate, Shard
-
-    whole, cuts_terms = Replicate(), len(b.shape) == 2
-    return [
-        ([whole], [whole, whole, whole, None]),
-        ([Shard(1 + cuts_terms)], [whole, Shard(2 - cuts_terms), whole, None]),
-        *[([Shard(1)], [Shard(0), whole, whole, None])] * cuts_terms,
-    ]
-
-
+# The rules for DTensor are in _transforms/sharded_products.py.
 GROUPED = ShapeRules(
     lambda op, tensors, settings, device: torch.empty(
         _shape(*tensors), dtype=settings[-1], device=device
     ),
     _batched,
-    _placements,
+    None,
 )
 
 

@@ -21,13 +21,15 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from .._core.op import LIBRARY, Op
 from .._core.torch_private import handle_dtensor_op, process_group_named
 from .._defs import fast_products
+from .._defs.grouped_products import GROUPED_MM
 from .._defs.products import LINEAR, MATMUL, is_linear, result_shape
 from .._ops import add_op_namespace_prefix, ops
-from .sharded_fast_products import split_fast_product
+from .sharded_fast_products import split_fast_product, split_grouped_product
 from .sharded_sums import gathered
 from .split_sums import all_parts, total, widened
 
 _TERMS_AT_ONCE = 1 << 22
+_META = torch.device("meta")
 
 
 def _exact_results(
@@ -72,10 +74,16 @@ def _fake_split_product(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     return a.new_empty(result_shape(LINEAR, a, b), dtype=rest[-1])
 
 
+def _fake_grouped_product(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    return a.new_empty(a.shape[0], b.shape[1], dtype=rest[-1])
+
+
 def _local_split_product(
     op: Op, operands: Sequence[Any], terms: int, group: Any, dtype: Any
 ) -> Tensor:
     a, b, bias = operands
+    if op is GROUPED_MM:
+        return ops._split_grouped_product(a, b.mT, bias, terms, group.group_name, dtype)
     dropped = [d for d, x in ((-2, a), (-1, b)) if x.dim() == 1]
     if bias is not None:
         bias = bias.expand(result_shape(op, a, b))
@@ -92,6 +100,10 @@ def _dimension_roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list
 
     That is "terms" for the contracted dimension, and None for one that is broadcast.
     """
+    if op is GROUPED_MM:  # what the offsets cut stays whole
+        if b.dim() == 2:
+            return [[1, None], [None, 2], [None]]
+        return [[None, "terms"], [None, "terms", 1], [None]]
     shape, batch = result_shape(op, a, b), max(a.dim(), b.dim(), 2) - 2
 
     def broadcast(sizes: Sequence[int], end: int) -> list[Any]:
@@ -107,11 +119,12 @@ def _dimension_roles(op: Op, a: Tensor, b: Tensor, bias: Any, rank: int) -> list
 
 def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTensor:
     """On each dimension of the mesh, the largest sharded factor keeps its placement."""
-    operands: list[Any] = [*given[:2], given[2] if is_linear(op) else None]
+    operands: list[Any] = [*given[:2], given[2] if op.arity == 3 else None]
     a, b, bias = operands
     if not all(x is None or isinstance(x, DTensor) for x in operands):
         raise op.error("if one operand is a DTensor, all must be")
-    shape, mesh = result_shape(op, a, b), a.device_mesh
+    shape = op.shapes.result_like(op, given[: op.arity], given[op.arity :], _META).shape
+    mesh = a.device_mesh
     roles = _dimension_roles(op, a, b, bias, len(shape))
     chosen: list[Any] = []
     for pair in zip(a.placements, b.placements):
@@ -145,12 +158,14 @@ def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTen
 
 
 def register() -> None:
-    for head, kernel in (
-        ("_split_product(Tensor a, Tensor b, Tensor? c", _split_product),
-        ("_split_fast_product(Tensor a, Tensor b, Tensor? c, SymInt terms", split_fast_product),
+    for name, more, kernel, fake in (
+        ("product", "", _split_product, _fake_split_product),
+        ("fast_product", "SymInt terms, ", split_fast_product, _fake_split_product),
+        ("grouped_product", "SymInt terms, ", split_grouped_product, _fake_grouped_product),
     ):
-        name = LIBRARY.define(f"{head}, str group, ScalarType dtype) -> Tensor")
+        arguments = f"Tensor a, Tensor b, Tensor? c, {more}str group, ScalarType dtype"
+        name = LIBRARY.define(f"_split_{name}({arguments}) -> Tensor")
         LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-        torch.library.register_fake(add_op_namespace_prefix(name), _fake_split_product, lib=LIBRARY)
-    for op in (MATMUL, LINEAR, fast_products.MATMUL, fast_products.LINEAR):
+        torch.library.register_fake(add_op_namespace_prefix(name), fake, lib=LIBRARY)
+    for op in (MATMUL, LINEAR, fast_products.MATMUL, fast_products.LINEAR, GROUPED_MM):
         handle_dtensor_op(op.differentiable, partial(_product, op))
