@@ -32,6 +32,7 @@ add_library(exact_common OBJECT
     csrc/layout/products.cpp
     csrc/layout/result.cpp
     csrc/torch/adam.cpp
+    csrc/torch/attention.cpp
     csrc/torch/binned_sums.cpp
     csrc/torch/call.cpp
     csrc/torch/checks.cpp
@@ -39,6 +40,7 @@ add_library(exact_common OBJECT
     csrc/torch/line_call.cpp
     csrc/torch/lines.cpp
     csrc/torch/operands.cpp
+    csrc/torch/paged_attention.cpp
     csrc/torch/products.cpp
     csrc/torch/quantize.cpp
     csrc/torch/split_products.cpp
@@ -58,7 +60,9 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_float16.cpp
     csrc/cpu/arithmetic_floats.cpp
     csrc/cpu/arithmetic_integers.cpp
+    csrc/cpu/attention.cpp
     csrc/cpu/binned_sums.cpp
+    csrc/cpu/fast_attention.cpp
     csrc/cpu/fast_products.cpp
     csrc/cpu/fingerprint.cpp
     csrc/cpu/formulas.cpp

@@ -61,10 +61,13 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_float16.cu
     csrc/cuda/arithmetic_floats.cu
     csrc/cuda/arithmetic_integers.cu
-    csrc/cuda/binned_sums.cu
+    csrc/cuda/attention.cu
     csrc/cuda/attention_blocks.cu
-    csrc/cuda/attention_rows.cu
+    csrc/cuda/binned_sums.cu
     csrc/cuda/driver.cu
+    csrc/cuda/fast_attention.cu
+    csrc/cuda/fast_attention_mma.cu
+    csrc/cuda/fast_attention_rows.cu
     csrc/cuda/fast_few_rows.cu
     csrc/cuda/fast_mma.cu
     csrc/cuda/fast_products.cu
@@ -81,12 +84,12 @@ add_backend(exact_cuda
     csrc/cuda/rows.cu
     csrc/cuda/sums.cu
     csrc/cuda/sums_index_add.cu
-    csrc/torch/attention.cpp
     csrc/torch/cuda.cpp)
 target_compile_options(exact_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${EXACT_CUDA_FLOAT_FLAGS}>")
 
 # Hopper's own instructions run on no other card, whichever ones the rest is built for.
-add_library(exact_hopper OBJECT csrc/cuda/fast_hopper.cu csrc/cuda/products_hopper.cu)
+add_library(exact_hopper OBJECT
+    csrc/cuda/fast_attention_hopper.cu csrc/cuda/fast_hopper.cu csrc/cuda/products_hopper.cu)
 set_target_properties(exact_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 target_compile_options(exact_hopper PRIVATE ${EXACT_CUDA_FLOAT_FLAGS})
 target_link_libraries(exact_cuda PRIVATE exact_hopper)

@@ -33,10 +33,12 @@ _APPROXIMATE = re.compile(r"math\.(?:inv|fdiv|sqt|rsqt)\b")
 _KEEPS_SUBNORMALS = 0xC0  # the control register's bits for float32 and float64
 
 # The rest match kernels' names. Arc divides wide integers, such as indices, by correcting the
-# approximate `math.inv`, which is exact. None of these kernels has a float32 divide.
+# approximate `math.inv`, which is exact. Attention's also have float32 divides, which get the
+# link's flags as those of the others do.
 _DIVIDES_INTEGERS = re.compile(
     r"RoundedDivision<\(Part\)\d, (int|long),|<(Fingerprint|Sums|PrefixSums|Tiles|MergeParts)"
     r"|<(RoundFactors|AddPlanes|PortableFastTiles)|XmxTiles"
+    r"|<(Each|RoundedRows|RoundOperands|FastForward|Fast\w+Gradients)<"
 )
 _DIVIDES_FLOATS = re.compile(
     r"<(Div|Reciprocal|Addcdiv|Rsqrt|Rsqrt16|RoundedDivision|\w+Ratio|QuantizeThread)<"

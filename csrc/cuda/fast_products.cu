@@ -15,7 +15,6 @@ namespace {
 
 using gpu::FastKernel;
 
-enum Choice { kAutomatic, kPortable, kMma, kFewRows, kWgmma, kRoundingWgmma, kChoices };
 constexpr const char* kNames[] = {"automatic", "portable", "mma",
                                   "few_rows",  "wgmma",    "rounding_wgmma"};
 std::atomic<Choice> forced_choice = kAutomatic;
@@ -95,6 +94,10 @@ void run_with(Choice choice, const FastPlan& plan, DeviceStream stream) {
   gpu::FastSchedule(plan, kernel, processors, launch).run();
 }
 
+}  // namespace
+
+Choice forced_fast_kernel() { return forced_choice; }
+
 bool has_sound_unit(Choice choice, int device) {
   if (choice == kPortable) return true;
   const bool is_wgmma = choice >= kWgmma;
@@ -108,8 +111,6 @@ bool has_sound_unit(Choice choice, int device) {
     side.copy(&probe.memory, copy, sizeof(probe.memory));
   });
 }
-
-}  // namespace
 
 void run_fast_products(const FastPlan& plan, DeviceStream stream) {
   Choice choice = forced_choice;

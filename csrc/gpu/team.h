@@ -5,7 +5,7 @@
 //   exchange(words, bit)  swaps a few words with the thread whose number differs in that bit
 //   any(flag, bits)       over at least the threads that differ in the lowest `bits` bits, and over
 //                         all that must call `exchange` together with those
-//   sync(), shared(), atomic_add, fail
+//   sync(), shared(), atomic_add, fail, fail_on_pages
 //   kWarpBits             the bits for which `exchange` needs no shared memory
 #pragma once
 
@@ -54,6 +54,7 @@ EXACT_INLINE void exchange_through_memory(const Block& block, uint32_t (&words)[
 struct Alone {
   EXACT_INLINE uint32_t size() const { return 1; }
   EXACT_INLINE uint32_t member() const { return 0; }
+  EXACT_INLINE bool any(bool flag) const { return flag; }
   template <class Value>
   EXACT_INLINE void merge(Value&) const {}
 };

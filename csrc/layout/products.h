@@ -6,12 +6,10 @@
 
 #include "../math/line_op.h"
 #include "../math/products/repair.h"
+#include "range.h"
 #include "view.h"
 
 namespace exact {
-
-// std::min is not for device code.
-EXACT_INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // Of a factor, a line is what one result needs, and is a row of a or a column of b; the steps go
 // through its terms. Of the result and the bias, a line is a row.
@@ -71,6 +69,18 @@ struct Product {
   }
 
   void transpose();
+};
+
+// For each 64 rows of a product on a GPU: the terms outside its range count as absent, and are not
+// read. Or else the results outside it are not wanted.
+struct TileRanges {
+  static constexpr int kRows = 64;
+
+  const Range* first = nullptr;
+  int64_t strides[3] = {};  // for each loop of the batch
+  int32_t origin = 0;       // where the product's own terms or columns begin
+  bool are_columns = false;
+  bool grow = false;  // whether later rows tend to have more
 };
 
 struct ProductPlan {

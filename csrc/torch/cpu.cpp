@@ -1,5 +1,6 @@
 // Binds the CPU back end to torch.
 #include "../cpu/adam.h"
+#include "../cpu/attention.h"
 #include "../cpu/binned_sums.h"
 #include "../cpu/fast_products.h"
 #include "../cpu/fingerprint.h"
@@ -9,6 +10,7 @@
 #include "../cpu/run.h"
 #include "../math/float_mode.h"
 #include "adam.h"
+#include "attention.h"
 #include "binned_sums.h"
 #include "fingerprint.h"
 #include "lines.h"
@@ -56,6 +58,10 @@ void run_fast_products(const FastPlan& plan, Device) {
 
 void use_fast_kernel(std::string name) { cpu::use_fast_kernel(name); }
 
+void run_attention(const AttentionPlan& plan, Device) {
+  cpu::run_attention(plan, on_torch_threads, count_of_threads());
+}
+
 void run_fingerprint(const FingerprintPlan& plan, Device) {
   cpu::run_fingerprint(plan, on_torch_threads);
 }
@@ -74,6 +80,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
   implement_products<run_products, run_fast_products, run_plan>(library);
+  implement_attention<run_attention, run_plan>(library);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);

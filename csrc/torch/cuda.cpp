@@ -56,24 +56,8 @@ void run_fast_products(const FastPlan& plan, Device device) {
 
 void use_fast_kernel(std::string name) { cuda::use_fast_kernel(name); }
 
-void run_attention_rows(const Attention& call, const Heads& out, Device device) {
-  require(call.keys.lines <= cuda::kMostKeysOfRow, "too many keys for the kernel for decoding");
-  on_current_stream(
-      device, [&](cuda::DeviceStream stream) { cuda::run_attention_rows(call, out, stream); });
-}
-
-void run_attention_blocks(const AttentionPlan& plan, Device device) {
-  on_current_stream(device, [&](cuda::DeviceStream stream) {
-    require(cuda::has_tensor_cores(device.index), "this GPU lacks the fused kernels");
-    cuda::run_attention_blocks(plan, stream);
-  });
-}
-
-void has_tensor_cores(StableIValue* stack, uint64_t, uint64_t) {
-  const Device device = Tensor(stack[0]).device();
-  on_current_stream(device, [&](cuda::DeviceStream) {
-    stack[0] = torch::stable::detail::from(cuda::has_tensor_cores(device.index));
-  });
+void run_attention(const AttentionPlan& plan, Device device) {
+  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_attention(plan, stream); });
 }
 
 void run_fingerprint(const FingerprintPlan& plan, Device device) {
@@ -97,8 +81,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
   implement_products<run_products, run_fast_products, run_plan>(library);
-  implement_attention<run_attention_rows, run_attention_blocks>(library);
-  library.impl("_cuda_has_tensor_cores", has_tensor_cores);
+  implement_attention<run_attention, run_plan>(library);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
@@ -107,8 +90,6 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   library.def("_cuda_product_path(str name) -> ()");
   library.def("_cuda_fast_kernel(str name) -> ()");
-  library.def("_cuda_has_tensor_cores(Tensor on_device) -> bool");
-  for (const char* schema : kAttentionSchemas) library.def(schema);
 }
 
 EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CompositeExplicitAutograd, library) {

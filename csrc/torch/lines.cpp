@@ -126,33 +126,6 @@ void add_statistics(LineCall& call, int dims) {
   call.set(kStatistics, call.allocate(shape_of_statistics(call, dims), DType::int64));
 }
 
-// The results are the weights, and each row's statistics as the bytes of an int64.
-void call_attention_weights(LineCall& call, StableIValue* statistics) {
-  call.take(kX);
-  call.take(kSecond);
-  call.plan.number = in_compute_type(call.next<double>(), DType::float32);
-  call.view();
-  require(call.plan.dtype == DType::float32 && call[kX].rank > 0 && call[kX].extent() > 0,
-          "the scores must be float32 rows");
-  add_statistics(call, 1);
-  run_rows(call, dimension(call[kX], call[kX].rank - 1));
-  *statistics = call.release(kStatistics);
-}
-
-void call_attention_with_statistics(LineCall& call) {
-  for (const Role role : {kX, kSecond, kStatistics}) call.take(role);
-  if (call.plan.op == LineOp::attention_shares)
-    call.plan.number = in_compute_type(call.next<double>(), DType::float32);
-  call.view();
-  require(call.plan.dtype == DType::float32 && call[kX].rank > 0,
-          "the scores must be float32 rows");
-  require(call[kStatistics].dtype == DType::int64 &&
-              has_shape(call[kStatistics], shape_of_statistics(call, 1)),
-          "the statistics must be an int64 for each row");
-  call.make_dense(kStatistics, 0);
-  run_rows(call, dimension(call[kX], call[kX].rank - 1));
-}
-
 // Leaves the weight's gradient as the call's result.
 void call_norm_backward(LineCall& call, StableIValue* gradient_of_x) {
   call.take(kX);
@@ -184,9 +157,6 @@ void call_listed(const LineOperator& op, bool into, StableIValue* stack, LineBac
     case LineOp::layer_norm: call_norm(call, into); break;
     case LineOp::rms_norm_backward:
     case LineOp::layer_norm_backward: call_norm_backward(call, stack++); break;
-    case LineOp::attention_weights: call_attention_weights(call, stack + 1); break;
-    case LineOp::attention_shares:
-    case LineOp::attention_slopes: call_attention_with_statistics(call); break;
     default: call_along_one(call, op.results != nullptr, into);
   }
   call.finish(stack);

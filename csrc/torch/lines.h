@@ -44,12 +44,6 @@ inline constexpr LineOperator kLineOperators[] = {
     {"layer_norm_backward",
      "Tensor a, Tensor gradient, Tensor? b, int dims, float eps, bool wants_b",
      LineOp::layer_norm_backward, "(Tensor, Tensor)"},
-    {"attention_weights", "Tensor scores, Tensor mask, float scale", LineOp::attention_weights,
-     "(Tensor, Tensor)"},
-    {"attention_shares", "Tensor scores, Tensor mask, Tensor statistics, float scale",
-     LineOp::attention_shares, "Tensor"},
-    {"attention_slopes", "Tensor shares, Tensor gradient, Tensor statistics",
-     LineOp::attention_slopes, "Tensor"},
 };
 
 void call_lines(const LineOperator& op, bool into, StableIValue* stack, LineBackend backend);

@@ -1,6 +1,7 @@
 #include <string>
 
 #include "../math/ops.h"
+#include "attention.h"
 #include "lines.h"
 #include "products.h"
 
@@ -37,6 +38,8 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   for (const ProductOperator& op : kProductOperators)
     define(library, std::string("_") + op.name, 0, (std::string(op.arguments) + ", ").c_str());
   for (const char* schema : kSplitProductSchemas) library.def(schema);
+  for (const char* name : kAttentionNames) define(library, std::string("_") + name, 0, EXACT_ATTENTION_ARGUMENTS ", ");
+  for (const char* schema : kAttentionSchemas) library.def(schema);
 
   // Adds the fingerprint of `a` to sums[slot]. math/fingerprint.h says what `largest` is.
   library.def("_fingerprint_into(Tensor a, int largest, Tensor(a!) sums, int slot) -> ()");

@@ -1,5 +1,6 @@
 // Binds the SYCL back end to torch's XPU device.
 #include "../sycl/adam.h"
+#include "../sycl/attention.h"
 #include "../sycl/binned_sums.h"
 #include "../sycl/fast_products.h"
 #include "../sycl/fingerprint.h"
@@ -7,6 +8,7 @@
 #include "../sycl/products.h"
 #include "../sycl/run.h"
 #include "adam.h"
+#include "attention.h"
 #include "binned_sums.h"
 #include "fingerprint.h"
 #include "lines.h"
@@ -38,6 +40,10 @@ void run_fast_products(const FastPlan& plan, Device device) {
   xpu::run_fast_products(plan, current_queue(device));
 }
 
+void run_attention(const AttentionPlan& plan, Device device) {
+  xpu::run_attention(plan, current_queue(device));
+}
+
 void run_fingerprint(const FingerprintPlan& plan, Device device) {
   xpu::run_fingerprint(plan, current_queue(device));
 }
@@ -56,6 +62,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_operators<run_plan>(library);
   implement_lines<run_lines, run_plan>(library);
   implement_products<run_products, run_fast_products, run_plan>(library);
+  implement_attention<run_attention, run_plan>(library);
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);

@@ -16,8 +16,8 @@ sys.path.append(str(ROOT / "tools"))
 from sycl_images import link_got_precision_flags, read_images
 
 USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float|RunBlock"
+OF_FAST_OPS = "RoundFactors|PortableFastTiles|AddPlanes|RoundOperands|PortableUnit|<Each<"
 # The exact passes of the sums, and the sorting of indices.
-OF_FAST_PRODUCTS = "RoundFactors|PortableFastTiles|AddPlanes"
 INTEGER_ONLY = (
     r"Fingerprint|GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"
 )
@@ -55,7 +55,7 @@ def test_only_the_expected_kernels_use_double(images):
         image.kernel
         for image in images
         if re.search(USE_DOUBLE, image.kernel)
-        and not re.search(f"{INTEGER_ONLY}|{OF_FAST_PRODUCTS}", image.kernel)
+        and not re.search(f"{INTEGER_ONLY}|{OF_FAST_OPS}", image.kernel)
     }
 
 

@@ -9,9 +9,11 @@ from torch.func import jvp
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import exact_ops
-from exact_ops._defs import attention_row_kernels, attention_steps
+from attention_support import STRUCTURES, WAYS, limits
+from exact_ops._defs import attention_steps
 from line_support import SHORT_FLOATS, gradients, layouts
 from product_support import ATTENTION, attend, checked
+from exact_ops.testing import expected
 from support import assert_all_same, assert_same_bits, each, needs_cuda, ordinary
 
 ours = partial(attend, exact_ops)
@@ -57,7 +59,8 @@ def test_the_backward_kernels_have_the_bits_of_the_steps(target, monkeypatch, ca
             function = partial(ours, is_causal=causal, **options)
             return gradients(function, operands, create_graph=create_graph)
 
-        assert_all_same(found(False), found(True))
+        with limits(target, most_scores=(lines == 2) * 1):
+            assert_all_same(found(False), found(True))
 
     for name, value in (("_LINES", lines), ("_SCORES_ON_CPU", 1), ("_SCORES_ON_GPU", 1)):
         monkeypatch.setattr(attention_steps, name, value)
@@ -147,6 +150,29 @@ def test_the_size_of_the_blocks_changes_no_bit(device, monkeypatch, causal, mask
     assert_all_same(everything(), wanted)
 
 
+@each("structure", STRUCTURES)
+def test_passing_over_hidden_tiles_changes_no_bit(target, structure):
+    operands = heads(300, 400, 8, torch.bfloat16, target, (2, 1, 1))
+    mask, causal = STRUCTURES[structure](300, 400, target)
+    function = partial(ours, attn_mask=mask, is_causal=causal, enable_gqa=True)
+    wanted = gradients(function, operands, create_graph=True)
+    wanted[0] = expected(ATTENTION, *operands, mask, is_causal=causal, enable_gqa=True)
+    for way in WAYS.values():
+        with limits(target, **way):
+            assert_all_same(gradients(function, operands), wanted)
+
+
+def test_more_dimensions_than_a_plan_has(device):
+    q, k, v = (ordinary([*batch, 5, 4], device=device) for batch in ([2, 3, 2, 2], [3, 1, 2], [2, 1, 2, 1]))
+    checked(ATTENTION, q, k, v)
+    for operands in (q, k, v), (q, q, q):
+        found = []
+        for create_graph in (False, True):
+            torch.manual_seed(0)
+            found.append(gradients(partial(ours, dropout_p=0.5), operands, create_graph=create_graph))
+        assert_all_same(*found)
+
+
 @each("dtype", SHORT_FLOATS)
 def test_it_is_as_near_float64_as_torchs(dtype):
     def errors(ops):
@@ -160,8 +186,7 @@ def test_it_is_as_near_float64_as_torchs(dtype):
     assert (errors(exact_ops) <= 1.3 * errors(torch.nn.functional)).all()
 
 
-@each("kind", [attention_steps.Attention, attention_row_kernels.RowKernelAttention])
-def test_no_step_holds_more_than_a_block_of_scores(monkeypatch, kind):
+def test_no_step_holds_more_than_a_block_of_scores(monkeypatch):
     class Largest(TorchDispatchMode):
         elements = 0
 
@@ -175,8 +200,7 @@ def test_no_step_holds_more_than_a_block_of_scores(monkeypatch, kind):
     q = ordinary([1000, 4])
     given = attention_steps.Arithmetic(q.dtype, False), [q, q, q, None], [], True, None, 0, None
     with Largest() as largest:
-        result = attention_row_kernels.RowKernelAttention(*given).result()
-        kind(*given).gradients(q, result, [True, True, True, False])
+        attention_steps.Attention(*given).gradients(q, ours(q, q, q), [True, True, True, False])
     assert 1000 < largest.elements <= 128 * 1000
 
 

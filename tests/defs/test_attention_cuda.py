@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import exact_ops
-from exact_ops._defs import attention_fused
+from attention_support import WAYS, limits
 from exact_ops._oracle import product_cases
 from line_support import SHORT_FLOATS, gradients, layouts
 from product_support import KINDS, attend, factors
@@ -15,17 +15,9 @@ from support import assert_all_same, each, needs_cuda, ordinary
 
 pytestmark = needs_cuda
 
-_BLOCKS = {"_KEYS_OF_ROW": 0, "_LEAST_QUERIES_OF_BLOCK": 1}
-WAYS = {
-    "rows": {"_PRODUCTS_OF_ROWS": math.inf},
-    "one block": _BLOCKS,
-    "some heads": {**_BLOCKS, "_SCORES": 70_000},
-    "two passes": {**_BLOCKS, "_SCORES": 1},
-}
-
 
 @pytest.fixture
-def check(monkeypatch):
+def check():
     def everything(operands, mask, **options):
         torch.manual_seed(0)
         return gradients(partial(attend, exact_ops, attn_mask=mask, **options), operands)
@@ -35,10 +27,8 @@ def check(monkeypatch):
             [x.cpu() for x in operands], None if mask is None else mask.cpu(), **options
         )
         wanted = [x.cuda() for x in on_cpu]
-        for way, limits in WAYS.items():
-            with monkeypatch.context() as patch:
-                for name, value in limits.items():
-                    patch.setattr(attention_fused, name, value)
+        for way, own in WAYS.items():
+            with limits("cuda", **own):
                 found = everything(
                     [x.cuda() for x in operands], None if mask is None else mask.cuda(), **options
                 )
@@ -115,7 +105,7 @@ def test_layouts_and_broadcasts(check):
 
 
 @each("wanted", range(3))
-def test_one_gradient_alone(monkeypatch, wanted):
+def test_one_gradient_alone(wanted):
     def gradient(operands):
         def function(x):
             given = [*operands[:wanted], x, *operands[wanted + 1 :]]
@@ -123,6 +113,6 @@ def test_one_gradient_alone(monkeypatch, wanted):
 
         return [x.cpu() for x in gradients(function, [operands[wanted]])]
 
-    monkeypatch.setattr(attention_fused, "_SCORES", 1)
     operands = heads(140, 140, 8, torch.float32)
-    assert_all_same(gradient([x.cuda() for x in operands]), gradient(operands))
+    with limits("cuda", most_scores=1):
+        assert_all_same(gradient([x.cuda() for x in operands]), gradient(operands))

@@ -36,14 +36,9 @@ __device__ __forceinline__ Matrix line_of(Matrix matrix, int line) {
   return matrix;
 }
 
-__device__ __forceinline__ Matrix column_of(Matrix matrix, int column) {
-  matrix.data = matrix.at(0, column), matrix.step_stride = matrix.line_stride;
-  return matrix;
-}
-
-// By one thread, for what an estimate left open. With `hides`, a's -0 stands for no term.
-static __device__ __noinline__ float exact_dot(Matrix a, Matrix b, int terms, bool hides = false) {
-  const auto term = [&](int t) { return Hiding{hides}.term(a.read(0, t), b.read(0, t)); };
+// By one thread, for what an estimate left open.
+static __device__ __noinline__ float exact_dot(Matrix a, Matrix b, int terms) {
+  const auto term = [&](int t) { return double(a.read(0, t)) * b.read(0, t); };
   Interval estimate;
 #pragma unroll 4
   for (int t = 0; t < terms; ++t) estimate.add_product(term(t), 1);

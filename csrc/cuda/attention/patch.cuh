@@ -6,7 +6,7 @@
 
 #include "../../gpu/products/piece.h"
 #include "../../gpu/products/tensor_cores.h"
-#include "../../layout/attention.h"
+#include "../../layout/attention/plan.h"
 #include "dot.cuh"
 
 namespace exact::cuda {

@@ -7,26 +7,12 @@
 #pragma once
 
 #include "../../gpu/products/stages.h"
-#include "../../math/random.h"
+#include "../../layout/attention/blocks.h"
 #include "../../math/rows/shares.h"
 #include "patch.cuh"
-#include "softmax.cuh"
+#include "../../math/rows/attention.h"
 
 namespace exact::cuda {
-
-struct Range {
-  int32_t first, count;
-
-  EXACT_INLINE int32_t end() const { return first + count; }
-};
-
-// Some keys of some queries of some heads. The queries and the keys start at a whole tile.
-struct ScoreBlock {
-  Range sequences, heads, queries, keys;
-  int64_t pitch;  // of a query's row
-
-  int64_t size() const { return sequences.count * heads.count * (queries.count * pitch); }
-};
 
 enum Phase : uint32_t { kScores = 1, kExponentials = 2, kSlopes = 4 };
 
@@ -35,7 +21,8 @@ struct WeightsJob {
   MeasuredHeads queries, keys, gradient, values;
   Heads result;
   ScoreBlock block;
-  // A row is written up to the end of the last tile in which the query sees a key.
+  Strips strips;
+  // A row is written in whole tiles, over its strip's range.
   float *weights, *slopes;
   TopAndTotal* statistics;
   bool has_statistics;  // from an earlier block that had all the keys
@@ -82,7 +69,16 @@ class Weights {
     head_ = own.heads.first + head % own.heads.count;
     first_ = own.queries.first + row, count_ = min(kPatchSide, own.queries.count - row);
     offset_ = (int64_t(head) * own.queries.count + row) * own.pitch;
-    keys_ = min(call_.keys_seen_by(first_ + count_ - 1), own.keys.end()) - own.keys.first;
+    Range seen = own.keys.within({0, keys_seen_by(first_ + count_ - 1)});
+    if (const Strips& strips = job.strips; strips.of_queries) {
+      const int64_t mask = strips.visibility.mask_of(sequence_, head_);
+      seen = seen.within(strips.of_queries[mask * strips.down + first_ / gpu::kTileSide]);
+    }
+    begin_ = seen.count ? seen.first - own.keys.first : 0, keys_ = begin_ + seen.count;
+  }
+
+  __device__ __forceinline__ int keys_seen_by(int query) const {
+    return call_.is_causal ? min(query + 1, call_.keys.lines) : call_.keys.lines;
   }
 
   // `blocks_of_crew` is a power of two.
@@ -99,7 +95,7 @@ class Weights {
     return offset_ + row * job_.block.pitch + column;
   }
   __device__ __forceinline__ int64_t number_of(int row) const {
-    return (int64_t(sequence_) * call_.heads + head_) * call_.queries.lines + first_ + row;
+    return call_.row_of(sequence_, head_, first_ + row);
   }
   __device__ __forceinline__ int columns() const { return round_up(keys_, kPatchSide); }
   static __device__ __forceinline__ int round_up(int count, int unit) {
@@ -121,11 +117,11 @@ class Weights {
   __device__ __forceinline__ void write_scores() const {
     const int row = threadIdx.x % 32 / 4 * 4;
     Top tops[4];
-    for (int left = warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
+    for (int left = begin_ + warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
       const int first_key = job_.block.keys.first + left, column = threadIdx.x % 4 * 8;
       Patch<T> patch(job_.queries, job_.keys, sequence_, head_, first_, first_key);
       const Matrix mask = call_.mask.of(sequence_, head_);
-      const bool is_plain = !mask.data && first_key + kPatchSide <= call_.keys_seen_by(first_);
+      const bool is_plain = !mask.data && first_key + kPatchSide <= keys_seen_by(first_);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         if (row + i >= count_) break;
@@ -134,7 +130,7 @@ class Weights {
 #pragma unroll
           for (float& score : scores) score = tops[i].score(score, call_.scale, 0);
         } else {
-          const int query = first_ + row + i, seen = call_.keys_seen_by(query);
+          const int query = first_ + row + i, seen = keys_seen_by(query);
 #pragma unroll
           for (int j = 0; j < 8; ++j) {
             const int key = first_key + column + j;
@@ -153,14 +149,12 @@ class Weights {
   // A bit for each of the keys from `column` on.
   template <int Count>
   __device__ __forceinline__ uint32_t dropped(int row, int column) const {
-    const uint64_t counter = (number_of(row) << 30) + (job_.block.keys.first + column) / 4;
+    // Written so that the compiler sees which pairs share a run of Philox.
+    const int quad = (job_.block.keys.first + column) / 4;
     uint32_t bits = 0;
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const int64_t index = (counter + i / 4) * 2 + i / 2 % 2;
-      const uint32_t word = Philox<int64_t>::quick(index, call_.dropout.seed).value >> i % 2 * 32;
-      bits |= uint32_t((word ^ 1u << 31) >= call_.dropout.kept) << i;
-    }
+    for (int i = 0; i < Count; i += 2)
+      bits |= call_.dropout.drops_of_pair(number_of(row), (quad + i / 4) << 2 | i % 4) << i;
     return bits;
   }
 
@@ -174,9 +168,9 @@ class Weights {
 
     Interval sum;
     float next[4];
-    if (4 * lane < end) load(next, weights + 4 * lane);
+    if (begin_ + 4 * lane < end) load(next, weights + begin_ + 4 * lane);
     lanes.merge(top);
-    for (int column = 4 * lane; column < end; column += 4 * 32) {
+    for (int column = begin_ + 4 * lane; column < end; column += 4 * 32) {
       float own[4] = {next[0], next[1], next[2], next[3]};
       if (column + 4 * 32 < end) load(next, weights + column + 4 * 32);
 #pragma unroll
@@ -185,7 +179,7 @@ class Weights {
     }
     __syncwarp();
     lanes.merge(sum);
-    if (lane == 0 && !job_.has_statistics) statistics = {top.value, total_of(sum, weights, keys_)};
+    if (lane == 0 && !job_.has_statistics) statistics = {top.value, total_of(sum, weights + begin_, keys_ - begin_)};
 
     if (end + lane < round_up(keys_, gpu::kTileSide)) {
       weights[end + lane] = -0.0f;
@@ -193,7 +187,7 @@ class Weights {
     }
     if (IsBackward || !call_.dropout.is_on()) return;
     __syncwarp();
-    for (int column = 4 * lane; column < end; column += 4 * 32) {
+    for (int column = begin_ + 4 * lane; column < end; column += 4 * 32) {
       const uint32_t bits = dropped<4>(row, column);
       float own[4];
       load(own, weights + column);
@@ -226,7 +220,7 @@ class Weights {
   // Also divides the weights by their total.
   __device__ __forceinline__ void write_slopes() const {
     const int row = threadIdx.x % 32 / 4 * 4;
-    for (int left = warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
+    for (int left = begin_ + warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
       const int column = left + threadIdx.x % 4 * 8;
       Patch<T> patch(job_.gradient, job_.values, sequence_, head_, first_,
                      job_.block.keys.first + left);
@@ -278,7 +272,7 @@ class Weights {
   Memory& memory_;
   uint32_t sequence_, head_;
   int first_, count_;  // of the queries
-  int keys_;           // of the block's, those that the last query sees
+  int begin_, keys_;   // the columns that some query may see
   int64_t offset_;
 };
 

@@ -8,6 +8,12 @@ namespace exact::cuda {
 
 using gpu::FastJob;
 
+enum Choice { kAutomatic, kPortable, kMma, kFewRows, kWgmma, kRoundingWgmma, kChoices };
+
+// These two also serve fast attention.
+Choice forced_fast_kernel();
+bool has_sound_unit(Choice choice, int device);
+
 struct HopperTiles {
   static constexpr int kRows = 256, kColumns = 256, kBlocks = 2;
   // Rounds b itself if the job has its quanta and no panels. b must then have whole chunks.

@@ -17,10 +17,6 @@ struct Work {
   int64_t first_result;   // counted through the whole batch
 };
 
-// In a causal product, row i has no terms after, or none before, number i + diagonal. A tile reads
-// the square on the diagonal whole.
-enum class Triangle { none, lower, upper };
-
 struct ProductJob {
   static constexpr int kMostLoops = 3;
   static constexpr uint32_t kBand = 16;
@@ -31,8 +27,7 @@ struct ProductJob {
   // Whether packs of this many bytes are aligned and adjacent in each factor, and in `out`.
   int factor_alignment[2], out_alignment;
 
-  Triangle triangle = Triangle::none;
-  int32_t diagonal = 0;  // a multiple of the tiles' side
+  TileRanges ranges;
 
   uint32_t tile_rows, tile_columns, down, across;
   uint32_t parts = 1;
@@ -67,7 +62,7 @@ struct ProductJob {
   int64_t blocks() const { return batch * down * across * parts; }
   EXACT_INLINE int64_t results() const { return batch * first.rows * first.columns; }
 
-  // The inverse of `work`, for a lone product that is whole and not causal.
+  // The inverse of `work`, for a lone product that is whole and has no ranges.
   EXACT_INLINE uint32_t block_at(uint32_t own_down, uint32_t own_across) const {
     const uint32_t band = own_down / kBand * kBand;
     return band * across + own_across * lesser(kBand, down - band) + own_down - band;
@@ -79,9 +74,9 @@ struct ProductJob {
       if (size != 1) index /= size;
       return int64_t(own);
     };
-    if (triangle != Triangle::none) {  // the tiles with the most terms go first
+    if (ranges.first) {  // the tiles with the most terms go first
       const uint32_t others = batch * parts, tiles = down * across, turn = index / others;
-      index = index % others * tiles + (triangle == Triangle::lower ? tiles - 1 - turn : turn);
+      index = index % others * tiles + (ranges.grow ? tiles - 1 - turn : turn);
     }
     // Bands of rows, so that the blocks that run at one time share their factors in the cache.
     const uint32_t tile = take(down * across), band = tile / across / kBand * kBand;
@@ -90,8 +85,6 @@ struct ProductJob {
     const int64_t row = int64_t(own_down) * tile_rows, column = int64_t(own_across) * tile_columns;
     const int64_t part = take(parts);
     int64_t skipped = part * terms_of_part, end = lesser(first.terms, skipped + terms_of_part);
-    if (triangle == Triangle::lower) end = lesser(end, row + diagonal + tile_rows);
-    if (triangle == Triangle::upper && skipped < row + diagonal) skipped = row + diagonal;
     const int64_t first_result = (index * first.rows + row) * first.columns + column;
     Work work{first.part(row, tile_rows, column, tile_columns),
               partials ? partials + part * results() + first_result : nullptr,
@@ -100,9 +93,21 @@ struct ProductJob {
               own_across,
               first_result};
     Product& own = work.product;
+    int64_t of_range = row / TileRanges::kRows;
     EXACT_UNROLL
-    for (const BatchLoop& loop : loops) {
-      if (index != 0) own.advance(loop, take(loop.size));
+    for (int d = 0; d < kMostLoops; ++d) {
+      if (index == 0) continue;
+      const int64_t count = take(loops[d].size);
+      own.advance(loops[d], count), of_range += count * ranges.strides[d];
+    }
+    if (ranges.first) {
+      Range range = ranges.first[of_range];
+      range.first -= ranges.origin;
+      if (!ranges.are_columns) {
+        skipped = skipped > range.first ? skipped : range.first, end = lesser(end, range.end());
+      } else if (!range.has(column)) {
+        end = 0;
+      }
     }
     own.a.data = own.a.at(0, skipped), own.b.data = own.b.at(0, skipped);
     own.terms = end > skipped ? end - skipped : 0;

@@ -212,8 +212,7 @@ void launch_in_parts(ProductJob job, const ProductPlan& plan, const Launch& laun
   MergeParts::Job merge{job, job.partials, job.parts};
   constexpr int kThreads = MergeParts::kMostThreads;
   merge.whole.partials = nullptr;
-  // Short rows share a block. It is no higher than the job's tile, past whose square on the
-  // diagonal a causal product's terms are not written.
+  // Short rows share a block. It is no higher than the job's tile, which has one range of terms.
   uint32_t rows = 1;
   while (2 * rows <= job.tile_rows && 2 * rows * job.first.columns <= kThreads) rows *= 2;
   merge.whole.set_parts(1, 1), merge.whole.set_tile(rows, kThreads / rows);

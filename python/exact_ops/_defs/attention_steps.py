@@ -27,9 +27,7 @@ from .sums import SUM, cast
 # A block has a multiple of this many lines, and about so many scores if that allows. On the CPU a
 # larger one would need fresh pages each time.
 _LINES = 128
-_SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 21, 3 << 24
-# A derivative holds several blocks at a time, so its blocks are this much smaller.
-_BLOCKS_OF_DERIVATIVE = 3
+_SCORES_ON_CPU, _SCORES_ON_GPU = 3 << 18, 1 << 24
 # A causal block also computes the hidden half of its corner, so there are at least this many.
 _LEAST_CAUSAL_BLOCKS = 5
 
@@ -44,11 +42,23 @@ class _Rows(NamedTuple):
 
 def _lines(x: Tensor, lines: range, dim: int = -2) -> Tensor:
     """Some lines, unless `x` is broadcast along them."""
-    return x if len(lines) == x.shape[dim] or x.shape[dim] == 1 else part(x, lines, dim)
+    return x if len(lines) == x.shape[dim] or x.shape[dim] == 1 else _part(x, lines, dim)
 
 
-def part(x: Tensor, lines: range, dim: int = -2) -> Tensor:
+def _part(x: Tensor, lines: range, dim: int = -2) -> Tensor:
     return x if len(lines) == x.shape[dim] else x.narrow(dim, lines.start, len(lines))
+
+
+def summed_to(x: Arithmetic, g: Tensor, operand: Tensor) -> Tensor:
+    """Over the heads and batches that share an operand, as if it had been repeated."""
+    shape = operand.shape
+    if len(shape) > 2 and not (holds(shape[-3] == 1) or holds(shape[-3] == g.shape[-3])):
+        g, shape = in_groups(g, shape[-3]), operand.unsqueeze(-3).shape
+    return x.sum_to(g, Like(shape, operand.dtype)).reshape(operand.shape)
+
+
+def summed_to_mask(x: Arithmetic, of_scores: Tensor, like: Like) -> Tensor:
+    return x.to(like.dtype).add(x.sum_to(of_scores, like), 0)  # no -0 is left
 
 
 class Attention:
@@ -82,18 +92,18 @@ class Attention:
 
         @lru_cache(1)  # a lone block serves both passes
         def weights(queries: range, keys: range) -> tuple[Tensor, Tensor]:
-            p, own = self._shares(queries, keys, [part(y, queries) for y in whole])
+            p, own = self._shares(queries, keys, [_part(y, queries) for y in whole])
             if not whole:
                 statistics.append(own)
-            slopes = self._product(part(g, queries), part(self.v, keys).mT)
+            slopes = self._product(_part(g, queries), _part(self.v, keys).mT)
             slopes, kept = self._after_dropout(queries, keys, slopes, p)
-            return kept, self._gradient_of_scores(slopes, part(along_result, queries), p)
+            return kept, self._weighted(self.wide.sub(slopes, _part(along_result, queries)), p)
 
         whole: list[Tensor] = []
         for queries, keys in self._query_blocks():
             _, slopes = weights(queries, keys)
             if wanted[0]:
-                of_q.append(x.mul(self._product(slopes, part(self.k, keys), True), self.scale))
+                of_q.append(x.mul(self._product(slopes, _part(self.k, keys), True), self.scale))
             if mask_goes_by_queries:
                 of_mask.append(self._gradient_of_mask(slopes, len(queries), self.mask.shape[-1]))
         whole = [joined(own, -2) for own in zip(*statistics)]
@@ -102,15 +112,15 @@ class Attention:
             p, slopes = weights(queries, keys)
             if wanted[1]:
                 of_k.append(
-                    x.mul(self._product(slopes.mT, part(self.q, queries), True), self.scale)
+                    x.mul(self._product(slopes.mT, _part(self.q, queries), True), self.scale)
                 )
             if wanted[2]:
-                of_v.append(x.along(MATMUL, [p.mT, part(g, queries)], True))
+                of_v.append(x.along(MATMUL, [p.mT, _part(g, queries)], True))
             if mask_goes_by_keys:
                 of_mask.append(self._gradient_of_mask(slopes, 1, len(keys)))
         dims = (-2, -2, -2, -1 if mask_goes_by_keys else -2)
         return [
-            self._summed_to(joined(parts, dim), operand) if parts else None
+            summed_to(x, joined(parts, dim), operand) if parts else None
             for parts, dim, operand in zip(found, dims, self.operands)
         ]
 
@@ -123,33 +133,33 @@ class Attention:
             slopes = torch.zeros_like(p)
             for q, k in ((t[0], self.k), (self.q, t[1])):
                 if q is not None and k is not None:
-                    own = self._product(part(q.expand_as(self.q), queries), part(k, keys).mT)
+                    own = self._product(_part(q.expand_as(self.q), queries), _part(k, keys).mT)
                     slopes = wide.fma(own, self.scale, slopes)
             if t[3] is not None:
                 slopes = wide.add(slopes, self._block_of(t[3].view_as(self.mask), queries, keys))
             slopes = self._weighted(slopes, p)
             kept_slopes, p = self._after_dropout(queries, keys, slopes, p)
-            total = self._product(kept_slopes, part(self.v, keys), True)
+            total = self._product(kept_slopes, _part(self.v, keys), True)
             if t[2] is not None:
-                total = wide.add(total, self._product(p, part(t[2], keys), True))
+                total = wide.add(total, self._product(p, _part(t[2], keys), True))
             shift = wide.mul(self._row_sums(slopes), -1)
-            parts.append(wide.fma(shift, part(result, queries), total))
+            parts.append(wide.fma(shift, _part(result, queries), total))
         return cast(joined(parts, -2), self.x.dtype, self.x.dual)
 
-    def _blocks(self, lines: int, length: int, held: int) -> Iterator[range]:
+    def _blocks(self, lines: int, length: int) -> Iterator[range]:
         scores = _SCORES_ON_CPU if self.q.is_cpu else _SCORES_ON_GPU
-        most = scores // (math.prod(self.q.shape[:-2]) * length * held)
+        most = scores // (math.prod(self.q.shape[:-2]) * length)
         if self.causal:
             most = min(most, lines // _LEAST_CAUSAL_BLOCKS)
         step = max(most // _LINES, 1) * _LINES
         return (range(start, min(start + step, lines)) for start in range(0, lines, step))
 
-    def _query_blocks(self, held: int = _BLOCKS_OF_DERIVATIVE) -> Iterator[tuple[range, range]]:
-        for queries in self._blocks(self.queries, self.keys, held):
+    def _query_blocks(self) -> Iterator[tuple[range, range]]:
+        for queries in self._blocks(self.queries, self.keys):
             yield queries, range(min(queries.stop, self.keys) if self.causal else self.keys)
 
     def _key_blocks(self) -> Iterator[tuple[range, range]]:
-        for keys in self._blocks(self.keys, self.queries, _BLOCKS_OF_DERIVATIVE):
+        for keys in self._blocks(self.keys, self.queries):
             yield range(min(keys.start, self.queries) if self.causal else 0, self.queries), keys
 
     def _product(self, a: Tensor, b: Tensor, hides: bool = False) -> Tensor:
@@ -181,10 +191,10 @@ class Attention:
         return mask
 
     def _scores(self, queries: range, keys: range) -> tuple[Tensor, Tensor]:
-        """And which are hidden."""
+        """The scaled and masked scores, and which keys are hidden."""
         mask = self._mask(queries, keys)
         hidden = mask == -math.inf
-        scores = self._product(part(self.q, queries), part(self.k, keys).mT)
+        scores = self._product(_part(self.q, queries), _part(self.k, keys).mT)
         scores = self.wide.add(self.wide.mul(scores, self.scale), mask)
         return scores.masked_fill(hidden, -math.inf), hidden
 
@@ -192,7 +202,7 @@ class Attention:
         """Each query has 2^31 words of the stream, so that keys added at the end move none."""
         assert self.seed is not None
         shape, device = self.q.shape[:-1], self.q.device
-        rows = part(torch.arange(math.prod(shape), device=device).view(*shape, 1), queries)
+        rows = _part(torch.arange(math.prod(shape), device=device).view(*shape, 1), queries)
         pairs = torch.arange(keys.start // 2, (keys.stop + 1) // 2, device=device)
         halves = words_at(rows * 2**31 + pairs, self.seed).view(torch.int32)
         return ~happens(halves[..., : len(keys)], self.share_kept)
@@ -215,9 +225,6 @@ class Attention:
             e, rows = self._softmax(scores)
         return self.wide.div(e, rows.total).masked_fill(hidden | rows.is_empty, -0.0), rows
 
-    def _gradient_of_scores(self, of_shares: Tensor, along_result: Tensor, p: Tensor) -> Tensor:
-        return self._weighted(self.wide.sub(of_shares, along_result), p)
-
     def _weighted(self, slopes: Tensor, p: Tensor) -> Tensor:
         # A key of weight 0 still takes part, so it gets +0.
         return self.wide.fma(slopes, p, 0).masked_fill(p.signbit() & (p == 0), -0.0)
@@ -237,11 +244,5 @@ class Attention:
         if slopes.shape[-1] < keys:
             slopes = torch.nn.functional.pad(slopes, (0, keys - slopes.shape[-1]))
         like = Like(torch.Size([*self.mask.shape[:-2], queries, keys]), self.mask.dtype)
-        return self.x.to(like.dtype).add(self.x.sum_to(slopes, like), 0)  # no -0 is left
+        return summed_to_mask(self.x, slopes, like)
 
-    def _summed_to(self, g: Tensor, operand: Tensor) -> Tensor:
-        """Over the heads and batches that share an operand, as if it had been repeated."""
-        shape = operand.shape
-        if len(shape) > 2 and not (holds(shape[-3] == 1) or holds(shape[-3] == g.shape[-3])):
-            g, shape = in_groups(g, shape[-3]), operand.unsqueeze(-3).shape
-        return self.x.sum_to(g, Like(shape, operand.dtype)).reshape(operand.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Callable
 
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from . import (
     attention,
+    fast_attention,
     fast_cases,
     fast_products,
     function_cases,
@@ -202,7 +203,7 @@ def _add_products() -> None:
     )
 
 
-def _add_fast_products() -> None:
+def _add_fast_ops() -> None:
     for name, arranged, in_torch in (
         ("matmul", product_cases.as_matmul, torch.matmul),
         ("linear", product_cases.as_linear, functional.linear),
@@ -216,6 +217,14 @@ def _add_fast_products() -> None:
             Example(f"fast.{name}", arranged=arranged, in_torch=in_torch),
             domain=line_cases.tamed,
         )
+    _add(
+        "fast_scaled_dot_product_attention",
+        fast_attention.scaled_dot_product_attention,
+        fast_cases.hard_attention,
+        fast_cases.attentions(),
+        replace(CHECKS["scaled_dot_product_attention"].examples[0], label="fast.attention"),
+        domain=line_cases.tamed,
+    )
 
 
 # `verify` also prints one digest for each of these, so they take no more ops.
@@ -240,4 +249,4 @@ _add_functions()
 _add_quantize()
 _add_lines()
 _add_products()
-_add_fast_products()
+_add_fast_ops()

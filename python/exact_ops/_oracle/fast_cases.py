@@ -1,4 +1,4 @@
-"""Inputs for the fast products.
+"""Inputs for the fast products and fast attention.
 
 The published digests depend on them, so neither their values nor their order may change.
 """
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import product_cases
 from .line_cases import as_rows, noise
 from .samples import Sampler
 from .sweeps import OperandSet
@@ -28,6 +29,20 @@ _SHAPES = (
     (33, 4096, 64),
     (260, 136, 66),
     (3, 70_008, 2),
+)
+# Queries, keys, and the sizes of a key and a value.
+_ATTENTIONS = (
+    (70, 70, 64, 64),
+    (1, 700, 128, 128),
+    (33, 129, 5, 19),
+    (200, 66, 80, 40),
+    (3, 260, 256, 130),
+    (130, 131, 16, 8),
+    (9, 1, 32, 32),
+    (2, 2100, 24, 64),
+    (65, 64, 192, 128),
+    (17, 300, 1, 1),
+    (5, 40, 96, 256),
 )
 
 
@@ -140,6 +155,34 @@ def operand_sets(op: str) -> Iterator[OperandSet]:
         return {"out_dtype": None if chunk % 5 == 4 else torch.float32}
 
     yield OperandSet(_BFLOAT16, 2 * len(KINDS), 630, partial(_operands, op), chunk_options=options)
+
+
+def hard_attention(draw: Sampler, dtype: torch.dtype) -> Sequence[Tensor]:
+    if dtype is not _BFLOAT16:
+        raise TypeError(f"fast attention takes no {dtype}")
+    return product_cases.hard_attention(draw, dtype)
+
+
+def _attention_operands(full: bool, chunk: int) -> Sequence[Any]:
+    queries, keys, size, value_size = _ATTENTIONS[chunk % len(_ATTENTIONS)]
+    # Queries or keys of the other kinds would leave one key with all the weight, or none with any.
+    kinds = (0, 2, 3)[chunk % 3], (0, 0, 2, 3, 5)[chunk % 5], chunk % len(KINDS)
+    shapes = (4, queries, size), (2, keys, size), (2, keys, value_size)
+    q, k, v = (
+        lines_of_kind(shape[0] * shape[1], shape[2], kind, 4 * chunk + i).view(shape)
+        for i, (shape, kind) in enumerate(zip(shapes, kinds))
+    )
+    added = lines_of_kind(queries, keys, 0, 4 * chunk + 3)
+    masks = None, added > -1, None, added.masked_fill(added > 1, -torch.inf)
+    return [q, k, v, masks[chunk % 4]]
+
+
+def attentions() -> Iterator[OperandSet]:
+    def options(chunk: int) -> dict[str, Any]:
+        scale = (None, None, None, 1.7, -0.01)[chunk // 2 % 5]
+        return {"is_causal": chunk % 8 in (0, 3), "scale": scale, "enable_gqa": True}
+
+    yield OperandSet(_BFLOAT16, 14, 420, _attention_operands, chunk_options=options)
 
 
 def as_grouped_mm(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, ...]:

@@ -8,8 +8,7 @@ from typing import Any
 
 from torch.utils.flop_counter import register_flop_formula
 
-from .._defs import fast_products
-from .._defs.attention import ATTENTION, BACKWARD
+from .._defs import attention, fast_attention, fast_products
 from .._defs.grouped_products import GROUPED_MM
 from .._defs.products import LINEAR, MATMUL
 
@@ -35,13 +34,14 @@ def _of_attentions_gradients(g: _Shape, *given: Any, out_shape: Any) -> int:
 
 
 def register() -> None:
+    both = attention.ATTENTION, fast_attention.ATTENTION
     for operator, formula in (
         (MATMUL.differentiable, _of_product),
         (LINEAR.differentiable, _of_product),
         (fast_products.MATMUL.differentiable, _of_product),
         (fast_products.LINEAR.differentiable, _of_product),
         (GROUPED_MM.differentiable, _of_groups),
-        (ATTENTION.differentiable, _of_attention),
-        (BACKWARD, _of_attentions_gradients),
+        *((op.differentiable, _of_attention) for op in both),
+        *((op.backward_forms[0], _of_attentions_gradients) for op in both),
     ):
         register_flop_formula(operator.overloadpacket)(formula)  # type: ignore[arg-type]

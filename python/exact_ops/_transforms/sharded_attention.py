@@ -8,7 +8,7 @@ from typing import Any
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 
-from .._defs.attention import ATTENTION, BACKWARD
+from .._defs import attention, fast_attention
 
 
 def _strategies(operands: Sequence[Any], wants_mask: bool) -> Iterator[tuple[Any, list[Any]]]:
@@ -39,5 +39,6 @@ def _backward(g: Any, result: Any, wanted: int, *given: Any) -> list[Any]:
 
 
 def register() -> None:
-    register_sharding(ATTENTION.differentiable)(_forward)
-    register_sharding(BACKWARD)(_backward)
+    for op in (attention.ATTENTION, fast_attention.ATTENTION):
+        register_sharding(op.differentiable)(_forward)
+        register_sharding(op.backward_forms[0])(_backward)

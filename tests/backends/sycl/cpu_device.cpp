@@ -4,6 +4,7 @@
 #include <sycl/sycl.hpp>
 
 #include "../../../csrc/sycl/adam.h"
+#include "../../../csrc/sycl/attention.h"
 #include "../../../csrc/sycl/binned_sums.h"
 #include "../../../csrc/sycl/fast_products.h"
 #include "../../../csrc/sycl/fingerprint.h"
@@ -11,6 +12,7 @@
 #include "../../../csrc/sycl/products.h"
 #include "../../../csrc/sycl/run.h"
 #include "../../../csrc/torch/adam.h"
+#include "../../../csrc/torch/attention.h"
 #include "../../../csrc/torch/binned_sums.h"
 #include "../../../csrc/torch/fingerprint.h"
 #include "../../../csrc/torch/lines.h"
@@ -53,6 +55,11 @@ void run_fast_products(const FastPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
+void run_attention(const AttentionPlan& plan, Device) {
+  xpu::run_attention(plan, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_fingerprint(const FingerprintPlan& plan, Device) {
   xpu::run_fingerprint(plan, &cpu_queue());
   cpu_queue().wait_and_throw();
@@ -78,6 +85,7 @@ void serve_cpu_tensors(bool on) {
   implement_operators<run_plan>(*library);
   implement_lines<run_lines, run_plan>(*library);
   implement_products<run_products, run_fast_products, run_plan>(*library);
+  implement_attention<run_attention, run_plan>(*library);
   implement_adam<run_adam>(*library);
   implement_fingerprint<run_fingerprint>(*library);
   implement_binned_sums<run_binned_sums>(*library);

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ... import fast
-from .products import by_form_of_groups
+from ..._defs.attention import LARGEST_FAST_HEAD
+from .products import by_form_of_groups, in_order_of
 from .table import Rule
 
 
@@ -22,6 +23,15 @@ def _is_no_layer(
 ) -> bool:
     is_layer = bias.dim() == 1 and a.dim() == b.dim() == 2 and alpha == beta == 1
     return not is_layer or _are_not_bfloat16(a, b)
+
+
+def _is_not_for_fast_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any, **options: Any) -> bool:
+    is_too_wide = any(x.dim() and x.shape[-1] > LARGEST_FAST_HEAD for x in (k, v))
+    return _are_not_bfloat16(q, k) or is_too_wide
+
+
+def _attention(query: Tensor, *args: Any, **options: Any) -> Tensor:
+    return in_order_of(query, fast.scaled_dot_product_attention(query, *args, **options))
 
 
 def _stored(result: Tensor, out: Tensor | None) -> Tensor:
@@ -41,6 +51,7 @@ def _addmm(
 FAST = {
     "linear": Rule("replaced", _linear, _are_not_bfloat16),
     "addmm": Rule("replaced", _addmm, _is_no_layer),
+    "scaled_dot_product_attention": Rule("replaced", _attention, _is_not_for_fast_attention),
     "_grouped_mm": Rule(
         "replaced", partial(by_form_of_groups, fast.matmul, fast.grouped_mm), _are_not_bfloat16
     ),

@@ -32,8 +32,12 @@ def _exact(name: str, *args: Any, **options: Any) -> Tensor:
     """The exact op, with its derivatives."""
     refuse_float64(args[0])
     result = getattr(_defs, name)(*args, **options)
-    # torch's attention keeps the order of the query's dimensions, and models go on to view it.
-    if name.endswith("attention") and args[0].dim() == 4 and args[0].stride(1) < args[0].stride(2):
+    return in_order_of(args[0], result) if name.endswith("attention") else result
+
+
+def in_order_of(query: Tensor, result: Tensor) -> Tensor:
+    """torch's attention keeps the order of the query's dimensions, and models go on to view it."""
+    if query.dim() == 4 and query.stride(1) < query.stride(2):
         return result.transpose(1, 2).contiguous().transpose(1, 2)
     return result
 

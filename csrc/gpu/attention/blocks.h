@@ -1,0 +1,25 @@
+// What the GPUs have in common when attention runs on blocks of scores.
+#pragma once
+
+#include "../../layout/attention/separate_steps.h"
+#include "../products/schedule.h"
+#include "each.h"
+
+namespace exact::gpu {
+
+// 256 MiB of them.
+inline constexpr int64_t kScoresOfBlock = 1 << 26;
+
+inline ProductJob job_with_ranges(const ProductPlan& plan, const TileRanges& ranges) {
+  ProductJob job(plan.first, plan.batch.data(), plan.batch.size());
+  job.ranges = ranges;
+  return job;
+}
+
+template <class Filler, class Backend>
+void run_blocks(const AttentionPlan& plan, Backend& backend) {
+  static_assert(TileRanges::kRows == kTileSide && kTileSide == Visibility::kSide);
+  AttentionBlocks<Filler, Backend>(plan, backend, kScoresOfBlock, kTileSide).run();
+}
+
+}  // namespace exact::gpu
