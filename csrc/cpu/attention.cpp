@@ -19,7 +19,7 @@ struct Backend : Steps {
 
   void run_lines(const LinePlan& plan) const { run_rows(plan, parallel_for); }
 
-  void multiply(ProductPlan plan, const TileRanges&) const {
+  void multiply(ProductPlan plan, const ProductHints&) const {
     plan.simplify();
     run_products(plan, parallel_for, threads);
   }

@@ -16,8 +16,8 @@ constexpr int kKeysForAnotherBlock = 512;
 struct AttentionBackend : gpu::Steps<LaunchBlocks> {
   void run_lines(const LinePlan& plan) const { run_rows(plan, launch.stream); }
 
-  void multiply(const ProductPlan& plan, const TileRanges& ranges) const {
-    const ProductJob job = gpu::job_with_ranges(plan, ranges);
+  void multiply(const ProductPlan& plan, const ProductHints& hints) const {
+    const ProductJob job = gpu::job_with_hints(plan, hints);
     const int processors = card_of(launch.stream.device).processors;
     run_tiles(job, gpu::choose_parts(job, processors).parts, plan, launch.stream);
   }
@@ -28,9 +28,9 @@ class FusedSteps {
  public:
   FusedSteps(const AttentionPlan& plan, AttentionBackend& backend,
              BlockProducts<AttentionBackend>& products, TopAndTotal* statistics)
-      : plan_(plan), stream_(backend.launch.stream), tops_(plan) {
+      : plan_(plan), strips_(products.strips), stream_(backend.launch.stream), tops_(plan) {
     const Attention& call = job_.call = plan.call;
-    job_.result = plan.result, job_.statistics = statistics, job_.strips = products.strips;
+    job_.result = plan.result, job_.statistics = statistics;
     job_.queries = measured(call.queries), job_.keys = measured(call.keys);
     if (plan.is_backward())
       job_.gradient = measured(plan.gradient), job_.values = measured(call.values);
@@ -38,7 +38,7 @@ class FusedSteps {
 
   void fill(const Scores& scores) {
     job_.block = scores.block, job_.has_statistics = !scores.has_all_keys;
-    job_.weights = scores.weights, job_.slopes = scores.gradients;
+    job_.strips = strips_, job_.weights = scores.weights, job_.slopes = scores.gradients;
     plan_.is_backward() ? launch<Weights<T, true>>() : launch<Weights<T, false>>();
   }
 
@@ -77,6 +77,7 @@ class FusedSteps {
   }
 
   const AttentionPlan& plan_;
+  const Strips& strips_;
   const DeviceStream stream_;
   Reused tops_;
   WeightsJob job_{};

@@ -29,7 +29,7 @@ bool has_few_queries(const AttentionPlan& plan) {
 void run_fast_attention(const AttentionPlan& plan, DeviceStream stream) {
   const Choice forced = forced_fast_kernel();
   const bool may_decode = (forced == kAutomatic || forced == kFewRows) && !plan.is_backward() &&
-                          !plan.call.dropout.is_on() && has_tensor_cores(stream.device) &&
+                          !plan.call.dropout.is_on() && gpu::has_whole_packs(plan.call.keys) && gpu::has_whole_packs(plan.call.values) && has_tensor_cores(stream.device) &&
                           has_sound_unit(kFewRows, stream.device);
   if (may_decode && has_few_queries(plan)) return run_fast_rows(plan, false, stream);
   const bool is_mixed = may_decode && plan.call.pages;

@@ -25,15 +25,14 @@ using gpu::DigitSums, gpu::FastAttentionJob, gpu::Products, gpu::Sheet, gpu::Spa
 
 class HopperUnit {
  public:
-  static constexpr int groups_for(int registers) { return registers <= 168 ? 3 : 2; }
-  [[maybe_unused]] static constexpr int blocks_for(int) { return 1; }
+  static constexpr gpu::Occupancy occupancy(int registers) { return {registers <= 168 ? 3 : 2, 1}; }
 
   template <class Kernel>
   static int lay_out(FastAttentionJob& job, int most_bytes) {
     const int room = most_bytes - kSwizzleBytes - sizeof(Barriers);
     const int lines = Kernel::kOwnsKeys ? job.call.keys.lines : job.call.queries.lines;
     job.stage_bytes = runs_in(Kernel::stage_bytes(job), kSwizzleBytes) * kSwizzleBytes;
-    for (job.groups = lesser(Kernel::kGroups, runs_in(lines, Sheet::kSide));; --job.groups) {
+    for (job.groups = lesser(Kernel::kOccupancy.groups, runs_in(lines, Sheet::kSide));; --job.groups) {
       job.held_bytes = job.groups * Kernel::held_bytes(job);
       job.stages = lesser((room - job.held_bytes) / job.stage_bytes, kMostStages);
       if (job.stages >= 2 || job.groups == 1) break;
@@ -129,7 +128,7 @@ class HopperUnit {
   __device__ __forceinline__ void weigh(DigitSums& sums, uint32_t (&digits)[3][8],
                                         const char* b) const {
     const uint64_t of_b = described(b);
-    start(sums[0], sums[1], sums[2], digits[0], digits[1], digits[2]);
+    start(sums, digits);
 #pragma unroll
     for (int i = 2; i < 12; ++i) {
       const int of_weight = i / 4, of_value = i / 2 % 2, step = i % 2;
@@ -169,10 +168,11 @@ class HopperUnit {
     return descriptor(__cvta_generic_to_shared(sheet));
   }
 
+  // The warp has used all that it read from the stage, so this needs no fence.
   __device__ __forceinline__ bool is_last_with(int stage) const {
     const uint32_t last = blockDim.x / 32 - 1;
     uint32_t before;
-    asm volatile("atom.acq_rel.cta.shared.inc.u32 %0, [%1], %2;"
+    asm volatile("atom.relaxed.cta.shared.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
                  : "r"(done(stage)), "r"(last)
                  : "memory");
@@ -201,7 +201,13 @@ class HopperUnit {
   template <class T, int Count>
   static __device__ __forceinline__ void pin(T (&registers)[Count]) {
 #pragma unroll
-    for (T& own : registers) own = gpu::opaque(own);
+    for (T& own : registers) {
+      if constexpr (std::is_array_v<T>) {
+        pin(own);
+      } else {
+        own = gpu::opaque(own);
+      }
+    }
   }
 
   template <class... Arrays>

@@ -13,7 +13,7 @@ using gpu::DigitSums, gpu::Products, gpu::Sheet;
 
 class MmaUnit : public gpu::DirectUnit {
  public:
-  static constexpr int blocks_for(int registers) { return registers <= 168 ? 3 : 2; }
+  static constexpr gpu::Occupancy occupancy(int registers) { return {1, registers <= 168 ? 3 : 2}; }
 
   __device__ MmaUnit(const gpu::FastAttentionJob&, const Block&) {}
 
@@ -48,7 +48,7 @@ class MmaUnit : public gpu::DirectUnit {
       for (int i = 2; i < 12; ++i) {
         const int of_weight = i / 4, of_value = i / 2 % 2, step = i % 2;
         const uint32_t *a = digits[of_weight] + 4 * step, *own = values[of_value].words + 2 * step;
-        multiply_bytes<false>(four_at(sums[of_weight + of_value - 1], j), {a[0], a[1], a[2], a[3]},
+        multiply_bytes(four_at(sums[of_weight + of_value - 1], j), {a[0], a[1], a[2], a[3]},
                               own[0], own[1]);
       }
     }

@@ -71,16 +71,30 @@ struct Product {
   void transpose();
 };
 
-// For each 64 rows of a product on a GPU: the terms outside its range count as absent, and are not
-// read. Or else the results outside it are not wanted.
-struct TileRanges {
+// What a GPU may use to save work on a product.
+struct ProductHints {
   static constexpr int kRows = 64;
 
-  const Range* first = nullptr;
+  // For each 64 rows: the terms outside its range count as absent, and are not read. Or else the
+  // results outside it are not wanted.
+  const Range* ranges = nullptr;
   int64_t strides[3] = {};  // for each loop of the batch
   int32_t origin = 0;       // where the product's own terms or columns begin
   bool are_columns = false;
   bool grow = false;  // whether later rows tend to have more
+
+  // Float32 results that end up in 16 bits need only be near enough to give the same ones. They
+  // are first multiplied by `factor`, or divided by it and by their row's total.
+  DType ending = DType::float32;
+  float factor = 1;
+  const float* totals = nullptr;  // every other float, for dense rows from `first_row` on
+  const char* first_row = nullptr;
+  int64_t row_bytes = 0;
+
+  EXACT_INLINE bool settles(Bounded sum, const char* result) const {
+    const double own = totals ? 1 / double(totals[(result - first_row) / row_bytes * 2] * factor) : factor;
+    return ending == DType::float16 ? sum.is_settled_for<Half>(own) : sum.is_settled_for<BFloat16>(own);
+  }
 };
 
 struct ProductPlan {

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "fast_product.h"
-#include "rows/shares.h"
+#include "maxima.h"
 
 namespace exact::fast {
 
@@ -19,17 +19,9 @@ inline constexpr int kTokens = 64;
 
 // Bits of a bfloat16 without its sign: from 2^100 on, an element counts as not finite.
 inline constexpr int kTooLarge = (127 + 100) << 7;
-inline constexpr int kLeastExponent = -100;
+inline constexpr int kLeastExponent = -100, kLeastBits = (127 + kLeastExponent) << 7;
 
 inline constexpr float kScoreToBits = 0x1.715476p0f;  // log2(e)
-
-EXACT_INLINE uint32_t larger_halves(uint32_t a, uint32_t b) {
-#ifdef __CUDA_ARCH__
-  return __vmaxu2(a, b);
-#else
-  return larger(a & 0xffff, b & 0xffff) | uint32_t(larger(a >> 16, b >> 16)) << 16;
-#endif
-}
 
 // The greatest magnitude among words of two bfloat16 terms.
 struct Largest {
@@ -40,15 +32,25 @@ struct Largest {
   EXACT_INLINE int bits() const { return larger(halves & 0xffff, halves >> 16); }
 };
 
+// Step 1 of fast_product.h, which is shorter here, as the extremes are left out.
+struct LineGauge {
+  float bias;  // its last bit is worth u
+
+  explicit EXACT_INLINE LineGauge(int largest)
+      : bias(bit_cast<float>(uint32_t(larger(largest & 0x7f80, kLeastBits) + (16 << 7)) << 16)) {}
+
+  EXACT_INLINE uint32_t square(float x) const { return Gauge::square(x, 1, bias); }
+};
+
 // Rounds a line of one segment.
 struct LineRounder {
   float quantum, inverse;  // the quantum is NaN for a line that is not finite
 
   EXACT_INLINE LineRounder(int largest, uint32_t sum_of_squares) {
-    const int own = larger(Gauge(largest).quantum(sum_of_squares), kLeastExponent);
-    const bool is_finite = largest < kTooLarge;
-    quantum = is_finite ? power_of_two<float>(own) : the_nan<float>();
-    inverse = is_finite ? power_of_two<float>(-own) : 0;
+    const int spare_bits = 23 - floor_log2(float(int(sum_of_squares & 0xffffff)));
+    const int field = larger((largest >> 7) - 7 - (spare_bits >> 1), kLeastBits >> 7);
+    quantum = largest < kTooLarge ? bit_cast<float>(field << 23) : the_nan<float>();
+    inverse = bit_cast<float>((254 - field) << 23);
   }
 
   // Its low 16 bits are round(x / quantum) as a signed integer.
@@ -68,24 +70,21 @@ EXACT_INLINE uint32_t zero_unless_finite(uint32_t term) {
   return int(term & 0x7fff) < kTooLarge ? term : 0;
 }
 
-// Turns one key's values into 16-bit integers.
+// Turns one key's values into integers of at most 127 * 256.
 struct ValueRounder {
   float exponent;  // infinite for values that are not finite
   float power, scale;
 
   explicit EXACT_INLINE ValueRounder(int largest) {
-    const int own = largest < kTooLarge ? larger((largest >> 7) - 127, kLeastExponent) : 0;
-    exponent = largest < kTooLarge ? float(own) : INFINITY;
-    power = power_of_two<float>(own), scale = power_of_two<float>(14 - own);
+    const int field = largest < kTooLarge ? larger(largest + 1, kLeastBits) >> 7 : 127;
+    exponent = largest < kTooLarge ? float(field - 127) : INFINITY;
+    power = bit_cast<float>(field << 23), scale = bit_cast<float>((254 + 14 - field) << 23);
   }
 
   // The low 16 bits are the integer plus 128. So the second byte is its high digit, and the first
   // is its low digit plus 128. Both digits are signed.
-  EXACT_INLINE uint32_t offset_digits(float value) const { return offset_digits(value, scale); }
-  static EXACT_INLINE uint32_t offset_digits(float value, float scale) {
-    constexpr float kBias = kRoundingBias<float> + 128, kMost = kRoundingBias<float> + 32767;
-    const float biased = scaled_plus(value, scale, kBias);
-    return bits_of(kOnGpu ? libm::fmin(biased, kMost) : biased < kMost ? biased : kMost);
+  EXACT_INLINE uint32_t offset_digits(float value) const {
+    return bits_of(scaled_plus(value, scale, kRoundingBias<float> + 128));
   }
 };
 
@@ -133,7 +132,7 @@ struct Tops {
 
   EXACT_INLINE bool is_nan() const { return !((score < INFINITY) & (height < INFINITY)); }
   EXACT_INLINE int exponent() const {
-    return (height > kLeastExponent) & (height < 100) ? int(height) : kLeastExponent;
+    return height > kLeastExponent && height <= 100 ? int(height) : kLeastExponent;
   }
 };
 
@@ -163,19 +162,14 @@ EXACT_INLINE int64_t sum_of_digits(int32_t low, int32_t middle, int32_t high) {
 }
 
 // The last step of a query.
-class Quotient {
- public:
+struct Quotient {
+  float inverse, power;
+
   EXACT_INLINE Quotient(Tops tops, int64_t total, float share_kept)
-      : inverse_(tops.is_nan() ? the_nan<float>()
-                 : total == 0  ? 0
-                               : 1 / (float(total) * share_kept)),
-        power_(power_of_two<float>(tops.exponent() - 6)) {}
+      : inverse(tops.is_nan() ? the_nan<float>() : total == 0  ? 0 : 1 / (float(total) * share_kept)),
+        power(power_of_two<float>(tops.exponent() - 6)) {}
 
-  EXACT_INLINE float inverse() const { return inverse_; }
-  EXACT_INLINE float of(int64_t sum) const { return float(sum) * inverse_ * power_; }
-
- private:
-  float inverse_, power_;
+  EXACT_INLINE float of(int64_t sum) const { return float(sum) * inverse * power; }
 };
 
 // What the kernels keep of a query. The forward pass needs only the first.
@@ -189,7 +183,7 @@ struct alignas(8) QueryFacts {
 
   EXACT_INLINE void describe(Tops tops, int64_t total) {
     top = tops.score;
-    inverse_total = of_gradient != of_gradient ? of_gradient : Quotient(tops, total, 1).inverse();
+    inverse_total = of_gradient != of_gradient ? of_gradient : Quotient(tops, total, 1).inverse;
   }
 
   EXACT_INLINE float probability(float score) const {

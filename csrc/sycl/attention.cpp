@@ -11,8 +11,8 @@ namespace {
 struct AttentionBackend : gpu::Steps<LaunchBlocks> {
   void run_lines(const LinePlan& plan) const { run_rows(plan, &launch.queue); }
 
-  void multiply(const ProductPlan& plan, const TileRanges& ranges) const {
-    run_tiles(gpu::job_with_ranges(plan, ranges), plan, &launch.queue);
+  void multiply(const ProductPlan& plan, const ProductHints& hints) const {
+    run_tiles(gpu::job_with_hints(plan, hints), plan, &launch.queue);
   }
 };
 

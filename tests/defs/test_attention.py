@@ -162,6 +162,21 @@ def test_passing_over_hidden_tiles_changes_no_bit(target, structure):
             assert_all_same(gradients(function, operands), wanted)
 
 
+@each("dtype", [torch.bfloat16, torch.float16])
+def test_gradients_that_the_running_sums_leave_in_doubt(target, dtype):
+    q, k, v = (x[:1, :1] for x in heads(300, 300, 4, dtype, target))
+    g = ordinary([1, 1, 300, 7], dtype, target, 8)
+    q[..., 150:, :], g[..., 150:, :] = q[..., :150, :], -g[..., :150, :]  # the two halves cancel
+    mask = torch.ones(300, 300, dtype=torch.bool, device=target)
+    mask[7, :140] = mask[157, :140] = mask[:, 290:] = False
+    for only_the_first_keys_do_not_cancel in (False, True):
+        if only_the_first_keys_do_not_cancel:
+            mask[9, 140:] = mask[159] = False
+        found = partial(gradients, partial(ours, attn_mask=mask), [q, k, v], lambda _: g)
+        with limits(target, most_scores=1):
+            assert_all_same(found(), found(create_graph=True))
+
+
 def test_more_dimensions_than_a_plan_has(device):
     q, k, v = (ordinary([*batch, 5, 4], device=device) for batch in ([2, 3, 2, 2], [3, 1, 2], [2, 1, 2, 1]))
     checked(ATTENTION, q, k, v)

@@ -85,7 +85,7 @@ EXACT_INLINE int largest_of(const Term* terms, int count) {
 // Returns the quantum.
 EXACT_INLINE float round_line(const Term* terms, int count, Pair* to) {
   const int largest = largest_of(terms, count);
-  const fast::Gauge gauge(largest);
+  const fast::LineGauge gauge(largest);
   const auto word = [&](int p) EXACT_LAMBDA {
     uint32_t own;
     memcpy(&own, terms + 2 * p, sizeof(own));
@@ -114,25 +114,22 @@ inline void round_columns(const Term* tile, int pitch, Pair* to, float* quanta) 
     const auto term = [&](int token, int j) EXACT_LAMBDA { return tile[token * pitch + first + j]; };
     int16_t largest[kWidestLanes] = {};
     uint32_t squares[kWidestLanes] = {};
-    float scales[kWidestLanes], biases[kWidestLanes], inverses[kWidestLanes];
+    float biases[kWidestLanes], inverses[kWidestLanes];
     for (int token = 0; token < kTile; ++token) {
       each_lane([&](int j) EXACT_LAMBDA {
         largest[j] = std::max<int16_t>(largest[j], term(token, j) & 0x7fff);
       });
     }
-    for (int j = 0; j < kWidestLanes; ++j) {
-      const fast::Gauge gauge(largest[j]);
-      scales[j] = gauge.scale(), biases[j] = gauge.bias();
-    }
+    each_lane([&](int j) EXACT_LAMBDA { biases[j] = fast::LineGauge(largest[j]).bias; });
     for (int token = 0; token < kTile; ++token) {
       each_lane([&](int j) EXACT_LAMBDA {
-        squares[j] += fast::Gauge::square(widened(term(token, j)), scales[j], biases[j]);
+        squares[j] += fast::Gauge::square(widened(term(token, j)), 1, biases[j]);
       });
     }
-    for (int j = 0; j < kWidestLanes; ++j) {
+    each_lane([&](int j) EXACT_LAMBDA {
       const fast::LineRounder rounder(largest[j], squares[j]);
       quanta[first + j] = rounder.quantum, inverses[j] = rounder.inverse;
-    }
+    });
     for (int token = 0; token < kTile; token += 2) {
       each_lane([&](int j) EXACT_LAMBDA {
         const auto integer = [&](int own) EXACT_LAMBDA {

@@ -16,22 +16,23 @@ __device__ __forceinline__ void multiply_add(float (&p)[4], const uint32_t (&a)[
 #endif
 }
 
-// sums += a * b, for 16 lines by 8 and 32 bytes, of which one factor's are signed.
-template <bool IsASigned>
+// sums += a * b, for 16 lines by 8: of 32 unsigned bytes by signed ones, and 16 the other way round.
 __device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_t (&a)[4],
                                                uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
-#define EXACT_MULTIPLY(types)                                                     \
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." types                              \
-      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (IsASigned) {
-    EXACT_MULTIPLY("s8.u8");
-  } else {
-    EXACT_MULTIPLY("u8.s8");
-  }
-#undef EXACT_MULTIPLY
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+__device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_t (&a)[2], uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.u8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+      "{%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(b));
 #endif
 }
 

@@ -10,15 +10,15 @@ namespace exact::gpu {
 // 256 MiB of them.
 inline constexpr int64_t kScoresOfBlock = 1 << 26;
 
-inline ProductJob job_with_ranges(const ProductPlan& plan, const TileRanges& ranges) {
+inline ProductJob job_with_hints(const ProductPlan& plan, const ProductHints& hints) {
   ProductJob job(plan.first, plan.batch.data(), plan.batch.size());
-  job.ranges = ranges;
+  job.hints = hints;
   return job;
 }
 
 template <class Filler, class Backend>
 void run_blocks(const AttentionPlan& plan, Backend& backend) {
-  static_assert(TileRanges::kRows == kTileSide && kTileSide == Visibility::kSide);
+  static_assert(ProductHints::kRows == kTileSide && kTileSide == Visibility::kSide);
   AttentionBlocks<Filler, Backend>(plan, backend, kScoresOfBlock, kTileSide).run();
 }
 

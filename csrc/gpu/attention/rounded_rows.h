@@ -9,11 +9,55 @@
 
 namespace exact::gpu {
 
+// Of unsigned words, or of their halves. The least passes over zeros, and is 0 if all are.
+template <bool InHalves>
+struct Extremes {
+  uint32_t high = 0, negated_low = 0;
+
+  static EXACT_INLINE uint32_t larger(uint32_t a, uint32_t b) {
+    return InHalves ? larger_halves(a, b) : a > b ? a : b;
+  }
+
+  // A magnitude has no top bit, so no half borrows from the other.
+  EXACT_INLINE void add(uint32_t magnitudes) {
+    constexpr uint32_t kTops = InHalves ? 0x80008000 : 0x80000000;
+    high = larger(high, magnitudes), negated_low = larger(negated_low, (kTops - magnitudes) & ~kTops);
+  }
+
+  EXACT_INLINE uint32_t greatest() const { return InHalves ? larger(high, high >> 16) & 0xffff : high; }
+  EXACT_INLINE uint32_t least() const {
+    return InHalves ? -larger(negated_low, negated_low >> 16) & 0x7fff : -negated_low & 0x7fffffff;
+  }
+};
+
+// A coarser LineSummary, from the greatest and the least magnitude. It takes words whole.
 template <class T>
+struct KeySummary {
+  static constexpr bool kIsShort = sizeof(T) == 2;
+  static constexpr uint32_t kMagnitudes = kIsShort ? 0x7fff7fff : 0x7fffffff;
+
+  Extremes<kIsShort> extremes;
+
+  template <int Length>
+  EXACT_INLINE void add(const Pack<T, Length>& pack) {
+    EXACT_UNROLL
+    for (const uint32_t word : pack.words) extremes.add(word & kMagnitudes);
+  }
+
+  EXACT_INLINE LineScale scale(double root_of_size) const {
+    using Bits = std::conditional_t<kIsShort, uint16_t, uint32_t>;
+    constexpr int kFractionBits = !kIsShort ? 23 : std::is_same_v<T, Half> ? 10 : 7;
+    const float least = widen(bit_cast<T>(Bits(extremes.least())));
+    return {widen(bit_cast<T>(Bits(extremes.greatest()))) * root_of_size,
+            larger_of(bits_of(least) >> 23, 1) - 127 - kFractionBits};
+  }
+};
+
+template <class T, bool HasWholePacks>
 struct RoundedRows {
   using Job = RowGroupJob;
   static constexpr int kThreadBits = 8, kMostThreads = 1 << kThreadBits, kLeastBlocks = 2;
-  static constexpr int kRows = 4, kLeastKeysOfPart = kMostThreads, kMostKeysOfPart = 1 << 30;
+  static constexpr int kRows = 4, kKeysAtOnce = kMostThreads, kKeysOfStart = 256, kMostKeysOfPart = 1 << 30;
 
   struct alignas(16) Doubles {
     double of[kRows];
@@ -87,9 +131,9 @@ EXACT_INLINE float rounded_sum(const Members& team, Range range, Term term) {
   return result;
 }
 
-template <class T>
+template <class T, bool HasWholePacks>
 template <class Block>
-class RoundedRows<T>::Part {
+class RoundedRows<T, HasWholePacks>::Part {
  public:
   const RowGroup group;
 
@@ -109,6 +153,11 @@ class RoundedRows<T>::Part {
     stage_queries(own.count ? runs_in(size, kRun) * kRun : 0);
     const Tokens keys = call_.keys_of(call_.keys, group.sequence, group.first_head);
     const Doubles* queries = memory_.lines;
+    const double root_of_size = libm::sqrt(double(size)) * kBoundSlack;
+    Range seen[kRows];
+    EXACT_UNROLL
+    for (int row = 0; row < kRows; ++row)
+      seen[row] = call_.keys_seen_by(group.sequence, {group.query(row), row < group.rows});
     Tops tops;
     EXACT_KEEP_LOOP
     for (int key = own.first + thread_; key < own.end(); key += kMostThreads) {
@@ -116,32 +165,33 @@ class RoundedRows<T>::Part {
       bool is_seen = false;
       EXACT_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        added[row] = row < group.rows ? call_.added_to_score(group.sequence, group.head(row),
-                                                             group.query(row), key)
-                                      : -INFINITY;
+        added[row] = seen[row].has(key) ? 0 : -INFINITY;
+        if (call_.mask && seen[row].has(key)) {
+          added[row] = call_.added_to_score(call_.mask.of(group.sequence.index, group.head(row)),
+                                            group.query(row), key);
+        }
         is_seen |= added[row] != -INFINITY;
       }
       const char* line = is_seen ? keys[key] : nullptr;
       Doubles sums{};
-      LineSummary summary;
+      KeySummary<T> summary;
       constexpr int kPacks = 8;
       EXACT_KEEP_LOOP
       for (int first = 0; line && first < size; first += kPacks * kRun) {
         Pack<T, kRun> packs[kPacks];
         EXACT_UNROLL
         for (int i = 0; i < kPacks; ++i)
-          packs[i] = load_terms<T, kRun>(call_.keys, line, first + i * kRun);
+          packs[i] = load_terms<T, kRun, HasWholePacks>(call_.keys, line, first + i * kRun);
         EXACT_UNROLL
         for (int i = 0; i < kPacks; ++i) {
           if (first + i * kRun >= size) break;
+          summary.add(packs[i]);
           EXACT_UNROLL
-          for (int t = 0; t < kRun; ++t) {
-            const float term = packs[i].widened(t);
-            summary.add(term), add_products(sums, queries[first + i * kRun + t], term);
-          }
+          for (int t = 0; t < kRun; ++t)
+            add_products(sums, queries[first + i * kRun + t], packs[i].widened(t));
         }
       }
-      const LineScale scale = summary.scale();
+      const LineScale scale = summary.scale(root_of_size);
       EXACT_UNROLL
       for (int row = 0; row < kRows; ++row) {
         if (row >= group.rows) break;
@@ -190,7 +240,7 @@ class RoundedRows<T>::Part {
         Pack<T, 4> packs[kKeys];
         EXACT_UNROLL
         for (int i = 0; i < kKeys; ++i)
-          packs[i] = load_terms<T, 4>(call_.values, memory_.values[base + i * step], column);
+          packs[i] = load_terms<T, 4, HasWholePacks>(call_.values, memory_.values[base + i * step], column);
         EXACT_UNROLL
         for (int i = 0; i < kKeys; ++i) {
           const Doubles of_key = memory_.lines[base + i * step];
@@ -395,7 +445,10 @@ inline bool suits_rounded_rows(const AttentionPlan& plan) {
 template <class Launch>
 void schedule_rounded_rows(const AttentionPlan& plan, int processors, const Launch& launch) {
   visit_short_float(plan.result.first.dtype, [&](auto stored) {
-    schedule_row_groups<RoundedRows<decltype(stored)>>(plan, false, processors, launch);
+    using T = decltype(stored);
+    const bool has_packs = has_whole_packs(plan.call.keys) && has_whole_packs(plan.call.values);
+    (has_packs ? schedule_row_groups<RoundedRows<T, true>, Launch>
+               : schedule_row_groups<RoundedRows<T, false>, Launch>)(plan, false, processors, launch);
   });
 }
 

@@ -105,7 +105,24 @@ struct RowGroupJob {
 
 inline constexpr int64_t kMostScratchBytes = 1 << 30;
 
-// `Kernel` has kRows, kMostKeysOfPart, record_bytes(call), shared_bytes(call) and guesses(job).
+// By a model of the time, in which a round of blocks takes as long as its keys and some more.
+template <class Kernel>
+int count_of_parts(int64_t groups, int keys, int blocks_at_once) {
+  constexpr int kMostParts = 128;
+  const auto time = [&](int parts) {
+    const int own = runs_in(runs_in(keys, parts), Kernel::kKeysAtOnce) * Kernel::kKeysAtOnce;
+    const int64_t rounds = ceil_div(groups * parts, blocks_at_once);
+    // A lone part saves the launches.
+    return rounds * (own + Kernel::kKeysOfStart) + (parts > 1) * Kernel::kKeysOfStart + parts;
+  };
+  int best = runs_in(keys, Kernel::kMostKeysOfPart);
+  for (int parts = best + 1; parts <= std::min(kMostParts, runs_in(keys, Kernel::kKeysAtOnce)); ++parts) {
+    if (time(parts) < time(best)) best = parts;
+  }
+  return best;
+}
+
+// `Kernel` has kRows, those three counts of keys, record_bytes(call), shared_bytes(call) and guesses(job).
 template <class Kernel, class Launch>
 void schedule_row_groups(const AttentionPlan& plan, bool takes_lone_queries, int processors,
                          const Launch& launch) {
@@ -126,10 +143,7 @@ void schedule_row_groups(const AttentionPlan& plan, bool takes_lone_queries, int
   const int64_t at_once = std::clamp<int64_t>(
       (plan.most_scores ? plan.most_scores : kMostScratchBytes / 4) / (of_group + job.record_bytes),
       1, groups);
-  // Several rounds of blocks, as the last is seldom full.
-  const int64_t wanted = ceil_div(4 * Kernel::kLeastBlocks * processors, at_once);
-  job.parts = std::max(std::min({wanted, ceil_div(keys, Kernel::kLeastKeysOfPart), int64_t(256)}),
-                       ceil_div(keys, Kernel::kMostKeysOfPart));
+  job.parts = count_of_parts<Kernel>(at_once, keys, Kernel::kLeastBlocks * processors);
   job.guesses = Kernel::guesses(call, groups);
   job.scores = plan.allocate<float>(at_once * of_group);
   job.records = plan.scratch(at_once * job.parts * job.record_bytes);
@@ -149,14 +163,17 @@ void schedule_row_groups(const AttentionPlan& plan, bool takes_lone_queries, int
   }
 }
 
+EXACT_INLINE bool has_whole_packs(const Heads& heads) {
+  return heads.alignment == kPackBytes && heads.size * heads.first.element_bytes % kPackBytes == 0;
+}
+
 // `Length` elements of a line from `first` on, with zeros beyond its end or for no line.
-template <class T, int Length>
+template <class T, int Length, bool HasWholePacks>
 EXACT_INLINE Pack<T, Length> load_terms(const Heads& heads, const char* line, int first) {
   const T* from = reinterpret_cast<const T*>(line);
   Pack<T, Length> pack{};
   if (!line || first >= heads.size) return pack;
-  if (heads.alignment >= int(alignof(Pack<T, Length>)) && first + Length <= heads.size)
-    return load_aligned<Length>(from + first);
+  if constexpr (HasWholePacks) return load_aligned<Length>(from + first);
   const int64_t stride = opaque(heads.first.step_stride);
   from += first * stride;
   EXACT_UNROLL

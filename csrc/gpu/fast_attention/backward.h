@@ -22,9 +22,9 @@ struct RoundedTile {
   }
 
   template <class Block>
-  EXACT_INLINE void round(const Block& block) {
+  EXACT_INLINE void round(const Block& block, int first_row = 0, int end_row = 2) {
     EXACT_UNROLL
-    for (int which = 0; which < 2; ++which) {
+    for (int which = first_row; which < end_row; ++which) {
       const auto each_word = [&](auto visit) EXACT_LAMBDA {
         EXACT_UNROLL
         for (int i = 0; i < 8; ++i) visit(words[2 * i + which]);
@@ -35,17 +35,22 @@ struct RoundedTile {
     }
   }
 
-  // Adds its products with up to `Sheets` sheets of columns.
-  template <class Unit, int Sheets>
-  EXACT_INLINE void add_to(Products (&sums)[Sheets], Unit& unit, const Span& columns) {
+  // Adds its products with `Count` sheets of columns. meanwhile() runs while a unit works on them.
+  template <int Count, class Unit, class Meanwhile>
+  EXACT_INLINE void add_to(Products* sums, Unit& unit, const Span& columns, int first, Meanwhile meanwhile) {
+    Products p[Count];
     EXACT_UNROLL
-    for (int sheet = 0; sheet < Sheets; ++sheet) {
-      if (sheet > 0 && sheet * Sheet::kBytes >= int(columns.bytes)) break;
-      Products p;
-      unit.multiply(p, words, columns.data + sheet * Sheet::kBytes), unit.finish(p, words);
-      EXACT_UNROLL
-      for (int i = 0; i < 32; ++i)
-        sums[sheet][i] = libm::fma(p[i], quanta[row_in_thread(i)], sums[sheet][i]);
+    for (int i = 0; i < Count; ++i) {
+      // Sheets that do not exist give sums that are not stored.
+      const uint32_t offset = (first + i) * Sheet::kBytes;
+      unit.multiply(p[i], words, columns.data + (offset < columns.bytes ? offset : 0));
+    }
+    meanwhile();
+    unit.finish(p, words);
+    EXACT_UNROLL
+    for (int i = 0; i < 32 * Count; ++i) {
+      float& sum = sums[first + i / 32][i % 32];
+      sum = libm::fma(p[i / 32][i % 32], quanta[row_in_thread(i)], sum);
     }
   }
 };
@@ -55,6 +60,11 @@ template <int Sheets>
 EXACT_INLINE Span some_sheets(Span record, int first) {
   const Range own = Range{first, Sheets}.within({0, int(record.bytes / Sheet::kBytes)});
   return {record.data + first * Sheet::kBytes, uint32_t(own.count * Sheet::kBytes)};
+}
+
+// A gradient that is not wanted multiplies any other sheet, which saves a branch.
+EXACT_INLINE Span or_else(Span sheets, Span any) {
+  return {sheets.bytes ? sheets.data : any.data, sheets.bytes};
 }
 
 template <class Own, int Sheets>
@@ -73,8 +83,8 @@ template <class Unit, bool IsGeneral, int Sheets>
 struct FastQueryGradients {
   using Job = FastAttentionJob;
   static constexpr int kRegisters = IsGeneral && Sheets > 1 ? 224 : 168;
-  static constexpr int kGroups = Unit::groups_for(kRegisters), kMostThreads = kGroups * kGroupThreads;
-  static constexpr int kLeastBlocks = Unit::blocks_for(kRegisters);
+  static constexpr Occupancy kOccupancy = Unit::occupancy(kRegisters);
+  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads, kLeastBlocks = kOccupancy.blocks;
   static constexpr bool kOwnsKeys = false;
 
   static int held_bytes(const Job& job) { return job.queries.bytes + job.gradients.bytes; }
@@ -158,7 +168,7 @@ struct FastQueryGradients {
       EXACT_UNROLL
       for (int i = 0; i < 32; i += 2) own.set(i, p[i], p[i + 1]);
       own.clear(hidden), own.round(strip.block);
-      if (!IsGeneral || job.of_queries) own.add_to(sums, strip.unit, spans.of[2]);
+      own.template add_to<Sheets>(sums, strip.unit, or_else(spans.of[2], spans.of[0]), 0, [] {});
     });
     store_gradient(strip, sums, job.of_queries, first, job.call.scale);
   }
@@ -183,8 +193,8 @@ template <class Unit, bool IsGeneral, int Sheets>
 struct FastKeyGradients {
   using Job = FastAttentionJob;
   static constexpr int kRegisters = IsGeneral || Sheets > 1 ? 255 : 168;
-  static constexpr int kGroups = Unit::groups_for(kRegisters), kMostThreads = kGroups * kGroupThreads;
-  static constexpr int kLeastBlocks = Unit::blocks_for(kRegisters);
+  static constexpr Occupancy kOccupancy = Unit::occupancy(kRegisters);
+  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads, kLeastBlocks = kOccupancy.blocks;
   static constexpr bool kOwnsKeys = true;
 
   static int held_bytes(const Job& job) { return job.keys.bytes + job.values.bytes; }
@@ -237,10 +247,17 @@ struct FastKeyGradients {
           }
           probabilities.set(i, z[i], z[i + 1]), gradients.set(i, p[i], p[i + 1]);
         }
-        gradients.clear(hidden), gradients.round(block);
-        if (spans.of[2].bytes) gradients.add_to(of_keys, unit, spans.of[2]);
-        probabilities.clear(hidden | dropped), probabilities.round(block);
-        if (spans.of[3].bytes) probabilities.add_to(of_values, unit, spans.of[3]);
+        gradients.clear(hidden), probabilities.clear(hidden | dropped);
+        gradients.round(block);
+        EXACT_UNROLL
+        for (int i = 0; i < Sheets; ++i) {
+          gradients.add_to<1>(of_keys, unit, or_else(spans.of[2], spans.of[0]), i, [&]() EXACT_LAMBDA {
+            probabilities.round(block, 2 * i / Sheets, 2 * (i + 1) / Sheets);
+          });
+        }
+        EXACT_UNROLL
+        for (int i = 0; i < Sheets; ++i)
+          probabilities.add_to<1>(of_values, unit, or_else(spans.of[3], spans.of[0]), i, [] {});
       });
       store_gradient(strip, of_keys, job.of_keys, first, job.call.scale);
       store_gradient(strip, of_values, job.of_values, first, 1 / job.call.dropout.share);

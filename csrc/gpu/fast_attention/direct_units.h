@@ -7,8 +7,7 @@ namespace exact::gpu {
 
 struct DirectUnit {
   static constexpr Sheet::Order kOrder = Sheet::kByLane;
-  static constexpr int groups_for(int) { return 1; }
-  static constexpr int blocks_for(int) { return 2; }
+  static constexpr Occupancy occupancy(int) { return {1, 2}; }
 
   // Fills in how the job uses shared memory, and returns its bytes.
   template <class Kernel>

@@ -1,17 +1,17 @@
-// Fast attention's forward pass. One walk finds each query's tops. Then there is one for each sheet
-// of values, as its three sums take half of a thread's registers.
+// Fast attention's forward pass. One walk finds each query's tops. Then there is one for each
+// `Sheets` sheets of values, whose three sums take most of a thread's registers.
 #pragma once
 
 #include "strip.h"
 
 namespace exact::gpu {
 
-template <class Unit, bool IsGeneral>
+template <class Unit, bool IsGeneral, int Sheets>
 struct FastForward {
   using Job = FastAttentionJob;
-  static constexpr int kGroups = Unit::groups_for(IsGeneral ? 224 : 168);
-  static constexpr int kMostThreads = kGroups * kGroupThreads;
-  static constexpr int kLeastBlocks = Unit::blocks_for(IsGeneral ? 224 : 168);
+  static constexpr int kRegisters = IsGeneral || Sheets > 1 ? 255 : 168;
+  static constexpr Occupancy kOccupancy = Unit::occupancy(kRegisters);
+  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads, kLeastBlocks = kOccupancy.blocks;
   static constexpr bool kOwnsKeys = false;
 
   // A key adds less than 2^16 to each sum.
@@ -19,7 +19,7 @@ struct FastForward {
 
   static int held_bytes(const Job& job) { return job.queries.bytes; }
   static int stage_bytes(const Job& job) {
-    return job.keys.bytes + Sheet::kBytes + sizeof(ValueFacts) / 2;
+    return job.keys.bytes + Sheets * Sheet::kBytes + sizeof(ValueFacts) / 2;
   }
 
   template <class Block>
@@ -29,7 +29,7 @@ struct FastForward {
     strip.start(strip.unit.hold(Spans<1>{{strip.own_sheets(job.queries)}})[0]);
     find_tops(strip);
     EXACT_KEEP_LOOP
-    for (int sheet = 0; sheet < job.value_sheets(); ++sheet) weigh(strip, sheet);
+    for (int sheet = 0; sheet < job.value_sheets(); sheet += Sheets) weigh(strip, sheet);
   }
 
  private:
@@ -76,21 +76,23 @@ struct FastForward {
     const Span values = strip.first_of(job.values, true);
     const auto spans_of = [&](int tile) EXACT_LAMBDA {
       return Spans<3>{{strip.nth(strip.keys, tile),
-                       {strip.nth(values, tile).data + sheet * Sheet::kBytes, Sheet::kBytes},
+                       {strip.nth(values, tile).data + sheet * Sheet::kBytes, Sheets * Sheet::kBytes},
                        {strip.nth(facts, tile).data + facts.bytes / 2, facts.bytes / 2}}};
     };
     const float units[2] = {power_of_two<float>(-strip.tops[0].exponent()),
                             power_of_two<float>(-strip.tops[1].exponent())};
     RowTotals totals;
-    DigitSums sums = {};
-    volatile int64_t carried[32];  // rarely needed, so in memory
+    DigitSums sums[Sheets] = {};
+    volatile int64_t carried[Sheets][32];  // rarely needed, so in memory
     int added = 0;
     strip.unit.each_tile(strip, spans_of, [&](int tile, const Spans<3>& spans) EXACT_LAMBDA {
       if (added != 0 && added % kTilesInInt32 == 0) {
         EXACT_UNROLL
-        for (int i = 0; i < 32; ++i) {
-          carried[i] = whole(sums, i) + (added > kTilesInInt32 ? carried[i] : 0);
-          sums[0][i] = sums[1][i] = sums[2][i] = 0;
+        for (int i = 0; i < 32 * Sheets; ++i) {
+          DigitSums& own = sums[i / 32];
+          volatile int64_t& to = carried[i / 32][i % 32];
+          to = whole(own, i % 32) + (added > kTilesInInt32 ? to : 0);
+          own[0][i % 32] = own[1][i % 32] = own[2][i % 32] = 0;
         }
       }
       ++added;
@@ -114,17 +116,21 @@ struct FastForward {
         EXACT_UNROLL
         for (int k = 0; k < 3; ++k) digits[k][word] = own[k];
       }
-      strip.unit.weigh(sums, digits, spans[1]);
+      EXACT_UNROLL
+      for (int k = 0; k < Sheets; ++k) strip.unit.weigh(sums[k], digits, spans[1] + k * Sheet::kBytes);
       totals.end_tile();
-      strip.unit.finish(sums[0], sums[1], sums[2], digits[0], digits[1], digits[2]);
+      strip.unit.finish(sums, digits);
     });
     for (auto& own : totals.all) merge_in_quads(strip.block, own);
     const fast::Quotient quotients[2] = {{strip.tops[0], totals.all[0].value, job.call.dropout.share},
                                          {strip.tops[1], totals.all[1].value, job.call.dropout.share}};
-    strip.store(job.result, sheet * Sheet::kSide, [&](int i) EXACT_LAMBDA {
-      return quotients[row_in_thread(i)].of(whole(sums, i) +
-                                            (added > kTilesInInt32 ? carried[i] : 0));
-    });
+    EXACT_UNROLL
+    for (int k = 0; k < Sheets; ++k) {
+      strip.store(job.result, (sheet + k) * Sheet::kSide, [&](int i) EXACT_LAMBDA {
+        const int64_t earlier = added > kTilesInInt32 ? carried[k][i] : 0;
+        return quotients[row_in_thread(i)].of(whole(sums[k], i) + earlier);
+      });
+    }
   }
 };
 

@@ -126,7 +126,6 @@ class RoundOperands<MostSheets>::Tile {
     Added<float> product;
     EXACT_UNROLL
     for (int i = 0; i < 16 * MostSheets; ++i) {
-      if (i / 8 >= own.count) break;
       product.value = libm::fma(own.chunks[i / 8].widened(i % 8),
                                 result.chunks[i / 8].widened(i % 8), product.value);
     }
@@ -147,10 +146,10 @@ class RoundOperands<MostSheets>::Tile {
   }
 
   EXACT_INLINE Share load_query(const Heads& all, bool exists) const {
-    return {all, exists ? job.call.queries_of(all, sequence, head)[token] : nullptr, quarter()};
+    return Share::of(all, exists ? job.call.queries_of(all, sequence, head)[token] : nullptr, quarter());
   }
   EXACT_INLINE Share load_key(const Heads& all, bool exists) const {
-    return {all, exists ? job.call.keys_of(all, sequence, head)[token] : nullptr, quarter()};
+    return Share::of(all, exists ? job.call.keys_of(all, sequence, head)[token] : nullptr, quarter());
   }
 
   EXACT_INLINE void store(char* sheets, int chunk, const Sheet::Chunk& own) const {
@@ -163,7 +162,7 @@ class RoundOperands<MostSheets>::Tile {
     char* to = records.at(head, record);
     EXACT_UNROLL
     for (int i = 0; i < 2 * MostSheets; ++i) {
-      if (i < own.count) store(to, i, own.chunks[i]);
+      if (i / 2 * Sheet::kBytes < records.bytes) store(to, i, own.chunks[i]);
     }
   }
 
@@ -179,7 +178,7 @@ class RoundOperands<MostSheets>::Tile {
     char* to = records.at(head, record);
     EXACT_UNROLL
     for (int sheet = 0; sheet < MostSheets; ++sheet) {
-      if (2 * sheet >= own.count) break;
+      if (sheet * Sheet::kBytes >= records.bytes) break;
       EXACT_UNROLL
       for (int i = 0; i < 8; ++i) {
         memory().words[line()][i / 4 * 16 + quarter() * 4 + i % 4] =

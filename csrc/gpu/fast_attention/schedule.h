@@ -10,9 +10,6 @@
 
 namespace exact::gpu {
 
-// The keys and values of the heads that run at one time should fit in the cache.
-inline constexpr int64_t kCachedBytes = 24 << 20;
-
 template <class Unit, class Kernel, class Launch>
 void launch_strips(FastAttentionJob job, int most_shared_bytes, const Launch& launch) {
   const Attention& call = job.call;
@@ -33,8 +30,12 @@ void launch_strips(FastAttentionJob job, int most_shared_bytes, const Launch& la
 template <class Unit, bool HasLeanKernels, class Launch>
 void launch_tiles(const FastAttentionJob& job, int most_shared_bytes, const Launch& launch) {
   const auto run = [&](auto is_general, auto sheets) {
-    if (!job.gradient)
-      return launch_strips<Unit, FastForward<Unit, is_general>>(job, most_shared_bytes, launch);
+    if (!job.gradient) {
+      // An odd sheet's neighbour would be another tile's.
+      return job.value_sheets() % sheets == 0 && !getenv("ONE")
+          ? launch_strips<Unit, FastForward<Unit, is_general, sheets>>(job, most_shared_bytes, launch)
+          : launch_strips<Unit, FastForward<Unit, is_general, 1>>(job, most_shared_bytes, launch);
+    }
     launch_strips<Unit, FastQueryGradients<Unit, is_general, sheets>>(job, most_shared_bytes, launch);
     if (job.of_keys || job.of_values)
       launch_strips<Unit, FastKeyGradients<Unit, is_general, sheets>>(job, most_shared_bytes, launch);
@@ -77,7 +78,7 @@ class FastAttentionSchedule {
     for (int first = 0; first < call_.batch; first += at_once) {
       job_.query_tiles.sequences = job_.key_tiles.sequences =
           Range{first, at_once}.within({0, call_.batch});
-      std::max(job_.sheets(), job_.value_sheets()) <= 2 ? round<2>() : round<Sheet::kMostOfHead>();
+      Sheet::visit_count(call_, [&](auto sheets) { round<sheets>(); });
       multiply(job_);
     }
   }

@@ -12,6 +12,9 @@
 
 namespace exact::gpu {
 
+// What the second-level cache can be expected to keep.
+inline constexpr int64_t kCachedBytes = 24 << 20;
+
 struct Sheet {
   static constexpr int kSide = fast::kTokens, kBytes = kSide * 128;
   static constexpr int kMostOfHead = fast::kLargestHead / kSide;
@@ -39,6 +42,15 @@ struct Sheet {
   }
 
   static EXACT_INLINE int count_for(int size) { return larger_of(runs_in(size, kSide), 1); }
+
+  // Calls visit(count) with a constant 1, 2 or 4 that both the keys and the values fit.
+  template <class Visitor>
+  static void visit_count(const Attention& call, Visitor visit) {
+    const int count = count_for(std::max(call.keys.size, call.values.size));
+    if (count == 1) return visit(std::integral_constant<int, 1>{});
+    if (count == 2) return visit(std::integral_constant<int, 2>{});
+    visit(std::integral_constant<int, kMostOfHead>{});
+  }
 };
 
 // A record of `bytes` for each tile of each head, of some sequences.
@@ -57,11 +69,11 @@ struct ValueFacts {
   float exponents[Sheet::kSide], powers[Sheet::kSide];  // as in fast::ValueRounder
 };
 
-// Merges a value among four adjacent threads.
-template <class Block, class Value>
-EXACT_INLINE void merge_in_quads(const Block& block, Value& value) {
+// Merges a value among the threads whose numbers differ in these bits alone.
+template <int FirstBit, int EndBit, class Block, class Value>
+EXACT_INLINE void merge_among(const Block& block, Value& value) {
   EXACT_UNROLL
-  for (int bit = 0; bit < 2; ++bit) {
+  for (int bit = FirstBit; bit < EndBit; ++bit) {
     uint32_t words[sizeof(Value) / 4];
     Value other;
     memcpy(words, &value, sizeof(Value));
@@ -69,6 +81,11 @@ EXACT_INLINE void merge_in_quads(const Block& block, Value& value) {
     memcpy(static_cast<void*>(&other), words, sizeof(Value));
     value.merge(other);
   }
+}
+
+template <class Block, class Value>
+EXACT_INLINE void merge_in_quads(const Block& block, Value& value) {
+  merge_among<0, 2>(block, value);
 }
 
 template <class T>
@@ -90,7 +107,7 @@ EXACT_INLINE int largest_of(const Block& block, EachWord each_word) {
 template <class Block, class EachWord>
 EXACT_INLINE fast::LineRounder rounder_of(const Block& block, EachWord each_word) {
   const int largest = largest_of(block, each_word);
-  const fast::Gauge gauge(largest);
+  const fast::LineGauge gauge(largest);
   Added<uint32_t> squares;
   each_word([&](uint32_t word) EXACT_LAMBDA {
     squares.value += gauge.square(fast::low_term(word)) + gauge.square(fast::high_term(word));
@@ -99,24 +116,27 @@ EXACT_INLINE fast::LineRounder rounder_of(const Block& block, EachWord each_word
   return {largest, squares.value};
 }
 
-// A quarter of a token's line: every fourth chunk.
-template <int MostSheets = Sheet::kMostOfHead>
+// A quarter of a token's line: every fourth chunk. The sheets beyond the head's own are zeros.
+template <int Sheets>
 struct LineShare {
-  Sheet::Chunk chunks[2 * MostSheets];
-  int count;
+  Sheet::Chunk chunks[2 * Sheets];
 
-  EXACT_INLINE LineShare(const Heads& heads, const char* line, int quarter)
-      : count(2 * Sheet::count_for(heads.size)) {
-    EXACT_UNROLL
-    for (int i = 0; i < 2 * MostSheets; ++i)
-      chunks[i] = load_terms<BFloat16, 8>(heads, line, 32 * i + 8 * quarter);
+  template <bool IsAligned = false>
+  static EXACT_INLINE LineShare of(const Heads& heads, const char* line, int quarter) {
+    LineShare own;
+    const auto load = [&](auto is_aligned) EXACT_LAMBDA {
+      EXACT_UNROLL
+      for (int i = 0; i < 2 * Sheets; ++i)
+        own.chunks[i] = load_terms<BFloat16, 8, is_aligned>(heads, line, 32 * i + 8 * quarter);
+    };
+    IsAligned || has_whole_packs(heads) ? load(std::true_type{}) : load(std::false_type{});
+    return own;
   }
 
   template <class Visitor>
   EXACT_INLINE void each(Visitor visit) {
     EXACT_UNROLL
-    for (int i = 0; i < 2 * MostSheets; ++i) {
-      if (i >= count) break;
+    for (int i = 0; i < 2 * Sheets; ++i) {
       EXACT_UNROLL
       for (uint32_t& word : chunks[i].words) visit(word);
     }

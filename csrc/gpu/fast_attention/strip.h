@@ -17,6 +17,11 @@ namespace exact::gpu {
 
 inline constexpr int kGroupThreads = 128;
 
+// For a kernel whose threads need so many registers.
+struct Occupancy {
+  int groups, blocks;  // of a block, and of a multiprocessor
+};
+
 struct Span {
   const char* data;
   uint32_t bytes;

@@ -27,7 +27,7 @@ struct ProductJob {
   // Whether packs of this many bytes are aligned and adjacent in each factor, and in `out`.
   int factor_alignment[2], out_alignment;
 
-  TileRanges ranges;
+  ProductHints hints;
 
   uint32_t tile_rows, tile_columns, down, across;
   uint32_t parts = 1;
@@ -74,9 +74,9 @@ struct ProductJob {
       if (size != 1) index /= size;
       return int64_t(own);
     };
-    if (ranges.first) {  // the tiles with the most terms go first
+    if (hints.ranges) {  // the tiles with the most terms go first
       const uint32_t others = batch * parts, tiles = down * across, turn = index / others;
-      index = index % others * tiles + (ranges.grow ? tiles - 1 - turn : turn);
+      index = index % others * tiles + (hints.grow ? tiles - 1 - turn : turn);
     }
     // Bands of rows, so that the blocks that run at one time share their factors in the cache.
     const uint32_t tile = take(down * across), band = tile / across / kBand * kBand;
@@ -93,17 +93,17 @@ struct ProductJob {
               own_across,
               first_result};
     Product& own = work.product;
-    int64_t of_range = row / TileRanges::kRows;
+    int64_t of_range = row / ProductHints::kRows;
     EXACT_UNROLL
     for (int d = 0; d < kMostLoops; ++d) {
       if (index == 0) continue;
       const int64_t count = take(loops[d].size);
-      own.advance(loops[d], count), of_range += count * ranges.strides[d];
+      own.advance(loops[d], count), of_range += count * hints.strides[d];
     }
-    if (ranges.first) {
-      Range range = ranges.first[of_range];
-      range.first -= ranges.origin;
-      if (!ranges.are_columns) {
+    if (hints.ranges) {
+      Range range = hints.ranges[of_range];
+      range.first -= hints.origin;
+      if (!hints.are_columns) {
         skipped = skipped > range.first ? skipped : range.first, end = lesser(end, range.end());
       } else if (!range.has(column)) {
         end = 0;

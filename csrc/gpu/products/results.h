@@ -20,11 +20,15 @@ EXACT_INLINE void store_run(const Pack<T, Count>& pack, int count, const Matrix&
   }
 }
 
+EXACT_RARE bool is_near_enough(const ProductHints& hints, Bounded sum, const char* result) {
+  return hints.settles(sum, result);
+}
+
 // Stores neighbours in a row, and returns a bit for each that stays open. Of a part, that is a
 // guess, as its estimates are stored unrounded.
 template <int Count>
 EXACT_INLINE uint32_t store_results(const Work& work, int out_alignment, int row, int column,
-                                    Bounded (&sums)[Count]) {
+                                    Bounded (&sums)[Count], const ProductHints* hints = nullptr) {
   const Product& product = work.product;
   if (row >= product.rows || column >= product.columns) return 0;
   const int count = int(lesser(Count, product.columns - column));
@@ -54,7 +58,13 @@ EXACT_INLINE uint32_t store_results(const Work& work, int out_alignment, int row
     if (!work.partials)
       store_run(narrow_pack<T>(values), count, product.out, out_alignment, row, column);
   });
-  return open & ((1u << count) - 1);
+  open &= (1u << count) - 1;
+  if (open == 0 || !hints || hints->ending == DType::float32) return open;
+  EXACT_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    if (open >> i & 1 && is_near_enough(*hints, sums[i], product.out.at(row, 0))) open ^= 1 << i;
+  }
+  return open;
 }
 
 // In a tile of up to 256 rows and columns.
@@ -195,7 +205,7 @@ struct MergeParts {
       sum[0] = merge_parts(job.partials + work.first_result + at.row * work.pitch + at.column,
                            job.parts, whole.results());
     }
-    OpenResults<Block>(block, store_results(work, 0, at.row, at.column, sum))
+    OpenResults<Block>(block, store_results(work, 0, at.row, at.column, sum, &whole.hints))
         .repair(whole, block.index(), [=](int) EXACT_LAMBDA { return at; });
   }
 };

@@ -4,141 +4,24 @@
 // Float64 products are slow beside memory, so keeping the scores is quicker than working them out
 // again for each product. A block has whole heads if it can. Otherwise it has all the keys of some
 // queries, and the gradients of keys and values need a second pass, with all the queries of some
-// keys. So each sum is rounded once, and the size of the blocks changes no bit.
+// keys. In 16 bits that passes over nearly all of them: see running_sums.h. Each sum is rounded
+// once, so the size of the blocks changes no bit.
 //
 // A back end has:
 //   kReadsStrips            whether the host can read the device's memory
 //   each(step, rows, columns)
-//   multiply(plan, ranges)  for a ProductPlan that has not been simplified
+//   multiply(plan, hints)   for a ProductPlan that has not been simplified
 //   run_lines(plan)         if the block is filled by SeparateSteps
 #pragma once
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
-#include "steps.h"
-#include "visibility.h"
+#include "block_products.h"
+#include "running_sums.h"
 
 namespace exact {
-
-// A key that takes no part has the weight -0, which the products pass over.
-struct Scores {
-  ScoreBlock block;
-  float *weights, *gradients;
-  bool has_all_keys, has_all_queries;
-
-  Scores part(Range queries, Range keys) const {
-    Scores own = *this;
-    const int64_t offset =
-        (queries.first - block.queries.first) * block.pitch + keys.first - block.keys.first;
-    own.block.queries = queries, own.block.keys = keys;
-    own.weights += offset, own.gradients += offset;
-    return own;
-  }
-};
-
-// Products of one block, which pass over what its strips do not see.
-template <class Backend>
-class BlockProducts {
- public:
-  BlockProducts(const AttentionPlan& plan, Backend& backend, int strip_side)
-      : strips(plan, backend, strip_side), backend_(backend), partials_(plan) {}
-
-  const Strips strips;
-
-  // Calls visit(scores) for parts that hold all that is seen, cut along the queries or the keys.
-  template <class Visitor>
-  void each_strip(const Scores& scores, bool cuts_keys, Visitor visit) const {
-    if (!Backend::kReadsStrips || !strips.of_queries) return visit(scores);
-    const ScoreBlock& block = scores.block;
-    const Range cut = cuts_keys ? block.keys : block.queries, all = cut.runs(strips.side);
-    for (int strip = all.first; strip < all.end(); ++strip) {
-      Range seen{0, 0};
-      for (int sequence = block.sequences.first; sequence < block.sequences.end(); ++sequence) {
-        for (int head = block.heads.first; head < block.heads.end(); ++head)
-          seen = seen.joined(*range_of(sequence, head, cuts_keys, strip));
-      }
-      const Range own = strips.lines_of({strip, 1}, cut.end());
-      seen = seen.within(cuts_keys ? block.queries : block.keys);
-      visit(cuts_keys ? scores.part(seen, own) : scores.part(own, seen));
-    }
-  }
-
-  // `entries` get the products of lines of `of_queries` and `of_keys`.
-  void fill(const ScoreBlock& block, float* entries, const Heads& of_queries,
-            const Heads& of_keys) {
-    const Heads out = as_heads(block, entries, false);
-    run(block, {lines_from(of_queries, block, block.queries), of_queries},
-        {lines_from(of_keys, block, block.keys), of_keys}, {out.first, out}, block.queries.count,
-        block.keys.count, of_keys.size, {}, ranges_of(block, false, true));
-  }
-
-  // Sums over the block's keys, or if it `is_transposed` over its queries.
-  void empty(const ScoreBlock& block, float* entries, bool is_transposed, const Heads& factor,
-             const Heads& out) {
-    const Range rows = is_transposed ? block.keys : block.queries;
-    const Range terms = is_transposed ? block.queries : block.keys;
-    const Heads a = as_heads(block, entries, is_transposed);
-    Matrix b = lines_from(factor, block, terms);
-    std::swap(b.line_stride, b.step_stride);
-    run(block, {a.first, a}, {b, factor}, {lines_from(out, block, rows), out}, rows.count,
-        factor.size, terms.count, {true, false}, ranges_of(block, is_transposed, false));
-  }
-
- private:
-  struct Operand {
-    Matrix first;
-    const Heads& all;
-  };
-
-  const Range* range_of(int sequence, int head, bool of_keys, int strip) const {
-    const int64_t mask = strips.visibility.mask_of(sequence, head);
-    return strip + (of_keys ? strips.of_keys + mask * strips.across
-                            : strips.of_queries + mask * strips.down);
-  }
-
-  // Its strides are those of a head and of a sequence, until `run` sets them.
-  TileRanges ranges_of(const ScoreBlock& block, bool of_keys, bool are_columns) const {
-    if (Backend::kReadsStrips || !strips.of_queries) return {};
-    const Range rows = of_keys ? block.keys : block.queries;
-    const Range* first = range_of(0, 0, of_keys, 0);
-    return {range_of(block.sequences.first, block.heads.first, of_keys, rows.first / strips.side),
-            {range_of(0, 1, of_keys, 0) - first, 0, range_of(1, 0, of_keys, 0) - first},
-            (of_keys ? block.queries : block.keys).first,
-            are_columns,
-            !of_keys};
-  }
-
-  static Heads as_heads(const ScoreBlock& block, float* entries, bool is_transposed) {
-    Matrix first{reinterpret_cast<char*>(entries), DType::float32, 4, block.pitch, 1};
-    if (is_transposed) std::swap(first.line_stride, first.step_stride);
-    return {first, block.of_sequence, block.of_head};
-  }
-
-  static Matrix lines_from(const Heads& heads, const ScoreBlock& block, Range lines) {
-    Matrix own = heads.of(block.sequences.first, block.heads.first);
-    own.data = own.at(lines.first, 0);
-    return own;
-  }
-
-  void run(const ScoreBlock& block, Operand a, Operand b, Operand out, int rows, int columns,
-           int terms, Hiding hiding, TileRanges ranges) {
-    if (rows == 0 || columns == 0) return;
-    const int64_t heads = block.heads.count, group = std::min<int64_t>(b.all.group, heads);
-    ranges.strides[1] = group * ranges.strides[0];
-    ProductPlan plan{
-        {a.first, b.first, {}, out.first, rows, columns, terms, hiding},
-        {{group, a.all.head_stride, 0, 0, out.all.head_stride},
-         {heads / group, group * a.all.head_stride, b.all.head_stride, 0,
-          group * out.all.head_stride},
-         {block.sequences.count, a.all.batch_stride, b.all.batch_stride, 0, out.all.batch_stride}},
-        [&](int64_t bytes) { return partials_.with_room(bytes); }};
-    backend_.multiply(plan, ranges);
-  }
-
-  Backend& backend_;
-  Reused partials_;
-};
 
 // `Filler` is made from the plan, the back end, the BlockProducts and the queries' statistics. Its
 // fill(scores) gives the exponentials, or backward the probabilities and the scores' gradients.
@@ -164,10 +47,18 @@ class AttentionBlocks {
     float* memory = plan_.allocate<float>(size << plan_.is_backward());
     if (plan_.of_scores) store_zeros(call_, plan_.of_scores, backend_);
     Filler filler(plan_, backend_, products_, statistics_);
+    const Strips all = products_.strips;
     for (Scores& own : blocks_) {
+      const ScoreBlock& block = own.block;
+      const bool has_sums = running_ && !(own.has_all_keys && own.has_all_queries);
       own.weights = memory, own.gradients = memory + size * plan_.is_backward();
+      if (has_sums && own.has_all_keys && block.queries.first == 0) running_->clear();
+      if (has_sums && own.has_all_queries && block.keys.first == 0)
+        products_.strips = running_->strips_in_doubt(all, block);
       filler.fill(own);
       empty(own);
+      if (has_sums && own.has_all_queries && block.keys.end() == call_.keys.lines)
+        running_->store_the_others(block), products_.strips = all;
     }
     if (!plan_.is_backward()) return finish<true>(sums_[0], plan_.result, call_.dropout.share);
     finish<false>(sums_[0], plan_.of_queries, call_.scale);
@@ -196,24 +87,41 @@ class AttentionBlocks {
     });
   }
 
+  // What `finish` will do to a product's results.
+  ProductHints ending(const Heads& sums, float factor) const {
+    ProductHints hints;
+    hints.ending = plan_.result.first.dtype, hints.factor = factor;
+    if (plan_.is_backward()) return hints;
+    hints.totals = &statistics_->total;
+    hints.first_row = sums.first.data, hints.row_bytes = 4 * int64_t(sums.size);
+    return hints;
+  }
+
   void empty(const Scores& scores) {
     const auto multiply = [&](float* Scores::* entries, bool is_transposed, const Heads& factor,
-                              const Heads& out) {
+                              const Heads& out, ProductHints hints) {
       if (!out) return;
       products_.each_strip(scores, is_transposed, [&](const Scores& own) {
-        products_.empty(own.block, own.*entries, is_transposed, factor, out);
+        products_.empty(own.block, own.*entries, is_transposed, factor, out, hints);
       });
     };
-    if (!plan_.is_backward()) return multiply(&Scores::weights, false, call_.values, sums_[0]);
+    if (!plan_.is_backward()) {
+      return multiply(&Scores::weights, false, call_.values, sums_[0], ending(sums_[0], call_.dropout.share));
+    }
     const ScoreBlock& block = scores.block;
-    if (scores.has_all_keys) multiply(&Scores::gradients, false, call_.keys, sums_[0]);
+    const ProductHints scaled = ending({}, call_.scale);
+    if (scores.has_all_keys) multiply(&Scores::gradients, false, call_.keys, sums_[0], scaled);
     if (scores.has_all_keys && plan_.of_scores) {
       backend_.each(CopyScores{call_, block, scores.gradients, plan_.of_scores}, block.rows(),
                     block.keys.count);
     }
-    if (!scores.has_all_queries) return;
-    multiply(&Scores::gradients, true, call_.queries, sums_[1]);
-    multiply(&Scores::weights, true, plan_.gradient, plan_.of_values);
+    if (!scores.has_all_queries && !running_) return;
+    const auto out = [&](int which) {
+      return scores.has_all_queries ? which ? plan_.of_values : sums_[1] : running_->parts(which);
+    };
+    multiply(&Scores::gradients, true, call_.queries, out(0), scaled);
+    multiply(&Scores::weights, true, plan_.gradient, out(1), {});
+    if (!scores.has_all_queries) running_->add_parts(block.keys);
   }
 
   // Calls visit(range) for parts of about equal length, which is a multiple of `unit`.
@@ -228,6 +136,12 @@ class AttentionBlocks {
     return runs_in(keys.count, Visibility::kSide) * Visibility::kSide;
   }
 
+  // In whole strips.
+  Range keys_up_to(int end_of_queries) const {
+    const int end = call_.keys_seen_by(call_.sequence(0), {0, end_of_queries}).end();
+    return products_.strips.lines_of({0, runs_in(end, side_)}, call_.keys.lines);
+  }
+
   void plan_blocks() {
     const Sequence any = call_.sequence(0);
     const Range queries{0, any.queries}, keys{0, any.keys};
@@ -235,6 +149,7 @@ class AttentionBlocks {
     const auto add = [&](Range sequences, Range heads, Range own_queries, Range own_keys) {
       const bool has_all_keys = own_keys.count == keys.count;
       const bool has_all_queries = own_queries.count == queries.count;
+      if (!has_all_queries) own_keys = keys_up_to(own_queries.end());
       if (!has_all_keys) {
         const Range seeing = call_.queries_that_see(any, own_keys).runs(side_);
         own_queries = products_.strips.lines_of(seeing, queries.count);
@@ -264,9 +179,17 @@ class AttentionBlocks {
         const bool fits = of_head <= most_ << plan_.is_backward();
         if (fits || queries.count <= side_ || keys.count <= side_)
           return add(own, heads, queries, keys);
-        in_parts(queries.count, std::min<int64_t>(most_ / keys.count, queries.count - 1), side_,
-                 [&](Range some) { add(own, heads, some, keys); });
+        for (int first = 0, count; first < queries.count; first += count) {
+          // Early queries see few keys, so more of them fit.
+          const auto fit = [&](int own_count) {
+            return own_count < queries.count && own_count * pitch_of(keys_up_to(first + own_count)) <= most_;
+          };
+          for (count = side_; first + count < queries.count && fit(count + side_);) count += side_;
+          add(own, heads, Range{first, count}.within(queries), keys);
+        }
         if (!plan_.of_keys && !plan_.of_values) return;
+        if (!running_ && plan_.result.first.element_bytes == 2)
+          running_.emplace(plan_, backend_, sums_[1], side_);
         in_parts(keys.count, std::min<int64_t>(most_ / queries.count, keys.count - 1), side_,
                  [&](Range some) { add(own, heads, queries, some); });
       });
@@ -282,6 +205,7 @@ class AttentionBlocks {
   TopAndTotal* const statistics_;  // by sequence, head and query
   const Heads sums_[2];            // that become the result or the queries' gradient; the keys'
   std::vector<Scores> blocks_;
+  std::optional<RunningSums<Backend>> running_;
 };
 
 }  // namespace exact

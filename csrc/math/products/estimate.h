@@ -95,6 +95,15 @@ struct alignas(16) Bounded {
     return {sum.sum, rounds ? error * kBoundSlack + 0x1p-51 * libm::fabs(sum.sum) : 0};
   }
 
+  // Whether it gives one T if it is rounded to float32, and then multiplied in float32 by about
+  // `factor`. Those steps lose less than 2^-22, or a subnormal's last bit each.
+  template <class T>
+  EXACT_INLINE bool is_settled_for(double factor) const {
+    const double scaled = value * factor, size = libm::fabs(factor);
+    const double slack = error * size + 0x1p-22 * libm::fabs(scaled) + 0x1p-148 * (1 + size);
+    return exponent_of(value) < 126 && is_finite(scaled) && round_interval<T>(scaled, slack).holds;
+  }
+
   // `hides`: some factors take no part, so a value that is not finite proves nothing.
   template <class T>
   EXACT_INLINE Quick<float> rounded(bool hides) const {

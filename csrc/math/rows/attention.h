@@ -1,6 +1,7 @@
 // From a query's scores to its weights, for the fused kernels of correctly rounded attention.
 #pragma once
 
+#include "../maxima.h"
 #include "exp.h"
 #include "shares.h"
 
@@ -25,7 +26,7 @@ struct Top {
   // A key that takes no part gets -0.
   EXACT_INLINE float weight(float score) const {
     const float own = exp_of_nonpositive(score - value);
-    return (bits_of(score) == kHiddenScore) | (value == -INFINITY) ? -0.0f : own;
+    return ((bits_of(score) == kHiddenScore) | (value == -INFINITY)) ? -0.0f : own;
   }
 };
 

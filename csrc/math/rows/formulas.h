@@ -90,7 +90,7 @@ struct AttentionShares : AttentionStep<true> {
     const bool is_empty = top == -INFINITY && total == 1;  // `top` has passed over any NaN
     row.store([=](Element e) EXACT_LAMBDA {
       const float share = divide(exp_of_nonpositive(e.x * scale + e.gradient - top), total);
-      return (e.gradient == -INFINITY) | is_empty ? -0.0f : share;
+      return ((e.gradient == -INFINITY) | is_empty) ? -0.0f : share;
     });
   }
 };

@@ -5,7 +5,7 @@
 // the correction rounds as the quotient does (Markstein's theorem).
 #pragma once
 
-#include "../formats.h"
+#include "../portable.h"
 
 namespace exact {
 
@@ -24,15 +24,6 @@ struct Shares {
     return libm::fma(libm::fma(-estimate, total, part), high, estimate);
   }
 };
-
-EXACT_INLINE float larger_or_nan(float a, float b) {
-#if __CUDA_ARCH__ >= 800
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return (b > a) | (b != b) ? b : a;
-#endif
-}
 
 // In attention, a key that takes no part has the weight -0.
 EXACT_INLINE bool is_absent(float weight) { return bits_of(weight) == Format<float>::kSign; }

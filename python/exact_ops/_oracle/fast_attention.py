@@ -104,8 +104,8 @@ def attend(found: Weights, v: Tensor, kept: Any = True, share_kept: float = 1) -
     finite = is_finite(v).all(-1, True)
     values = _wide(v.masked_fill(~finite, 0))
     largest = torch.nn.functional.pad(values.abs(), (0, 1), value=2.0**_LEAST).amax(-1, True)
-    exponents = torch.frexp(largest).exponent - 1
-    integers = (values * power_of_two(14 - exponents)).round().clamp(max=32639).long()
+    exponents = torch.frexp(largest * 256 / 255).exponent - 1
+    integers = (values * power_of_two(14 - exponents)).round().long()
     high = (integers + 128).div(256, rounding_mode="floor")
 
     counts = found.scores > -math.inf
