@@ -25,6 +25,7 @@ struct Block {
   }
 
   __device__ void sync() const { __syncthreads(); }
+  __device__ void sync_quad() const { __syncwarp(); }
   __device__ bool any(bool flag, uint32_t bits) const {
     return bits > kWarpBits ? __syncthreads_or(flag) : __any_sync(kAllLanes, flag);
   }

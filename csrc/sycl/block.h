@@ -28,6 +28,7 @@ struct Block {
   }
 
   void sync() const { sycl::group_barrier(item.get_group()); }
+  void sync_quad() const { sync(); }
   bool any(bool flag, uint32_t) const { return sycl::any_of_group(item.get_group(), flag); }
 
   uint32_t* shared() const { return memory; }

@@ -19,13 +19,15 @@ struct FastPart {
     Tops guessed[kRows];
     float heights[kRows];  // as weighing has found them, from the top of all parts
     int64_t totals[kRows];
+    Range keys;  // from the first that the mask shows to the last
 
     __device__ int64_t* sums() { return reinterpret_cast<int64_t*>(this + 1); }
   };
 
   struct Memory {
     alignas(8) char exchanged[kWarps][kRows][24];
-    int64_t sums[kWarps][kRows][2 * Sheet::kSide + 1];
+    // Before it has these, it has the lines on their way, which for wide heads go beyond it.
+    alignas(16) int64_t sums[kWarps][kRows][2 * Sheet::kSide + 1];
   };
 
   const RowGroupJob& job;
@@ -48,7 +50,6 @@ struct FastPart {
   __device__ Record& record(int part) const { return job.record<Record>(blockIdx.x, part); }
   __device__ Record& own_record() const { return record(blockIdx.x % job.parts); }
   __device__ float* scores_of(int row) const { return job.scores_of(blockIdx.x, row); }
-  __device__ int first_key() const { return keys.first + kKeysOfWarp * warp(); }
   __device__ Tokens lines_of(const Heads& all) const {
     return call.keys_of(all, group.sequence, group.first_head);
   }
@@ -75,46 +76,83 @@ struct FastPart {
   }
 };
 
-// The addresses of a warp's keys, or values, step by step. Later ones are on their way to the cache.
-template <int Sheets>
+// A warp's keys or values, on their way through shared memory `Depth` steps ahead. Each lane copies
+// the chunks that it will read: of `Lines` of the step's 16 lines, with `Chunks` of each.
+template <int Lines, int Chunks, int Depth>
 class LineStream {
  public:
-  __device__ __forceinline__ LineStream(const FastPart& part, const Heads& heads)
+  using Step = Sheet::Chunk[Lines][Chunks];
+  static constexpr int kBytes = FastPart::kWarps * Depth * 32 * sizeof(Step);
+
+  // The lane's lines are `line_step` apart, and its chunks `column_step` elements.
+  struct Share {
+    int line, line_step, column, column_step;
+  };
+
+  __device__ __forceinline__ LineStream(const FastPart& part, const Heads& heads, Range keys, Share share,
+                                        int offset)
       : lines_(part.lines_of(heads)),
-        bytes_(2 * heads.size),
-        key_(part.first_key() + threadIdx.x % 16),
+        share_(share),
+        size_(heads.size),
         first_(part.group.keys.first),
-        last_(part.keys.end() - 1) {
-    if (part.keys.count != 0) current_ = fetch(), next_ = fetch();
+        end_(keys.end()),
+        buffers_(__cvta_generic_to_shared(part.memory.sums) + offset +
+                 FastPart::warp() * (kBytes / FastPart::kWarps) + threadIdx.x % 32 * 16),
+        key_(keys.first + FastPart::kKeysOfWarp * FastPart::warp()) {
+    next_ = address();
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) fetch();
   }
 
-  // Of this step's 16. One that does not exist has a neighbour's.
-  __device__ __forceinline__ const char* operator[](int key) const {
-    const char* line = reinterpret_cast<const char*>(__shfl_sync(Block::kAllLanes, current_, key));
-    __builtin_assume(line != nullptr);
-    __builtin_assume(__isGlobal(line));
-    return line;
+  // `Streams` take turns. A key that does not exist has a neighbour's line.
+  template <int Streams = 1>
+  __device__ __forceinline__ void take(Step& step) {
+    wait_for_copies<Streams * Depth - 1>();
+#pragma unroll
+    for (int i = 0; i < Lines * Chunks; ++i) {
+      uint32_t (&to)[4] = step[i / Chunks][i % Chunks].words;
+      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                   : "r"(place(i))
+                   : "memory");
+    }
+    fetch();
   }
-
-  __device__ __forceinline__ void advance() { current_ = next_, next_ = fetch(); }
 
  private:
-  __device__ __forceinline__ uint64_t fetch() {
-    const char* line = lines_[min(max(key_, first_), last_)];
+  __device__ uint32_t place(int chunk) const { return buffers_ + (turn_ * Lines * Chunks + chunk) * 512; }
+
+  __device__ __forceinline__ uint64_t address() const {
+    const int key = min(max(key_ + int(threadIdx.x % 16), first_), end_ - 1);
+    return key_ < end_ ? reinterpret_cast<uint64_t>(lines_[key]) : 0;
+  }
+
+  // A page's number is read a step before it is needed.
+  __device__ __forceinline__ void fetch() {
+    if (key_ < end_) {
 #pragma unroll
-    for (int i = 0; i < (Sheets + 1) / 2; ++i) {
-      const int offset = 256 * i + threadIdx.x % 32 / 16 * 128;
-      if (offset < bytes_ && key_ <= last_) asm volatile("prefetch.global.L2 [%0];" ::"l"(line + offset));
+      for (int i = 0; i < Lines; ++i) {
+        const char* line = reinterpret_cast<const char*>(
+            __shfl_sync(Block::kAllLanes, next_, share_.line + i * share_.line_step));
+#pragma unroll
+        for (int k = 0; k < Chunks; ++k) {
+          const int column = share_.column + k * share_.column_step;
+          copy_chunk_if(column < size_, place(i * Chunks + k), line + 2 * column);
+        }
+      }
     }
-    key_ += FastPart::kKeysAtOnce;
-    return reinterpret_cast<uint64_t>(line);
+    end_group_of_copies();
+    key_ += FastPart::kKeysAtOnce, turn_ = (turn_ + 1) % Depth;
+    next_ = address();
   }
 
   const Tokens lines_;
-  const int bytes_;
+  const Share share_;
+  const int size_, first_, end_;
+  const uint32_t buffers_;
   int key_;
-  const int first_, last_;
-  uint64_t current_ = 0, next_ = 0;
+  uint32_t turn_ = 0;
+  uint64_t next_;
 };
 
 }  // namespace exact::cuda

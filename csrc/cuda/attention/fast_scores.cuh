@@ -12,10 +12,11 @@ struct FastScores : FastPart {
 
   __device__ __forceinline__ void run() const {
     Tops tops[2];
-    job.guesses ? score<false>(tops) : score<true>(tops);
+    const Range shown = call.mask ? shown_keys() : keys;
+    job.guesses ? score<false>(shown, tops) : score<true>(shown, tops);
     Tops all = of_block(tops);
-    if (job.guesses) guess(all, tops), all = of_block(tops);
-    if (warp() == 0 && c() == 0) own_record().guessed[g()] = all;
+    if (job.guesses) guess(shown, all, tops), all = of_block(tops);
+    if (warp() == 0 && c() == 0) own_record().guessed[g()] = all, own_record().keys = shown;
   }
 
  private:
@@ -26,16 +27,47 @@ struct FastScores : FastPart {
 
   __device__ __forceinline__ bool has_row(int i) const { return 2 * c() + i < group.rows; }
 
-  __device__ __forceinline__ float exponent_of(const char* line) const {
-    return fast::ValueRounder(Share::template of<true>(call.values, line, c()).largest(Block{})).exponent;
+  static __device__ __forceinline__ float exponent_of(Share values) {
+    return fast::ValueRounder(values.largest(Block{})).exponent;
+  }
+
+  struct Unused {
+    template <class... Any>
+    __device__ Unused(const Any&...) {}
+  };
+
+  struct Hull {
+    Range range{0, 0};
+
+    __device__ void merge(Hull other) { range = range.joined(other.range); }
+  };
+
+  // A mask often hides most of a dense cache. It starts at a whole step.
+  __device__ __forceinline__ Range shown_keys() const {
+    Hull hull;
+    for (int row = 0; row < group.rows; ++row) {
+      const Matrix mask = call.mask.of(group.sequence.index, group.head(row));
+      const int query = group.query(row);
+      if (row > 0 && call.mask.head_stride == 0 && query == group.query(row - 1)) continue;
+#pragma unroll 4
+      for (int key = keys.first + threadIdx.x; key < keys.end(); key += 32 * kWarps) {
+        if (call.added_to_score(mask, query, key) != -INFINITY) hull.merge({{key, 1}});
+      }
+    }
+    gpu::merge_among<0, 5>(Block{}, hull);
+    const Range steps = across_warps(&hull, g(), c() == 0).range.runs(kKeysOfWarp);
+    return Range{steps.first * kKeysOfWarp, steps.count * kKeysOfWarp}.within(keys);
   }
 
   template <bool ReadsValues>
-  __device__ __forceinline__ void score(Tops (&tops)[2]) const {
-    if (first_key() >= keys.end()) return;
+  __device__ __forceinline__ void score(Range shown, Tops (&tops)[2]) const {
+    using Stream = LineStream<2, 2 * Sheets, (ReadsValues ? 1 : 4 / Sheets)>;
+    const int start = shown.first + kKeysOfWarp * warp();
+    if (start >= shown.end()) return;
     const Sequence& sequence = group.sequence;
-    LineStream<Sheets> lines(*this, call.keys);
-    LineStream<Sheets * ReadsValues> values(*this, call.values);
+    const typename Stream::Share share{g(), 8, 8 * c(), 32};
+    Stream lines(*this, call.keys, shown, share, 0);
+    std::conditional_t<ReadsValues, Stream, Unused> values(*this, call.values, shown, share, int(Stream::kBytes));
     const int own = min(g(), group.rows - 1);
     Share query = Share::of(
         call.queries, call.queries_of(call.queries, sequence, group.head(own))[group.query(own)], c());
@@ -50,27 +82,26 @@ struct FastScores : FastPart {
       if (call.mask) masks[i].data = call.mask.of(sequence.index, group.head(row)).at(line, 0);
     }
 #pragma unroll 1
-    for (int first = first_key(); first < keys.end(); first += kKeysAtOnce) {
+    for (int first = start; first < shown.end(); first += kKeysAtOnce) {
       const auto key_of = [&](int i) { return first + g() + i / 2 * 8; };
       float added[4], p[4] = {}, exponents[2] = {};
-      bool is_seen = true;
 #pragma unroll
       for (int i = 0; i < 4; ++i) added[i] = seen[i % 2].has(key_of(i)) ? 0 : -INFINITY;
-      if (call.mask) is_seen = read_mask(added, masks, key_of);
-      if (is_seen) {
-        Share upper = Share::template of<true>(call.keys, lines[g()], c());
-        Share lower = Share::template of<true>(call.keys, lines[g() + 8], c());
-        if (ReadsValues) exponents[0] = exponent_of(values[g()]), exponents[1] = exponent_of(values[g() + 8]);
-        upper.template round<false>(Block{}), lower.template round<false>(Block{});
+      if (call.mask) read_mask(added, masks, key_of);
+      Share halves[2];
+      auto& chunks = reinterpret_cast<typename Stream::Step&>(halves);
+      lines.template take<1 + ReadsValues>(chunks);
+      halves[0].template round<false>(Block{}), halves[1].template round<false>(Block{});
 #pragma unroll
-        for (int i = 0; i < 4 * Sheets; ++i) {
-          const auto word = [&](const Share& of, int k) { return of.chunks[i / 2].words[i % 2 * 2 + k]; };
-          multiply_add(p, {word(upper, 0), word(lower, 0), word(upper, 1), word(lower, 1)},
-                       word(query, 0), word(query, 1));
-        }
+      for (int i = 0; i < 4 * Sheets; ++i) {
+        const auto word = [&](const Share& of, int k) { return of.chunks[i / 2].words[i % 2 * 2 + k]; };
+        multiply_add(p, {word(halves[0], 0), word(halves[1], 0), word(halves[0], 1), word(halves[1], 1)},
+                     word(query, 0), word(query, 1));
       }
-      lines.advance();
-      if (ReadsValues) values.advance();
+      if constexpr (ReadsValues) {
+        values.template take<2>(chunks);
+        exponents[0] = exponent_of(halves[0]), exponents[1] = exponent_of(halves[1]);
+      }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         p[i] = added[i] == -INFINITY ? -INFINITY : fmaf(p[i], to_bits[i % 2], added[i]);
@@ -87,28 +118,25 @@ struct FastScores : FastPart {
     tops[0].raise(highest[0]), tops[1].raise(highest[1]);
   }
 
-  // Returns whether the warp has any key that takes part.
   template <class KeyOf>
-  __device__ __forceinline__ bool read_mask(float (&added)[4], const Matrix (&masks)[2], KeyOf key_of) const {
-    bool is_seen = false;
+  __device__ __forceinline__ void read_mask(float (&added)[4], const Matrix (&masks)[2], KeyOf key_of) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (added[i] == 0) added[i] = call.added_to_score(masks[i % 2], 0, key_of(i));
-      if (added[i] != -INFINITY) added[i] = fast::mask_in_bits(added[i]), is_seen = true;
+      if (added[i] != -INFINITY) added[i] = fast::mask_in_bits(added[i]);
     }
-    return __any_sync(Block::kAllLanes, is_seen);
   }
 
   // Each lane looks at a few keys' scores, and then each quad reads the values of one that counts.
-  __device__ __forceinline__ void guess(Tops of_row, Tops (&tops)[2]) const {
+  __device__ __forceinline__ void guess(Range shown, Tops of_row, Tops (&tops)[2]) const {
     constexpr int kKeys = 4;
     const auto top_of = [&](int row) { return __shfl_sync(Block::kAllLanes, of_row.score, 4 * row); };
     tops[0] = {top_of(2 * c())}, tops[1] = {top_of(2 * c() + 1)};
     const Tokens values = lines_of(call.values);
     uint8_t* const listed = reinterpret_cast<uint8_t*>(memory.sums[warp()]);
 #pragma unroll 1
-    for (int first = keys.first + 32 * kKeys * warp(); first < keys.end(); first += 32 * kKeys * kWarps) {
-      const int lane = threadIdx.x % 32, own = min(first + kKeys * lane, (keys.end() - 1) & -kKeys);
+    for (int first = shown.first + 32 * kKeys * warp(); first < shown.end(); first += 32 * kKeys * kWarps) {
+      const int lane = threadIdx.x % 32, own = min(first + kKeys * lane, (shown.end() - 1) & -kKeys);
       uint32_t counts = 0;
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
@@ -132,7 +160,7 @@ struct FastScores : FastPart {
         const int key = first + listed[min(done + g(), count - 1)];
         float scores[2];
         for (int i = 0; i < 2; ++i) scores[i] = has_row(i) ? scores_of(2 * c() + i)[key] : -INFINITY;
-        const float exponent = exponent_of(values[key]);
+        const float exponent = exponent_of(Share::template of<true>(call.values, values[key], c()));
         for (int i = 0; i < 2; ++i) tops[i].add_height(fast::height_of(scores[i], tops[i].score, exponent));
       }
       __syncwarp();

@@ -9,12 +9,18 @@ template <int Sheets>
 struct FastValues : FastPart {
   __device__ __forceinline__ void weigh(bool is_again) const {
     if (is_again && !job.guesses) return;
-    const Rows rows = of_all_parts(is_again);
-    if (is_again && __all_sync(Block::kAllLanes, rows.found().exponent() == rows.guessed.exponent()))
-      return;
+    Rows rows;
+    if (is_again) {
+      rows = of_all_parts(true);
+      if (__all_sync(Block::kAllLanes, rows.found().exponent() == rows.guessed.exponent())) return;
+    }
+    const Range shown = own_record().keys;
 #pragma unroll 1
-    for (int sheet = 0; sheet * Sheet::kSide < call.values.size; sheet += kSheetsAtOnce)
-      weigh_sheets(is_again ? rows.found() : rows.guessed, sheet, !is_again && sheet == 0);
+    for (int sheet = 0; sheet * Sheet::kSide < call.values.size; sheet += kSheetsAtOnce) {
+      Stream lines(*this, call.values, shown, {4 * c(), 1, 8 * g(), Sheet::kSide}, 0);
+      if (!is_again && sheet == 0) rows = of_all_parts(false);
+      weigh_sheets(lines, shown, is_again ? rows.found() : rows.guessed, sheet, !is_again && sheet == 0);
+    }
   }
 
   // The blocks of a group's parts share its results. A quad has each.
@@ -44,6 +50,7 @@ struct FastValues : FastPart {
 
  private:
   static constexpr int kSheetsAtOnce = Sheets < 2 ? Sheets : 2;
+  using Stream = LineStream<4, Sheets, 4 / Sheets>;
 
   // What the parts know of a row.
   struct Rows {
@@ -77,19 +84,18 @@ struct FastValues : FastPart {
 
   // A lane has keys 4 c to 4 c + 3: of each sheet their columns 8 g to 8 g + 7, and their weights
   // for row g.
-  __device__ __forceinline__ void weigh_sheets(Tops tops, int first_sheet, bool describes) const {
+  __device__ __forceinline__ void weigh_sheets(Stream& lines, Range shown, Tops tops, int first_sheet, bool describes) const {
     const float unit = power_of_two<float>(-tops.exponent());
     const float* own_scores = scores_of(min(g(), group.rows - 1)) + 4 * c();
-    LineStream<Sheets> lines(*this, call.values);
+    const int start = shown.first + kKeysOfWarp * warp();
+    gpu::Pack<float, 4> next{};
+    if (start < shown.end()) next = gpu::load_aligned<4>(own_scores + start);
     int32_t sums[4 * kSheetsAtOnce][3][4] = {};
     Rows found;
 #pragma unroll 1
-    for (int first = first_key(); first < keys.end(); first += kKeysAtOnce, lines.advance()) {
-      const auto scores = gpu::load_aligned<4>(own_scores + first);
-      if (call.mask) {  // which often hides most of a dense cache
-        const float highest = fmaxf(fmaxf(scores.get(0), scores.get(1)), fmaxf(scores.get(2), scores.get(3)));
-        if (__all_sync(Block::kAllLanes, highest == -INFINITY)) continue;
-      }
+    for (int first = start; first < shown.end(); first += kKeysAtOnce) {
+      const auto scores = next;
+      if (first + kKeysAtOnce < shown.end()) next = gpu::load_aligned<4>(own_scores + first + kKeysAtOnce);
       Sheet::Chunk chunks[4][Sheets];
       uint32_t largest[2], numbers[4], weights[3], total = 0;
       load(lines, first_sheet, chunks, largest);
@@ -119,6 +125,7 @@ struct FastValues : FastPart {
         for (int i = 1; i < 6; ++i) multiply_bytes(sums[word][i / 2 + i % 2 - 1], digits[i % 2], weights[i / 2]);
       }
     }
+    __syncthreads();  // the sums take the lines' place
 #pragma unroll
     for (int i = 0; i < 16 * kSheetsAtOnce; ++i) {
       const auto& levels = sums[i / 4];
@@ -134,18 +141,10 @@ struct FastValues : FastPart {
   }
 
   // The wanted sheets come first. `largest` is of the whole lines, for two keys in each word.
-  __device__ __forceinline__ void load(const LineStream<Sheets>& lines, int first_sheet,
+  __device__ __forceinline__ void load(Stream& lines, int first_sheet,
                                        Sheet::Chunk (&chunks)[4][Sheets], uint32_t (&largest)[2]) const {
     fast::Largest found[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const char* line = lines[4 * c() + i];
-#pragma unroll
-      for (int k = 0; k < Sheets; ++k) {
-        const int sheet = Sheets > kSheetsAtOnce ? (first_sheet + k) % Sheets : k;
-        chunks[i][k] = gpu::load_terms<BFloat16, 8, true>(call.values, line, sheet * Sheet::kSide + 8 * g());
-      }
-    }
+    lines.take(chunks);
 #pragma unroll
     for (int i = 0; i < 16 * Sheets; ++i) found[i % 4].add(chunks[i % 4][i / 16].words[i / 4 % 4]);
 #pragma unroll
@@ -153,6 +152,11 @@ struct FastValues : FastPart {
       const uint32_t a = found[2 * i].halves, b = found[2 * i + 1].halves;
       fast::Largest both{larger_halves(__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632))};
       merge_across_quads(both), largest[i] = both.halves;
+    }
+    if constexpr (Sheets > kSheetsAtOnce) {
+#pragma unroll
+      for (int i = 0; first_sheet != 0 && i < 4 * kSheetsAtOnce; ++i)
+        chunks[i % 4][i / 4] = chunks[i % 4][kSheetsAtOnce + i / 4];
     }
   }
 

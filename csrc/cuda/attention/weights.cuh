@@ -166,16 +166,27 @@ class Weights {
     const gpu::Team<Block> lanes(Block{}, {kMostThreads, 0, 5});
     Top top = job_.has_statistics ? Top{statistics.top} : top_of(lane & (warps() - 1), row);
 
+    // Few warps are resident, so each has many loads under way.
+    constexpr int kAhead = 8, kStep = 4 * 32;
     Interval sum;
-    float next[4];
-    if (begin_ + 4 * lane < end) load(next, weights + begin_ + 4 * lane);
-    lanes.merge(top);
-    for (int column = begin_ + 4 * lane; column < end; column += 4 * 32) {
-      float own[4] = {next[0], next[1], next[2], next[3]};
-      if (column + 4 * 32 < end) load(next, weights + column + 4 * 32);
+    float next[kAhead][4];
+    const int start = begin_ + 4 * lane;
 #pragma unroll
-      for (float& weight : own) sum.add_product(weight = top.weight(weight), 1);
-      store(own, weights + column);
+    for (int i = 0; i < kAhead; ++i) {
+      if (start + i * kStep < end) load(next[i], weights + start + i * kStep);
+    }
+    lanes.merge(top);
+    for (int first = start; first < end; first += kAhead * kStep) {
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        const int column = first + i * kStep;
+        if (column >= end) break;
+        float own[4] = {next[i][0], next[i][1], next[i][2], next[i][3]};
+        if (column + kAhead * kStep < end) load(next[i], weights + column + kAhead * kStep);
+#pragma unroll
+        for (float& weight : own) sum.add_product(weight = top.weight(weight), 1);
+        store(own, weights + column);
+      }
     }
     __syncwarp();
     lanes.merge(sum);
@@ -222,6 +233,9 @@ class Weights {
     const int row = threadIdx.x % 32 / 4 * 4;
     for (int left = begin_ + warp() * kPatchSide; left < keys_; left += warps() * kPatchSide) {
       const int column = left + threadIdx.x % 4 * 8;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(job_.weights + place(min(row + i, count_ - 1), column)));
       Patch<T> patch(job_.gradient, job_.values, sequence_, head_, first_,
                      job_.block.keys.first + left);
       float weights[4][8];

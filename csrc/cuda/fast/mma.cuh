@@ -43,6 +43,13 @@ __device__ __forceinline__ void copy_chunk(uint32_t to, const char* from) {
 #endif
 }
 
+// The same, or zeros.
+__device__ __forceinline__ void copy_chunk_if(bool exists, uint32_t to, const char* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+#endif
+}
+
 __device__ __forceinline__ void end_group_of_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

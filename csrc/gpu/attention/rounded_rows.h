@@ -5,53 +5,11 @@
 #pragma once
 
 #include "../../math/rows/attention.h"
+#include "../products/piece.h"
+#include "key_summary.h"
 #include "row_groups.h"
 
 namespace exact::gpu {
-
-// Of unsigned words, or of their halves. The least passes over zeros, and is 0 if all are.
-template <bool InHalves>
-struct Extremes {
-  uint32_t high = 0, negated_low = 0;
-
-  static EXACT_INLINE uint32_t larger(uint32_t a, uint32_t b) {
-    return InHalves ? larger_halves(a, b) : a > b ? a : b;
-  }
-
-  // A magnitude has no top bit, so no half borrows from the other.
-  EXACT_INLINE void add(uint32_t magnitudes) {
-    constexpr uint32_t kTops = InHalves ? 0x80008000 : 0x80000000;
-    high = larger(high, magnitudes), negated_low = larger(negated_low, (kTops - magnitudes) & ~kTops);
-  }
-
-  EXACT_INLINE uint32_t greatest() const { return InHalves ? larger(high, high >> 16) & 0xffff : high; }
-  EXACT_INLINE uint32_t least() const {
-    return InHalves ? -larger(negated_low, negated_low >> 16) & 0x7fff : -negated_low & 0x7fffffff;
-  }
-};
-
-// A coarser LineSummary, from the greatest and the least magnitude. It takes words whole.
-template <class T>
-struct KeySummary {
-  static constexpr bool kIsShort = sizeof(T) == 2;
-  static constexpr uint32_t kMagnitudes = kIsShort ? 0x7fff7fff : 0x7fffffff;
-
-  Extremes<kIsShort> extremes;
-
-  template <int Length>
-  EXACT_INLINE void add(const Pack<T, Length>& pack) {
-    EXACT_UNROLL
-    for (const uint32_t word : pack.words) extremes.add(word & kMagnitudes);
-  }
-
-  EXACT_INLINE LineScale scale(double root_of_size) const {
-    using Bits = std::conditional_t<kIsShort, uint16_t, uint32_t>;
-    constexpr int kFractionBits = !kIsShort ? 23 : std::is_same_v<T, Half> ? 10 : 7;
-    const float least = widen(bit_cast<T>(Bits(extremes.least())));
-    return {widen(bit_cast<T>(Bits(extremes.greatest()))) * root_of_size,
-            larger_of(bits_of(least) >> 23, 1) - 127 - kFractionBits};
-  }
-};
 
 template <class T, bool HasWholePacks>
 struct RoundedRows {
@@ -85,7 +43,7 @@ struct RoundedRows {
 
   struct Memory {
     uint32_t exchanged[kMostThreads * kExchangeWords];
-    const char* values[kMostThreads];  // null for a key that takes no part
+    const char* values[kMostThreads];  // or keys; null for one that takes no part
     uint8_t is_open[kMostThreads];
     LineScale scales[kRows];
     float totals[kRows];
@@ -96,7 +54,7 @@ struct RoundedRows {
     return sizeof(Record) + (kRows + 1) * call.values.size * sizeof(double);
   }
   static int shared_bytes(const Attention& call) {
-    return sizeof(Memory) + std::max(call.queries.size + 8 - kMostThreads, 0) * sizeof(Doubles);
+    return sizeof(Memory) + std::max(call.queries.size + 32 - kMostThreads, 0) * sizeof(Doubles);
   }
   static bool guesses(const Attention&, int64_t) { return false; }
 
@@ -145,22 +103,21 @@ class RoundedRows<T, HasWholePacks>::Part {
         memory_(*reinterpret_cast<Memory*>(block.shared())),
         thread_(block.thread()) {}
 
-  // A thread has a key at a time.
+  // Four threads share the terms of four keys, and then each finishes one.
   EXACT_INLINE void score() const {
-    constexpr int kRun = kPackBytes / sizeof(T);
     const Range own = job_.keys_of_part(group, block_.index());
     const int size = call_.queries.size;
-    stage_queries(own.count ? runs_in(size, kRun) * kRun : 0);
+    stage_queries(own.count ? runs_in(size, 4 * kRun) * 4 * kRun : 0);
     const Tokens keys = call_.keys_of(call_.keys, group.sequence, group.first_head);
-    const Doubles* queries = memory_.lines;
     const double root_of_size = libm::sqrt(double(size)) * kBoundSlack;
     Range seen[kRows];
     EXACT_UNROLL
     for (int row = 0; row < kRows; ++row)
-      seen[row] = call_.keys_seen_by(group.sequence, {group.query(row), row < group.rows});
+      seen[row] = call_.keys_seen_by(group.sequence, {group.query(row), row < group.rows}).within(own);
     Tops tops;
     EXACT_KEEP_LOOP
-    for (int key = own.first + thread_; key < own.end(); key += kMostThreads) {
+    for (int first = own.first; first < own.end(); first += kMostThreads) {
+      const int key = first + thread_;
       float added[kRows];
       bool is_seen = false;
       EXACT_UNROLL
@@ -173,34 +130,17 @@ class RoundedRows<T, HasWholePacks>::Part {
         is_seen |= added[row] != -INFINITY;
       }
       const char* line = is_seen ? keys[key] : nullptr;
-      Doubles sums{};
-      KeySummary<T> summary;
-      constexpr int kPacks = 8;
-      EXACT_KEEP_LOOP
-      for (int first = 0; line && first < size; first += kPacks * kRun) {
-        Pack<T, kRun> packs[kPacks];
-        EXACT_UNROLL
-        for (int i = 0; i < kPacks; ++i)
-          packs[i] = load_terms<T, kRun, HasWholePacks>(call_.keys, line, first + i * kRun);
-        EXACT_UNROLL
-        for (int i = 0; i < kPacks; ++i) {
-          if (first + i * kRun >= size) break;
-          summary.add(packs[i]);
-          EXACT_UNROLL
-          for (int t = 0; t < kRun; ++t)
-            add_products(sums, queries[first + i * kRun + t], packs[i].widened(t));
-        }
-      }
-      const LineScale scale = summary.scale(root_of_size);
+      const KeySums found = multiply_keys(line);
+      const LineScale scale = found.summary.scale(root_of_size);
       EXACT_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        if (row >= group.rows) break;
+        if (row >= group.rows || key >= own.end()) break;
         const LineScale other = memory_.scales[row];
-        Quick<float> product = Bounded::of(sums.of[row], scale.norm * other.norm,
+        Quick<float> product = Bounded::of(found.sums[row], scale.norm * other.norm,
                                            scale.last_bit + other.last_bit, size)
                                    .template rounded<float>(false);
         if (!product.holds && added[row] != -INFINITY)
-          product.value = exact_product(&queries->of[row], line, call_.keys.first.step_stride, size);
+          product.value = exact_product(&memory_.lines->of[row], line, call_.keys.first.step_stride, size);
         job_.scores_of(block_.index(), row)[key] =
             tops.of[row].score(product.value, call_.scale, added[row]);
       }
@@ -211,7 +151,7 @@ class RoundedRows<T, HasWholePacks>::Part {
 
   // A thread finds one key's weights, and then has four columns of some keys.
   EXACT_INLINE void weigh() const {
-    constexpr int kKeys = 8;
+    constexpr int kKeys = 32 / sizeof(T);
     const Range own = job_.keys_of_part(group, block_.index());
     const Tokens values = call_.keys_of(call_.values, group.sequence, group.first_head);
     const Tops tops = all_tops();
@@ -247,7 +187,7 @@ class RoundedRows<T, HasWholePacks>::Part {
           EXACT_UNROLL
           for (int j = 0; j < 4; ++j) {
             const float value = packs[i].widened(j);
-            add_products(sums[j], of_key, value);
+            add_products(sums[j].of, of_key, value);
             largest[j] = libm::fmax(largest[j], libm::fabs(value));
           }
         }
@@ -330,6 +270,57 @@ class RoundedRows<T, HasWholePacks>::Part {
  private:
   using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
 
+  static constexpr int kRun = kPackBytes / sizeof(T);
+
+  struct KeySums {
+    double sums[kRows] = {};
+    KeySummary<T> summary;
+
+    EXACT_INLINE void merge(const KeySums& other) {
+      for (int i = 0; i < kRows; ++i) sums[i] += other.sums[i];
+      summary.extremes.merge(other.summary.extremes);
+    }
+  };
+
+  // The terms that a quad reads at one time are adjacent, and so in different banks.
+  static EXACT_INLINE int place_of_term(uint32_t t) {
+    return t / (4 * kRun) * (4 * kRun) + t % kRun * 4 + t / kRun % 4;
+  }
+
+  // The products of the queries with this thread's key, which may be null.
+  EXACT_INLINE KeySums multiply_keys(const char* own) const {
+    constexpr int kPacks = 2;
+    const uint32_t c = thread_ % 4;
+    memory_.values[thread_] = own;
+    block_.sync_quad();
+    const char* lines[4];
+    for (int i = 0; i < 4; ++i) lines[i] = memory_.values[thread_ - c + i];
+    block_.sync_quad();
+    KeySums keys[4];
+    const int size = lines[0] || lines[1] || lines[2] || lines[3] ? call_.keys.size : 0;
+    EXACT_KEEP_LOOP
+    for (int first = 0; first < size; first += 4 * kPacks * kRun) {
+      Pack<T, kRun> packs[kPacks][4];
+      EXACT_UNROLL
+      for (int i = 0; i < 4 * kPacks; ++i) {
+        packs[i / 4][i % 4] = load_terms<T, kRun, HasWholePacks>(call_.keys, lines[i % 4], first + (i / 4 * 4 + c) * kRun);
+      }
+      EXACT_UNROLL
+      for (int i = 0; i < kPacks; ++i) {
+        if (first + 4 * i * kRun >= size) break;
+        EXACT_UNROLL
+        for (int t = 0; t < kRun; ++t) {
+          const Doubles queries = memory_.lines[first + 4 * i * kRun + 4 * t + c];
+          EXACT_UNROLL
+          for (int key = 0; key < 4; ++key) add_products(keys[key].sums, queries, packs[i][key].widened(t));
+        }
+        EXACT_UNROLL
+        for (int key = 0; key < 4; ++key) keys[key].summary.add(packs[i][key]);
+      }
+    }
+    return merge_in_quad(block_, keys);
+  }
+
   // The column is -1 for the row's total.
   struct Place {
     int row, column;
@@ -356,12 +347,12 @@ class RoundedRows<T, HasWholePacks>::Part {
 
   // The threads that share a key's values.
   EXACT_INLINE int width() const {
-    return 1 << (64 - leading_zeros(larger_of(runs_in(call_.values.size, 4), 8) - 1));
+    return 1 << (64 - leading_zeros(larger_of(runs_in(call_.values.size, 4), 16) - 1));
   }
 
-  static EXACT_INLINE void add_products(Doubles& sums, const Doubles& a, double b) {
+  static EXACT_INLINE void add_products(double (&sums)[kRows], const Doubles& a, double b) {
     EXACT_UNROLL
-    for (int row = 0; row < kRows; ++row) sums.of[row] = libm::fma(a.of[row], b, sums.of[row]);
+    for (int row = 0; row < kRows; ++row) sums[row] = libm::fma(a.of[row], b, sums[row]);
   }
 
   // A quarter of the threads for each row.
@@ -375,7 +366,7 @@ class RoundedRows<T, HasWholePacks>::Part {
     for (int t = thread_ % (1 << kTeamBits); t < terms; t += 1 << kTeamBits) {
       const float term =
           t < call_.queries.size ? widen(line[t * call_.queries.first.step_stride]) : 0;
-      queries[t].of[row] = term, summary.add(term);
+      queries[place_of_term(t)].of[row] = term, summary.add(term);
     }
     Team<Block>(block_, {kMostThreads, 0, kTeamBits}).merge(summary);
     if (thread_ % (1 << kTeamBits) == 0) memory_.scales[row] = summary.scale();
@@ -393,7 +384,7 @@ class RoundedRows<T, HasWholePacks>::Part {
   static EXACT_RARE float exact_product(const double* query, const char* key, int64_t stride,
                                         int size) {
     return rounded_sum(Alone{}, {0, size}, [=](int t) EXACT_LAMBDA {
-      return query[t * kRows] * widen(reinterpret_cast<const T*>(key)[t * stride]);
+      return query[place_of_term(t) * kRows] * widen(reinterpret_cast<const T*>(key)[t * stride]);
     });
   }
 

@@ -22,9 +22,9 @@ struct RoundedTile {
   }
 
   template <class Block>
-  EXACT_INLINE void round(const Block& block, int first_row = 0, int end_row = 2) {
+  EXACT_INLINE void round(const Block& block) {
     EXACT_UNROLL
-    for (int which = first_row; which < end_row; ++which) {
+    for (int which = 0; which < 2; ++which) {
       const auto each_word = [&](auto visit) EXACT_LAMBDA {
         EXACT_UNROLL
         for (int i = 0; i < 8; ++i) visit(words[2 * i + which]);
@@ -35,21 +35,20 @@ struct RoundedTile {
     }
   }
 
-  // Adds its products with `Count` sheets of columns. meanwhile() runs while a unit works on them.
-  template <int Count, class Unit, class Meanwhile>
-  EXACT_INLINE void add_to(Products* sums, Unit& unit, const Span& columns, int first, Meanwhile meanwhile) {
-    Products p[Count];
+  // Adds its products with up to `Sheets` sheets of columns.
+  template <int Sheets, class Unit>
+  EXACT_INLINE void add_to(Products (&sums)[Sheets], Unit& unit, const Span& columns) {
+    Products p[Sheets];
     EXACT_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      // Sheets that do not exist give sums that are not stored.
-      const uint32_t offset = (first + i) * Sheet::kBytes;
-      unit.multiply(p[i], words, columns.data + (offset < columns.bytes ? offset : 0));
+    for (int sheet = 0; sheet < Sheets; ++sheet) {
+      // One that does not exist gives sums that are not stored.
+      const uint32_t offset = sheet * Sheet::kBytes;
+      unit.multiply(p[sheet], words, columns.data + (offset < columns.bytes ? offset : 0));
     }
-    meanwhile();
     unit.finish(p, words);
     EXACT_UNROLL
-    for (int i = 0; i < 32 * Count; ++i) {
-      float& sum = sums[first + i / 32][i % 32];
+    for (int i = 0; i < 32 * Sheets; ++i) {
+      float& sum = sums[i / 32][i % 32];
       sum = libm::fma(p[i / 32][i % 32], quanta[row_in_thread(i)], sum);
     }
   }
@@ -60,11 +59,6 @@ template <int Sheets>
 EXACT_INLINE Span some_sheets(Span record, int first) {
   const Range own = Range{first, Sheets}.within({0, int(record.bytes / Sheet::kBytes)});
   return {record.data + first * Sheet::kBytes, uint32_t(own.count * Sheet::kBytes)};
-}
-
-// A gradient that is not wanted multiplies any other sheet, which saves a branch.
-EXACT_INLINE Span or_else(Span sheets, Span any) {
-  return {sheets.bytes ? sheets.data : any.data, sheets.bytes};
 }
 
 template <class Own, int Sheets>
@@ -158,17 +152,19 @@ struct FastQueryGradients {
       strip.unit.multiply(p, gradients, spans[1], job.value_sheets());
       strip.unit.finish(z, p);
       const uint32_t hidden = strip.to_scores(z, tile);
+      if (dropped) replace(p, dropped, 0);
       EXACT_UNROLL
       for (int i = 0; i < 32; ++i) {
         const fast::QueryFacts& own = facts[row_in_thread(i)];
-        p[i] = own.gradient_of_score(own.probability(z[i]), dropped >> i & 1 ? 0 : p[i]);
+        p[i] = own.gradient_of_score(own.probability(z[i]), p[i]);
       }
       if (IsGeneral && job.of_scores && first == 0) store_scores(strip, p, hidden, tile);
       RoundedTile own;
       EXACT_UNROLL
       for (int i = 0; i < 32; i += 2) own.set(i, p[i], p[i + 1]);
       own.clear(hidden), own.round(strip.block);
-      own.template add_to<Sheets>(sums, strip.unit, or_else(spans.of[2], spans.of[0]), 0, [] {});
+      // For a mask's gradient alone there are no columns, and the keys stand in for them.
+      own.add_to(sums, strip.unit, {job.of_queries ? spans[2] : spans[0], spans.of[2].bytes});
     });
     store_gradient(strip, sums, job.of_queries, first, job.call.scale);
   }
@@ -237,27 +233,28 @@ struct FastKeyGradients {
         unit.finish(z, p);
         const uint32_t hidden =
             strip.score(z, tile, [&](int i) EXACT_LAMBDA { return facts(i).to_bits; });
+        if (dropped) replace(p, dropped, 0);
         RoundedTile probabilities, gradients;
         EXACT_UNROLL
         for (int i = 0; i < 32; i += 2) {
           EXACT_UNROLL
           for (int j = i; j < i + 2; ++j) {
             z[j] = facts(j).probability(z[j]);
-            p[j] = facts(j).gradient_of_score(z[j], dropped >> j & 1 ? 0 : p[j]);
+            p[j] = facts(j).gradient_of_score(z[j], p[j]);
           }
           probabilities.set(i, z[i], z[i + 1]), gradients.set(i, p[i], p[i + 1]);
         }
+        // Behind branches, the sheets take turns with their registers.
+        const auto add = [&](RoundedTile& own, Products (&sums)[Sheets], Span columns) EXACT_LAMBDA {
+          EXACT_UNROLL
+          for (int i = 0; i < Sheets; ++i) {
+            if (i * Sheet::kBytes >= int(columns.bytes)) break;
+            own.add_to(reinterpret_cast<Products(&)[1]>(sums[i]), unit, {columns.data + i * Sheet::kBytes, Sheet::kBytes});
+          }
+        };
         gradients.clear(hidden), probabilities.clear(hidden | dropped);
-        gradients.round(block);
-        EXACT_UNROLL
-        for (int i = 0; i < Sheets; ++i) {
-          gradients.add_to<1>(of_keys, unit, or_else(spans.of[2], spans.of[0]), i, [&]() EXACT_LAMBDA {
-            probabilities.round(block, 2 * i / Sheets, 2 * (i + 1) / Sheets);
-          });
-        }
-        EXACT_UNROLL
-        for (int i = 0; i < Sheets; ++i)
-          probabilities.add_to<1>(of_values, unit, or_else(spans.of[3], spans.of[0]), i, [] {});
+        gradients.round(block), probabilities.round(block);
+        add(gradients, of_keys, spans.of[2]), add(probabilities, of_values, spans.of[3]);
       });
       store_gradient(strip, of_keys, job.of_keys, first, job.call.scale);
       store_gradient(strip, of_values, job.of_values, first, 1 / job.call.dropout.share);

@@ -65,6 +65,21 @@ struct FastForward {
     for (fast::Tops& own : strip.tops) merge_in_quads(strip.block, own);
   }
 
+  static EXACT_INLINE int element_of(int word, int byte) {
+    return word / 2 * 8 + byte / 2 * 4 + word % 2 * 2 + byte % 2;
+  }
+
+  static EXACT_INLINE void drop(uint32_t (&digits)[3][8], uint32_t elements) {
+    EXACT_UNROLL
+    for (int word = 0; word < 8; ++word) {
+      uint32_t bytes = 0;
+      EXACT_UNROLL
+      for (int byte = 0; byte < 4; ++byte) bytes |= (elements >> element_of(word, byte) & 1) << 8 * byte;
+      EXACT_UNROLL
+      for (auto& own : digits) own[word] &= ~(bytes * 0xff);
+    }
+  }
+
   static EXACT_INLINE int64_t whole(const DigitSums& sums, int i) {
     return fast::sum_of_digits(sums[0][i], sums[1][i], sums[2][i]);
   }
@@ -105,17 +120,18 @@ struct FastForward {
         uint32_t numbers[4], own[3];
         EXACT_UNROLL
         for (int byte = 0; byte < 4; ++byte) {
-          const int i = word / 2 * 8 + byte / 2 * 4 + word % 2 * 2 + byte % 2;
+          const int i = element_of(word, byte);
           const float weight = strip.weight(z, i);
           const float power = pair_at(strip, spans[2], i & ~3).of[i % 2];
           totals.add(i, weight);
           numbers[byte] =
-              dropped >> i & 1 ? 0 : fast::biased_weight(weight, power, units[word % 2]);
+              fast::biased_weight(weight, power, units[word % 2]);
         }
         split_digits(numbers, own);
         EXACT_UNROLL
         for (int k = 0; k < 3; ++k) digits[k][word] = own[k];
       }
+      if (dropped) drop(digits, dropped);
       EXACT_UNROLL
       for (int k = 0; k < Sheets; ++k) strip.unit.weigh(sums[k], digits, spans[1] + k * Sheet::kBytes);
       totals.end_tile();
@@ -124,13 +140,15 @@ struct FastForward {
     for (auto& own : totals.all) merge_in_quads(strip.block, own);
     const fast::Quotient quotients[2] = {{strip.tops[0], totals.all[0].value, job.call.dropout.share},
                                          {strip.tops[1], totals.all[1].value, job.call.dropout.share}};
-    EXACT_UNROLL
-    for (int k = 0; k < Sheets; ++k) {
-      strip.store(job.result, (sheet + k) * Sheet::kSide, [&](int i) EXACT_LAMBDA {
-        const int64_t earlier = added > kTilesInInt32 ? carried[k][i] : 0;
-        return quotients[row_in_thread(i)].of(whole(sums[k], i) + earlier);
-      });
-    }
+    const auto store = [&](auto has_carried) EXACT_LAMBDA {
+      EXACT_UNROLL
+      for (int k = 0; k < Sheets; ++k) {
+        strip.store(job.result, (sheet + k) * Sheet::kSide, [&](int i) EXACT_LAMBDA {
+          return quotients[row_in_thread(i)].of(whole(sums[k], i) + (decltype(has_carried)::value ? carried[k][i] : 0));
+        });
+      }
+    };
+    added > kTilesInInt32 ? store(std::true_type{}) : store(std::false_type{});
   }
 };
 

@@ -6,10 +6,40 @@
 
 namespace exact::gpu {
 
+// The flags of Visibility as bits, for 32 tiles along a strip. A walk then skips that many at once.
+struct alignas(8) TileBits {
+  uint32_t shows, is_mixed;
+};
+
+struct StripBits {
+  TileBits* words = nullptr;  // by mask and strip
+  int32_t strips = 0, pitch = 0;
+};
+
+struct PackFlags {
+  Visibility visibility;
+  StripBits bits;
+  int32_t tiles;  // along a strip
+  bool owns_keys;
+
+  EXACT_INLINE void operator()(int64_t row, int word) const {
+    const uint8_t* flags = visibility.of_tiles(row / bits.strips);
+    const int64_t own = row % bits.strips, pitch = visibility.pitch();
+    TileBits found{};
+    for (int i = 0, other = 32 * word; i < 32 && other < tiles; ++i, ++other) {
+      const uint32_t both = flags[owns_keys ? other * pitch + own : own * pitch + other];
+      found.shows |= uint32_t((both & Visibility::kShows) != 0) << i;
+      found.is_mixed |= uint32_t((both & Visibility::kIsMixed) != 0) << i;
+    }
+    bits.words[row * bits.pitch + word] = found;
+  }
+};
+
 struct FastAttentionJob {
   Attention call;
   Heads result, gradient, of_queries, of_keys, of_values, of_scores;
   Visibility visibility;
+  StripBits strip_bits[2];  // of the queries' strips, and of the keys'
   Sheet::Order order;
   bool leaves_lone_queries;  // to the kernel for decoding
   float to_bits;             // the scale times log2(e)

@@ -32,7 +32,7 @@ void launch_tiles(const FastAttentionJob& job, int most_shared_bytes, const Laun
   const auto run = [&](auto is_general, auto sheets) {
     if (!job.gradient) {
       // An odd sheet's neighbour would be another tile's.
-      return job.value_sheets() % sheets == 0 && !getenv("ONE")
+      return job.value_sheets() % sheets == 0
           ? launch_strips<Unit, FastForward<Unit, is_general, sheets>>(job, most_shared_bytes, launch)
           : launch_strips<Unit, FastForward<Unit, is_general, 1>>(job, most_shared_bytes, launch);
     }
@@ -64,6 +64,13 @@ class FastAttentionSchedule {
     job_.of_queries = plan.of_queries, job_.of_keys = plan.of_keys;
     job_.of_values = plan.of_values, job_.of_scores = plan.of_scores;
     job_.visibility = Visibility(plan, steps);
+    for (int owns_keys = 0; job_.visibility && owns_keys <= plan.is_backward(); ++owns_keys) {
+      const int tiles[] = {runs_in(call_.queries.lines, Sheet::kSide), runs_in(call_.keys.lines, Sheet::kSide)};
+      const int64_t rows = int64_t(job_.visibility.sequences) * job_.visibility.heads * tiles[owns_keys];
+      const int pitch = runs_in(tiles[!owns_keys], 32);
+      job_.strip_bits[owns_keys] = {plan.allocate<TileBits>(rows * pitch), tiles[owns_keys], pitch};
+      steps.each(PackFlags{job_.visibility, job_.strip_bits[owns_keys], tiles[!owns_keys], bool(owns_keys)}, rows, pitch);
+    }
     job_.order = order, job_.leaves_lone_queries = leaves_lone_queries;
     job_.to_bits = fast::scale_in_bits(call_.scale);
     if (plan.of_scores) store_zeros(call_, plan.of_scores, steps);
@@ -88,7 +95,7 @@ class FastAttentionSchedule {
   int64_t lay_out(int sequences, char* memory) {
     constexpr int kSide = Sheet::kSide;
     // A block reads the tiles of all its groups, whether or not they exist.
-    constexpr int kSpareTiles = 2;
+    constexpr int kSpareTiles = kMostGroups - 1;
     job_.query_tiles = {{0, sequences}, 1, kSide, call_.pages ? 0 : runs_in(call_.queries.lines, kSide)};
     job_.key_tiles = {{0, sequences}, 1, kSide, runs_in(call_.keys.lines, kSide)};
     int64_t used = 0;

@@ -15,7 +15,7 @@
 
 namespace exact::gpu {
 
-inline constexpr int kGroupThreads = 128;
+inline constexpr int kGroupThreads = 128, kMostGroups = 3;
 
 // For a kernel whose threads need so many registers.
 struct Occupancy {
@@ -38,6 +38,11 @@ struct Spans {
 // Element i of a thread's 32 is in row i / 2 % 2 of its two.
 using Products = float[32];
 EXACT_INLINE int row_in_thread(int i) { return i / 2 % 2; }
+
+EXACT_INLINE void replace(Products& p, uint32_t elements, float by) {
+  EXACT_UNROLL
+  for (int i = 0; i < 32; ++i) p[i] = elements >> i & 1 ? by : p[i];
+}
 
 // Of the weights' three digits and the values' two, by rising weight.
 using DigitSums = int32_t[3][32];
@@ -70,8 +75,10 @@ class Strip {
     own_tiles_ = others_of(tile() * kSide, kSide).runs(kSide);
     const int last = lesser_of(tile() * kSide + kSide, lines()) - 1;
     plain_tiles_ = others_of(tile() * kSide, 1).within(others_of(last, 1)).whole_runs(kSide);
-    if (IsGeneral && job.visibility)
-      flags_ = job.visibility.of_tiles(job.visibility.mask_of(sequence.index, head));
+    if (IsGeneral && job.visibility) {
+      const int64_t mask = job.visibility.mask_of(sequence.index, head);
+      bits_ = strip_bits().words + (mask * strip_bits().strips + first_tile) * strip_bits().pitch;
+    }
   }
 
   EXACT_INLINE int lines() const { return OwnsKeys ? sequence.keys : sequence.queries; }
@@ -95,24 +102,27 @@ class Strip {
   // The walk: all that some group of the block sees is within `tiles`.
   Range tiles;
   EXACT_INLINE int first_from(int other) const {
-    for (; IsGeneral && flags_ && other < tiles.end(); ++other) {
-      uint32_t flags = 0;
-      for (int own = first_tile; own < first_tile + job_.groups && own * kSide < lines(); ++own)
-        flags |= flags_of(own, other);
-      if (flags & Visibility::kShows) break;
+    for (; IsGeneral && bits_ && other < tiles.end(); other = (other | 31) + 1) {
+      uint32_t shows = 0;
+      EXACT_UNROLL
+      for (int group = 0; group < kMostGroups; ++group) {
+        if (group < job_.groups && first_tile + group < strip_bits().strips)
+          shows |= bits_of_tiles(group, other).shows >> other % 32;
+      }
+      if (shows != 0) return other + 63 - leading_zeros(shows & -shows);
     }
     return other;
   }
   EXACT_INLINE bool sees(int other) const {
     return own_tiles_.has(other) &&
-           !(IsGeneral && flags_ && !(flags_of(tile(), other) & Visibility::kShows));
+           (!IsGeneral || !bits_ || bits_of_tiles(group_, other).shows >> other % 32 & 1);
   }
 
   // Turns products into scores, with to_bits(i) for each. Returns a bit for each that is hidden.
   template <class ToBits>
   EXACT_INLINE uint32_t score(Products& p, int other, ToBits to_bits) const {
     const bool reads_mask =
-        IsGeneral && flags_ && flags_of(tile(), other) & Visibility::kIsMixed;
+        IsGeneral && bits_ && bits_of_tiles(group_, other).is_mixed >> other % 32 & 1;
     if (!reads_mask) {
       EXACT_UNROLL
       for (int i = 0; i < 32; ++i) p[i] *= to_bits(i);
@@ -120,8 +130,7 @@ class Strip {
     }
     uint32_t hidden = beyond_ranges(other);
     if (reads_mask) add_mask(p, hidden, other, to_bits);
-    EXACT_UNROLL
-    for (int i = 0; i < 32; ++i) p[i] = hidden >> i & 1 ? -INFINITY : p[i];
+    replace(p, hidden, -INFINITY);
     return hidden;
   }
 
@@ -143,20 +152,25 @@ class Strip {
   // value(i) for the 64 columns from `first` on, of an output that is dense.
   template <class Value>
   EXACT_INLINE void store(const Heads& out, int first, Value value) const {
+    uint32_t pairs[16];
+    EXACT_UNROLL
+    for (int i = 0; i < 32; i += 2) pairs[i / 2] = narrow_pair<BFloat16>(value(i), value(i + 1));
+    const Tokens all = call_.queries_of(out, sequence, head);
+    const int left = out.size - first - column(0);
     EXACT_UNROLL
     for (int which = 0; which < 2; ++which) {
       if (line(which) >= lines()) continue;
-      auto* to = reinterpret_cast<BFloat16*>(call_.queries_of(out, sequence, head)[line(which)]);
-      EXACT_UNROLL
-      for (int i = 2 * which; i < 32; i += 4) {
-        const int at = first + column(i);
-        const uint32_t pair = narrow_pair<BFloat16>(value(i), value(i + 1));
-        if (at >= out.size) continue;
-        if (out.size % 2 == 0) {
-          *reinterpret_cast<uint32_t*>(to + at) = pair;
-        } else {
-          to[at].bits = pair;
-          if (at + 1 < out.size) to[at + 1].bits = pair >> 16;
+      auto* to = reinterpret_cast<BFloat16*>(all[line(which)]) + first + column(0);
+      if (out.size % 2 == 0) {
+        EXACT_UNROLL
+        for (int j = 0; j < 8; ++j) {
+          if (8 * j < left) *reinterpret_cast<uint32_t*>(to + 8 * j) = pairs[2 * j + which];
+        }
+      } else {
+        EXACT_UNROLL
+        for (int j = 0; j < 16; ++j) {
+          const int at = j / 2 * 8 + j % 2;
+          if (at < left) to[at].bits = pairs[j / 2 * 2 + which] >> j % 2 * 16;
         }
       }
     }
@@ -165,9 +179,9 @@ class Strip {
  private:
   static constexpr int kSide = Sheet::kSide;
 
-  EXACT_INLINE uint32_t flags_of(int own, int other) const {
-    const int64_t pitch = job_.visibility.pitch();
-    return flags_[OwnsKeys ? other * pitch + own : own * pitch + other];
+  EXACT_INLINE const StripBits& strip_bits() const { return job_.strip_bits[OwnsKeys]; }
+  EXACT_INLINE const TileBits& bits_of_tiles(int group, uint32_t other) const {
+    return bits_[group * strip_bits().pitch + other / 32];
   }
 
   EXACT_INLINE uint32_t beyond_ranges(int other) const {
@@ -217,7 +231,7 @@ class Strip {
   const Block block_;
   const int group_;
   Range own_tiles_, plain_tiles_;  // that this group sees in part, and whole but for the mask
-  const uint8_t* flags_ = nullptr;
+  const TileBits* bits_ = nullptr;  // of the block's first strip
 };
 
 // A strip of queries, with the passes that both directions need.

@@ -78,12 +78,13 @@ class AttentionBlocks {
   void finish(const Heads& sums, const Heads& out, float factor) {
     if (!out) return;
     ScoreBlock rows = all_rows(call_, out.lines);
+    rows.keys = {0, out.size};
     rows.pitch = out.first.line_stride, rows.of_head = out.head_stride, rows.of_sequence = out.batch_stride;
     visit_short_float(out.first.dtype, [&](auto stored) {
       using T = decltype(stored);
       backend_.each(Finish<T, Divides>{rows, reinterpret_cast<const float*>(sums.first.data),
                                        reinterpret_cast<T*>(out.first.data), statistics_, factor},
-                    rows.rows(), out.size);
+                    rows.rows(), runs_in(out.size, Finish<T, Divides>::kRun));
     });
   }
 

@@ -115,15 +115,25 @@ struct alignas(8) TopAndTotal {
 // gradient's times the scale.
 template <class T, bool Divides>
 struct Finish {
-  ScoreBlock rows;
+  static constexpr int kRun = 4;  // the elements of a column
+
+  ScoreBlock rows;  // whose keys stand for the elements
   const float* sums;
   T* out;
   const TopAndTotal* statistics;
   float factor;
 
-  EXACT_INLINE void operator()(int64_t index, int column) const {
-    const int64_t place = rows.offset(rows.row(index)) + column;
-    out[place] = narrow<T>(Divides ? divide(sums[place], statistics[index].total * factor) : sums[place] * factor);
+  EXACT_INLINE void operator()(int64_t index, int run) const {
+    const int64_t place = rows.offset(rows.row(index)) + kRun * run;
+    const int count = rows.keys.count - kRun * run;
+    const float divisor = Divides ? statistics[index].total * factor : 1;
+    float own[kRun];
+    EXACT_UNROLL
+    for (int i = 0; i < kRun; ++i) own[i] = i < count ? sums[place + i] : 0;
+    EXACT_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      if (i < count) out[place + i] = narrow<T>(Divides ? divide(own[i], divisor) : own[i] * factor);
+    }
   }
 };
 
