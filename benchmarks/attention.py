@@ -6,6 +6,8 @@ Prefill is causal. Decoding on a GPU is timed in CUDA graphs, as a server runs i
 from __future__ import annotations
 
 import argparse
+import itertools
+from collections import defaultdict
 from functools import partial
 from typing import Any, Callable
 
@@ -52,40 +54,46 @@ def prefill(device: torch.device, given: argparse.Namespace) -> None:
             report((size, length, "both"), calls, device)
 
 
-def replayed(call: Callable[[], object], device: torch.device) -> Callable[[], object]:
-    """Ten calls, so that the launch of the graph does not count."""
-    if device.type != "cuda":
-        return call
-    call()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        for _ in range(10):
+def replayed(calls: list[Callable[[], object]], device: torch.device) -> Callable[[], object]:
+    def run() -> None:
+        for call in calls:
             call()
+
+    if device.type != "cuda":
+        return run
+    run()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        run()
     return graph.replay
+
+
+def decode_step(device: torch.device, names: list[str], size: int, rows: int, length: int) -> None:
+    """Each layer has its own keys and values, so that they come from memory and not from a cache."""
+    q, integers = normal(device, rows, HEADS, 1, size), {"dtype": torch.int32, "device": device}
+    pages = {
+        "query_starts": torch.arange(rows + 1, **integers),
+        "key_lengths": torch.full((rows,), length, **integers),
+        "page_table": torch.randperm(rows * length // PAGE, **integers).view(rows, -1),
+    }
+    calls = defaultdict(list)
+    for _ in range(layers := max(2**16 // (rows * length), 2)):
+        k, v = (normal(device, rows, KEY_HEADS, length, size) for _ in range(2))
+        caches = [x.view(-1, PAGE, KEY_HEADS, size) for x in (k, v)]
+        for name in "torch", *names:
+            ops = MODULES[name]
+            calls[name].append(partial(ops.scaled_dot_product_attention, q, k, v, enable_gqa=True))
+            if name != "torch":
+                calls[f"{name}, paged"].append(partial(ops.paged_attention, q[:, :, 0], *caches, **pages))
+    report((size, rows, length, layers), {name: replayed(own, device) for name, own in calls.items()}, device)
 
 
 def decode(device: torch.device, given: argparse.Namespace) -> None:
     """torch reads a dense cache."""
     names = [f"{name}{kind}" for name in given.contestants for kind in ("", ", paged")]
-    print_header("head", "rows", "keys", "torch, ms", *names)
-    for size in given.sizes:
-        for rows in (1, 8) if device.type == "cpu" else (1, 64):
-            for length in given.lengths or (2048, 8192, 32768)[: 2 if device.type == "cpu" else 3]:
-                q = normal(device, rows, HEADS, 1, size)
-                k, v = (normal(device, rows, KEY_HEADS, length, size) for _ in range(2))
-                integers = {"dtype": torch.int32, "device": device}
-                pages = {
-                    "query_starts": torch.arange(rows + 1, **integers),
-                    "key_lengths": torch.full((rows,), length, **integers),
-                    "page_table": torch.randperm(rows * length // PAGE, **integers).view(rows, -1),
-                }
-                caches = [x.view(-1, PAGE, KEY_HEADS, size) for x in (k, v)]
-                calls = {}
-                for name in "torch", *given.contestants:
-                    ops = MODULES[name]
-                    calls[name] = partial(ops.scaled_dot_product_attention, q, k, v, enable_gqa=True)
-                    if name != "torch":
-                        calls[f"{name}, paged"] = partial(ops.paged_attention, q[:, :, 0], *caches, **pages)
-                report((size, rows, length), {name: replayed(own, device) for name, own in calls.items()}, device)
+    print_header("head", "rows", "keys", "layers", "torch, ms", *names)
+    rows, lengths = ((1, 8), (2048, 8192)) if device.type == "cpu" else ((1, 64), (2048, 8192, 32768))
+    for case in itertools.product(given.sizes, rows, given.lengths or lengths):
+        decode_step(device, given.contestants, *case)
 
 
 def masks(device: torch.device, given: argparse.Namespace) -> None:

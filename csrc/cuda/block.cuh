@@ -26,6 +26,9 @@ struct Block {
 
   __device__ void sync() const { __syncthreads(); }
   __device__ void sync_quad() const { __syncwarp(); }
+  __device__ uint32_t of_neighbour(uint32_t word, uint32_t bit) const {
+    return __shfl_xor_sync(kAllLanes, word, 1u << bit);
+  }
   __device__ bool any(bool flag, uint32_t bits) const {
     return bits > kWarpBits ? __syncthreads_or(flag) : __any_sync(kAllLanes, flag);
   }

@@ -5,7 +5,8 @@
 //   exchange(words, bit)  swaps a few words with the thread whose number differs in that bit
 //   any(flag, bits)       over at least the threads that differ in the lowest `bits` bits, and over
 //                         all that must call `exchange` together with those
-//   sync(), sync_quad(), shared(), atomic_add, fail, fail_on_pages
+//   of_neighbour(word, bit), sync_quad()   among four adjacent threads, with no shared memory
+//   sync(), shared(), atomic_add, fail, fail_on_pages
 //   kWarpBits             the bits for which `exchange` needs no shared memory
 #pragma once
 

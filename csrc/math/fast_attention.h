@@ -1,4 +1,4 @@
-// The steps of fast attention that every back end takes alike. docs/fast.md has the formula.
+// The steps of fast attention that every back end takes alike. docs/fast_attention.md has the formula.
 //
 // Why no sum has an order:
 // - Rounded lines multiply exactly, as in fast_product.h. A head of 256 terms is still one segment,

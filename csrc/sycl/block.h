@@ -11,7 +11,7 @@
 
 namespace exact::xpu {
 
-// It uses no sub-group operations, as the driver chooses the sub-group size.
+// The driver chooses the sub-groups' size, so they are relied on only for four adjacent threads.
 struct Block {
   static constexpr uint32_t kWarpBits = 0;
 
@@ -28,7 +28,10 @@ struct Block {
   }
 
   void sync() const { sycl::group_barrier(item.get_group()); }
-  void sync_quad() const { sync(); }
+  void sync_quad() const { sycl::group_barrier(item.get_sub_group()); }
+  uint32_t of_neighbour(uint32_t word, uint32_t bit) const {
+    return sycl::permute_group_by_xor(item.get_sub_group(), word, 1u << bit);
+  }
   bool any(bool flag, uint32_t) const { return sycl::any_of_group(item.get_group(), flag); }
 
   uint32_t* shared() const { return memory; }

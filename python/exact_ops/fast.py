@@ -1,6 +1,7 @@
 """bfloat16 products and attention at a usable speed, with the same bits on every device.
 
-They round their operands a little, so that no sum is rounded. docs/fast.md has the formulas.
+They round their operands a little, so that no sum is rounded. docs/fast.md and
+docs/fast_attention.md have the formulas.
 """
 
 from ._defs.fast_attention import paged_attention, scaled_dot_product_attention

@@ -1,4 +1,4 @@
-"""The reference for fast attention's gradients. It follows docs/fast.md."""
+"""The reference for fast attention's gradients. It follows docs/fast_attention.md."""
 
 import math
 

@@ -243,13 +243,15 @@ class Model(torch.nn.Module):
     """Has ops that Inductor fuses, and ops that it calls."""
 
     def forward(self, x):
-        scale = exact_ops.div(x.flip(0), 127)
+        scale, tokens = exact_ops.div(x.flip(0), 127), (x[:96].view(2, 6, 8) > 0).float()
         return (
             exact_ops.quantize(x, scale, torch.int8),
             exact_ops.quantize(x, 0.1, torch.int32, zero_point=3, min=-(2**30)),
             exact_ops.quantize(exact_ops.fma(x, 3, -0.0).double(), scale, torch.float8_e5m2),
             exact_ops.rsqrt(x.double()),
             exact_ops.div(x.view(torch.int32), 7),
+            exact_ops.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True),
+            exact_ops.fast.scaled_dot_product_attention(*[tokens.bfloat16()] * 3, scale=0.5),
         )
 
 

@@ -12,6 +12,7 @@ class ValueDigits {
   void measure(int index, const Heads& heads, const Tokens& lines, int tile, Range existing) {
     Term spare[fast::kLargestHead];
     for (int i = 0, key = tile * kTile; i < kTile; ++i, ++key) {
+      prefetch_after(key, heads, lines, existing);
       largest_.data()[index * kTile + i] =
           existing.has(key) ? largest_of(terms_of(heads, lines[key], spare), pitch) : 0;
     }
@@ -26,6 +27,7 @@ class ValueDigits {
     for (int i = 0; i < kTile; i += 2) {
       const auto terms = [&](int k) {
         const int key = tile * kTile + i + k;
+        prefetch_after(key, heads, lines, existing);
         return terms_of(heads, existing.has(key) ? lines[key] : nullptr, spare[k]);
       };
       const Term *even = terms(0), *odd = terms(1);

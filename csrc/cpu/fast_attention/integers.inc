@@ -75,6 +75,14 @@ inline const Term* terms_of(const Heads& heads, const char* line, Term* spare) {
   return spare;
 }
 
+// A head's lines are seldom adjacent, so the hardware does not see the next ones coming.
+EXACT_INLINE void prefetch_after(int token, const Heads& heads, const Tokens& lines, Range existing) {
+  constexpr int kAhead = 8;
+  if (!existing.has(token + kAhead)) return;
+  const char* line = lines[token + kAhead];
+  for (int offset = 0; offset < 2 * heads.size; offset += kCacheLine) __builtin_prefetch(line + offset);
+}
+
 EXACT_INLINE int largest_of(const Term* terms, int count) {
   int16_t largest = 0;
 #pragma omp simd reduction(max : largest)
@@ -155,6 +163,7 @@ class RoundedLines {
     for (int i = 0; i < kTile; ++i) {
       const int token = tile * kTile + i;
       Pair* to = pairs_.data() + (int64_t(slot) * kTile + i) * pitch;
+      prefetch_after(token, heads, lines, existing);
       if (existing.has(token)) {
         quanta(slot)[i] = round_line(terms_of(heads, lines[token], spare), 2 * pitch, to);
       } else {

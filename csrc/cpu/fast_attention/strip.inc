@@ -53,7 +53,7 @@ class Strip {
     const Attention& call = all.plan.call;
     all_ = &all, sequence_ = sequence, rows = own.count;
     tiles = call.keys_seen_by(sequence, own.runs(sharing)).runs(kTile);
-    plain_tiles_ = tiles;
+    plain_tiles_ = tiles, masks_ = 0;
     for (int i = 0; i < kStrip; ++i) {
       const int row = own.first + std::min(i, rows - 1);
       heads[i] = first_head + row % sharing, queries[i] = row / sharing;
@@ -61,6 +61,10 @@ class Strip {
       plain_tiles_ = plain_tiles_.within(seen_[i].whole_runs(kTile));
       to_bits[i] = fast::scale_in_bits(call.scale) * lines_.round(i, call.queries, line(call.queries, i));
       tops[i] = -INFINITY;
+      if (const Visibility& visibility = all.visibility) {
+        const uint8_t* own_flags = visibility.of_tiles(visibility.mask_of(sequence.index, heads[i])) + queries[i] / kTile * visibility.pitch();
+        if (i == 0 || own_flags != flags_[masks_ - 1]) flags_[masks_++] = own_flags;
+      }
     }
   }
 
@@ -147,19 +151,17 @@ class Strip {
 
  private:
   uint32_t flags(int tile) const {
-    const Visibility& visibility = all_->visibility;
-    uint32_t flags = 0;
-    for (int i = 0; i < rows; ++i) {
-      flags |= visibility.of_tiles(visibility.mask_of(sequence_.index, heads[i]))
-                   [queries[i] / kTile * visibility.pitch() + tile];
-    }
-    return flags;
+    uint32_t all = 0;
+    for (int i = 0; i < masks_; ++i) all |= flags_[i][tile];
+    return all;
   }
 
   StripLines lines_;
   const Call* all_;
   Sequence sequence_;
   Range seen_[kStrip], plain_tiles_;
+  const uint8_t* flags_[kStrip];  // the rows of Visibility's tiles that its rows lie in
+  int masks_;
 };
 
 // Calls visit(index, own) for each index, where each thread has its `Own`.

@@ -26,7 +26,7 @@ struct FastPart {
 
   struct Memory {
     alignas(8) char exchanged[kWarps][kRows][24];
-    // Before it has these, it has the lines on their way, which for wide heads go beyond it.
+    // Before it has these, it has the lines on their way, which go beyond it.
     alignas(16) int64_t sums[kWarps][kRows][2 * Sheet::kSide + 1];
   };
 
@@ -76,51 +76,55 @@ struct FastPart {
   }
 };
 
-// A warp's keys or values, on their way through shared memory `Depth` steps ahead. Each lane copies
-// the chunks that it will read: of `Lines` of the step's 16 lines, with `Chunks` of each.
-template <int Lines, int Chunks, int Depth>
+// A warp's keys or values, on their way through shared memory `Depth` steps ahead. Eight lanes copy
+// 128 adjacent bytes. Loading them as the tensor cores need them would take the cache four times as
+// many requests.
+template <int Sheets, int Depth>
 class LineStream {
+  // Neither two adjacent lines nor every fourth one meet in a bank.
+  static constexpr int kPitch = 128 * Sheets + 64, kStepBytes = FastPart::kKeysOfWarp * kPitch + 128;
+
  public:
-  using Step = Sheet::Chunk[Lines][Chunks];
-  static constexpr int kBytes = FastPart::kWarps * Depth * 32 * sizeof(Step);
+  static constexpr int kBytes = FastPart::kWarps * Depth * kStepBytes;
 
-  // The lane's lines are `line_step` apart, and its chunks `column_step` elements.
-  struct Share {
-    int line, line_step, column, column_step;
-  };
-
-  __device__ __forceinline__ LineStream(const FastPart& part, const Heads& heads, Range keys, Share share,
-                                        int offset)
+  __device__ __forceinline__ LineStream(const FastPart& part, const Heads& heads, Range keys, int offset)
       : lines_(part.lines_of(heads)),
-        share_(share),
         size_(heads.size),
         first_(part.group.keys.first),
         end_(keys.end()),
-        buffers_(__cvta_generic_to_shared(part.memory.sums) + offset +
-                 FastPart::warp() * (kBytes / FastPart::kWarps) + threadIdx.x % 32 * 16),
+        buffers_(__cvta_generic_to_shared(part.memory.sums) + offset + FastPart::warp() * Depth * kStepBytes),
         key_(keys.first + FastPart::kKeysOfWarp * FastPart::warp()) {
     next_ = address();
 #pragma unroll
     for (int i = 0; i < Depth; ++i) fetch();
   }
 
-  // `Streams` take turns. A key that does not exist has a neighbour's line.
-  template <int Streams = 1>
-  __device__ __forceinline__ void take(Step& step) {
+  // chunks[i][k] gets chunk `chunk + k * ChunkStep` of line `line + i * LineStep`. `Streams` take
+  // turns. A key that does not exist has a neighbour's line.
+  template <int LineStep, int ChunkStep, int Streams, int Lines, int Chunks>
+  __device__ __forceinline__ void take(Sheet::Chunk (&chunks)[Lines][Chunks], int line, int chunk) {
     wait_for_copies<Streams * Depth - 1>();
+    __syncwarp();
+    const uint32_t first = place(line, chunk);
 #pragma unroll
     for (int i = 0; i < Lines * Chunks; ++i) {
-      uint32_t (&to)[4] = step[i / Chunks][i % Chunks].words;
+      uint32_t (&to)[4] = chunks[i / Chunks][i % Chunks].words;
       asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(place(i))
+                   : "r"(first + offset(i / Chunks * LineStep, i % Chunks * ChunkStep))
                    : "memory");
     }
+    __syncwarp();
     fetch();
   }
 
  private:
-  __device__ uint32_t place(int chunk) const { return buffers_ + (turn_ * Lines * Chunks + chunk) * 512; }
+  static __device__ uint32_t offset(uint32_t line, uint32_t chunk) {
+    return line * kPitch + line / 4 * 32 + chunk * 16;
+  }
+  __device__ uint32_t place(int line, int chunk) const {
+    return buffers_ + turn_ * kStepBytes + offset(line, chunk);
+  }
 
   __device__ __forceinline__ uint64_t address() const {
     const int key = min(max(key_ + int(threadIdx.x % 16), first_), end_ - 1);
@@ -129,30 +133,32 @@ class LineStream {
 
   // A page's number is read a step before it is needed.
   __device__ __forceinline__ void fetch() {
+    const int line = threadIdx.x % 32 / 8, chunk = threadIdx.x % 8;
     if (key_ < end_) {
 #pragma unroll
-      for (int i = 0; i < Lines; ++i) {
-        const char* line = reinterpret_cast<const char*>(
-            __shfl_sync(Block::kAllLanes, next_, share_.line + i * share_.line_step));
+      for (int i = 0; i < 4; ++i) {
+        const uint64_t from = __shfl_sync(Block::kAllLanes, next_, line + 4 * i) + 16 * chunk;
 #pragma unroll
-        for (int k = 0; k < Chunks; ++k) {
-          const int column = share_.column + k * share_.column_step;
-          copy_chunk_if(column < size_, place(i * Chunks + k), line + 2 * column);
+        for (int k = 0; k < Sheets; ++k) {
+          copy_chunk_if(8 * chunk + Sheet::kSide * k < size_, place(line, chunk) + offset(4 * i, 8 * k),
+                        reinterpret_cast<const char*>(from) + 128 * k);
         }
       }
     }
     end_group_of_copies();
-    key_ += FastPart::kKeysAtOnce, turn_ = (turn_ + 1) % Depth;
+    key_ += FastPart::kKeysAtOnce, turn_ = turn_ + 1 == Depth ? 0 : turn_ + 1;
     next_ = address();
   }
 
   const Tokens lines_;
-  const Share share_;
   const int size_, first_, end_;
   const uint32_t buffers_;
   int key_;
   uint32_t turn_ = 0;
   uint64_t next_;
 };
+
+template <int Sheets>
+using LoneStream = LineStream<Sheets, 3 - Sheets / 2>;
 
 }  // namespace exact::cuda

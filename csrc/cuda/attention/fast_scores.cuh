@@ -61,13 +61,12 @@ struct FastScores : FastPart {
 
   template <bool ReadsValues>
   __device__ __forceinline__ void score(Range shown, Tops (&tops)[2]) const {
-    using Stream = LineStream<2, 2 * Sheets, (ReadsValues ? 1 : 4 / Sheets)>;
+    using Stream = std::conditional_t<ReadsValues, LineStream<Sheets, 1>, LoneStream<Sheets>>;
     const int start = shown.first + kKeysOfWarp * warp();
     if (start >= shown.end()) return;
     const Sequence& sequence = group.sequence;
-    const typename Stream::Share share{g(), 8, 8 * c(), 32};
-    Stream lines(*this, call.keys, shown, share, 0);
-    std::conditional_t<ReadsValues, Stream, Unused> values(*this, call.values, shown, share, int(Stream::kBytes));
+    Stream lines(*this, call.keys, shown, 0);
+    std::conditional_t<ReadsValues, Stream, Unused> values(*this, call.values, shown, int(Stream::kBytes));
     const int own = min(g(), group.rows - 1);
     Share query = Share::of(
         call.queries, call.queries_of(call.queries, sequence, group.head(own))[group.query(own)], c());
@@ -89,8 +88,8 @@ struct FastScores : FastPart {
       for (int i = 0; i < 4; ++i) added[i] = seen[i % 2].has(key_of(i)) ? 0 : -INFINITY;
       if (call.mask) read_mask(added, masks, key_of);
       Share halves[2];
-      auto& chunks = reinterpret_cast<typename Stream::Step&>(halves);
-      lines.template take<1 + ReadsValues>(chunks);
+      auto& chunks = reinterpret_cast<Sheet::Chunk(&)[2][2 * Sheets]>(halves);
+      lines.template take<8, 4, 1 + ReadsValues>(chunks, g(), c());
       halves[0].template round<false>(Block{}), halves[1].template round<false>(Block{});
 #pragma unroll
       for (int i = 0; i < 4 * Sheets; ++i) {
@@ -99,7 +98,7 @@ struct FastScores : FastPart {
                      word(query, 0), word(query, 1));
       }
       if constexpr (ReadsValues) {
-        values.template take<2>(chunks);
+        values.template take<8, 4, 2>(chunks, g(), c());
         exponents[0] = exponent_of(halves[0]), exponents[1] = exponent_of(halves[1]);
       }
 #pragma unroll

@@ -17,40 +17,39 @@ struct FastValues : FastPart {
     const Range shown = own_record().keys;
 #pragma unroll 1
     for (int sheet = 0; sheet * Sheet::kSide < call.values.size; sheet += kSheetsAtOnce) {
-      Stream lines(*this, call.values, shown, {4 * c(), 1, 8 * g(), Sheet::kSide}, 0);
+      Stream lines(*this, call.values, shown, 0);
       if (!is_again && sheet == 0) rows = of_all_parts(false);
       weigh_sheets(lines, shown, is_again ? rows.found() : rows.guessed, sheet, !is_again && sheet == 0);
     }
   }
 
-  // The blocks of a group's parts share its results. A quad has each.
+  // The warps of a group's parts share its results, in runs of 32.
   __device__ __forceinline__ void finish() const {
-    constexpr int kAtOnce = 8 * kWarps;
-    const int size = call.values.size, results = group.rows * size, parts = job.parts;
-    int first = blockIdx.x % parts * kAtOnce;
-    if (first >= results) return;
+    const int size = call.values.size, across = runs_in(size, 32), runs = group.rows * across;
+    const int first = blockIdx.x % job.parts * kWarps;
+    if (first >= runs) return;
     const Rows rows = of_all_parts(true);
     const fast::Quotient of_row(rows.found(), rows.total, 1);
 #pragma unroll 1
-    for (; first < results; first += parts * kAtOnce) {
-      const int index = first + threadIdx.x / 4, row = min(index, results - 1) / size;
-      gpu::Added<int64_t> sum;
-#pragma unroll 8
-      for (int part = c(); index < results && part < parts; part += 4)
-        sum.value += record(part).sums()[index];
-      gpu::merge_in_quads(Block{}, sum);
+    for (int run = first + warp(); run < runs; run += job.parts * kWarps) {
+      const int row = run / across, column = run % across * 32 + threadIdx.x % 32;
       fast::Quotient quotient = of_row;
       for (float* own : {&quotient.inverse, &quotient.power})
         *own = __shfl_sync(Block::kAllLanes, *own, 4 * row);
-      if (index >= results || c() != 0) continue;
+      if (column >= size) continue;
+      const char* from = reinterpret_cast<char*>(record(0).sums() + row * size + column);
+      int64_t sum = 0;
+#pragma unroll 16
+      for (int part = 0; part < job.parts; ++part, from += job.record_bytes)
+        sum += *reinterpret_cast<const int64_t*>(from);
       char* line = call.queries_of(job.out, group.sequence, group.head(row))[group.query(row)];
-      reinterpret_cast<BFloat16*>(line)[index % size] = narrow<BFloat16>(quotient.of(sum.value));
+      reinterpret_cast<BFloat16*>(line)[column] = narrow<BFloat16>(quotient.of(sum));
     }
   }
 
  private:
   static constexpr int kSheetsAtOnce = Sheets < 2 ? Sheets : 2;
-  using Stream = LineStream<4, Sheets, 4 / Sheets>;
+  using Stream = LoneStream<Sheets>;
 
   // What the parts know of a row.
   struct Rows {
@@ -144,7 +143,7 @@ struct FastValues : FastPart {
   __device__ __forceinline__ void load(Stream& lines, int first_sheet,
                                        Sheet::Chunk (&chunks)[4][Sheets], uint32_t (&largest)[2]) const {
     fast::Largest found[4];
-    lines.take(chunks);
+    lines.template take<1, 8, 1>(chunks, 4 * c(), g());
 #pragma unroll
     for (int i = 0; i < 16 * Sheets; ++i) found[i % 4].add(chunks[i % 4][i / 16].words[i / 4 % 4]);
 #pragma unroll

@@ -13,7 +13,7 @@
 namespace exact::gpu {
 
 // Numbers units of `unit` rows, so that each sequence starts a new one. `per_query` rows belong to
-// each query. A few numbers stay unused.
+// each query. Unless those are whole units, a number is set aside for each sequence.
 struct Slots {
   Range sequences;
   int32_t per_query, unit;
@@ -23,17 +23,18 @@ struct Slots {
     int32_t sequence, number;
   };
 
+  EXACT_INLINE bool has_spares() const { return per_query % unit != 0; }
+
   int64_t count(const Attention& call) const {
     if (of_sequence) return int64_t(of_sequence) * sequences.count;
-    return int64_t(call.queries.lines) * per_query / unit + sequences.count;
+    return int64_t(call.queries.lines) * per_query / unit + has_spares() * sequences.count;
   }
 
   EXACT_INLINE uint32_t first_of(const Attention& call, int sequence) const {
     const uint32_t earlier = sequence - sequences.first;
     if (of_sequence) return earlier * of_sequence;
     const int64_t queries = int64_t(call.pages.start(sequence)) - call.pages.start(sequences.first);
-    return uint32_t(lesser(queries > 0 ? queries : 0, call.queries.lines)) * per_query / unit +
-           earlier;
+    return uint32_t(lesser(queries > 0 ? queries : 0, call.queries.lines)) * per_query / unit + has_spares() * earlier;
   }
 
   EXACT_INLINE Slot operator()(const Attention& call, uint32_t slot) const {
@@ -131,7 +132,8 @@ void schedule_row_groups(const AttentionPlan& plan, bool takes_lone_queries, int
   const int64_t most_rows = int64_t(takes_lone_queries ? 1 : call.queries.lines) * sharing;
   RowGroupJob job;
   job.call = call, job.out = plan.result, job.takes_lone_queries = takes_lone_queries;
-  job.rows = lesser(Kernel::kRows, most_rows);
+  const bool decodes = call.queries.lines <= (call.pages ? call.batch : 1) || takes_lone_queries;
+  job.rows = decodes ? runs_in(sharing, runs_in(sharing, Kernel::kRows)) : lesser(Kernel::kRows, most_rows);
   const bool is_ragged = call.pages && !takes_lone_queries;
   job.slots = {{0, call.batch}, sharing, job.rows, is_ragged ? 0 : runs_in(most_rows, job.rows)};
   job.pitch = runs_in(call.keys.lines, job.kKeysAtOnce) * job.kKeysAtOnce;

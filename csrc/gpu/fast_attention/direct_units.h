@@ -46,7 +46,7 @@ struct DirectUnit {
 template <class Block>
 class PortableUnit : public DirectUnit {
  public:
-  // The threads' own operands, by thread. The exchanges of `Block` also use it.
+  // The threads' own operands, by thread.
   using Memory = uint32_t[24][kGroupThreads];
 
   template <class Kernel>
@@ -67,20 +67,20 @@ class PortableUnit : public DirectUnit {
   EXACT_INLINE void multiply(Products& p, const uint32_t (&words)[16], const char* b) const {
     EXACT_UNROLL
     for (int i = 0; i < 16; ++i) memory()[i][block_.thread()] = words[i];
-    block_.sync();
+    block_.sync_quad();
     add_up(p, b, 1, [&](int, int chunk, int which) EXACT_LAMBDA {
       Sheet::Chunk own;
       EXACT_UNROLL
       for (int i = 0; i < 4; ++i) own.words[i] = in_quad(chunk % 4, chunk / 4 * 8 + 2 * i + which);
       return own;
     });
-    block_.sync();
+    block_.sync_quad();
   }
 
   EXACT_INLINE void weigh(DigitSums& sums, const uint32_t (&digits)[3][8], const char* b) const {
     EXACT_UNROLL
     for (int i = 0; i < 24; ++i) memory()[i][block_.thread()] = digits[i / 8][i % 8];
-    block_.sync();
+    block_.sync_quad();
     EXACT_KEEP_LOOP
     for (int word = 0; word < 16; ++word) {
       uint32_t weights[3][2];
@@ -99,7 +99,7 @@ class PortableUnit : public DirectUnit {
         sums[0][i] += dot(weights[1][which], low) + dot(weights[0][which], high);
       }
     }
-    block_.sync();
+    block_.sync_quad();
   }
 
  private:

@@ -19,7 +19,6 @@ struct RoundOperands {
 
   // A sheet on its way from tokens to columns. The odd pitch spreads a column over the banks.
   struct Memory {
-    uint32_t exchanged[kMostThreads];
     uint32_t words[Sheet::kSide][Sheet::kSide / 2 + 1];
   };
 

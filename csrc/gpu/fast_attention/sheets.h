@@ -77,7 +77,8 @@ EXACT_INLINE void merge_among(const Block& block, Value& value) {
     uint32_t words[sizeof(Value) / 4];
     Value other;
     memcpy(words, &value, sizeof(Value));
-    block.exchange(words, bit);
+    EXACT_UNROLL
+    for (uint32_t& word : words) word = block.of_neighbour(word, bit);
     memcpy(static_cast<void*>(&other), words, sizeof(Value));
     value.merge(other);
   }

@@ -1,4 +1,4 @@
-"""Fast attention, dense and paged. docs/fast.md has its formula."""
+"""Fast attention, dense and paged. docs/fast_attention.md has its formula."""
 
 from __future__ import annotations
 

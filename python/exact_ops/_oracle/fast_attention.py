@@ -1,4 +1,4 @@
-"""The reference for fast attention. It follows docs/fast.md, whose steps the numbers name."""
+"""The reference for fast attention. It follows docs/fast_attention.md."""
 
 from __future__ import annotations
 
