@@ -46,7 +46,9 @@ def _packed(queries, keys, device):
 
 def _holes_by_head(queries, keys, device):
     query, key = _positions(queries, keys, device)
-    return torch.stack([(key < 4) | (key // 64 == query // 64 + 2), (query // 128 == 1) & (key >= 0)]), False
+    return torch.stack(
+        [(key < 4) | (key // 64 == query // 64 + 2), (query // 128 == 1) & (key >= 0)]
+    ), False
 
 
 # For a batch of two with two heads: a mask, and `is_causal`.

@@ -40,19 +40,21 @@ Heads gathered(const Attention& call, const Heads& all, const Sequence& sequence
   own.first.data = memory.with_room(std::max<int64_t>(heads * keys.count * all.size * bytes, 1));
   own.first.line_stride = all.size, own.first.step_stride = 1;
   own.lines = keys.count, own.head_stride = int64_t(keys.count) * all.size;
-  in_parallel(steps.parallel_for, keys.count, grain_for(heads * all.size), [&](int64_t begin, int64_t end) {
-    const Tokens lines = call.keys_of(all, sequence, 0);
-    const int64_t step = all.first.step_stride, run = step == 1 ? all.size : 1;
-    for (int64_t key = begin; key < end; ++key) {
-      const char* from = lines[keys.first + key];
-      char* to = own.first.at(key, 0);
-      for (int head = 0; head < heads; ++head) {
-        for (int64_t t = 0; t < all.size; t += run) {
-          memcpy(to + (head * own.head_stride + t) * bytes, from + (head * all.head_stride + t * step) * bytes, run * bytes);
-        }
-      }
-    }
-  });
+  in_parallel(steps.parallel_for, keys.count, grain_for(heads * all.size),
+              [&](int64_t begin, int64_t end) {
+                const Tokens lines = call.keys_of(all, sequence, 0);
+                const int64_t step = all.first.step_stride, run = step == 1 ? all.size : 1;
+                for (int64_t key = begin; key < end; ++key) {
+                  const char* from = lines[keys.first + key];
+                  char* to = own.first.at(key, 0);
+                  for (int head = 0; head < heads; ++head) {
+                    for (int64_t t = 0; t < all.size; t += run) {
+                      memcpy(to + (head * own.head_stride + t) * bytes,
+                             from + (head * all.head_stride + t * step) * bytes, run * bytes);
+                    }
+                  }
+                }
+              });
   return own;
 }
 

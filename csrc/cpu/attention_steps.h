@@ -13,12 +13,13 @@ struct Steps {
 
   template <class Step>
   void each(const Step& step, int64_t rows, int32_t columns) const {
-    in_parallel(parallel_for, rows, grain_for(4 * int64_t(columns)), [&](int64_t begin, int64_t end) {
-      const Step own = step;  // which no store can change
-      for (int64_t row = begin; row < end; ++row) {
-        for (int column = 0; column < columns; ++column) own(row, column);
-      }
-    });
+    in_parallel(parallel_for, rows, grain_for(4 * int64_t(columns)),
+                [&](int64_t begin, int64_t end) {
+                  const Step own = step;  // which no store can change
+                  for (int64_t row = begin; row < end; ++row) {
+                    for (int column = 0; column < columns; ++column) own(row, column);
+                  }
+                });
   }
 };
 

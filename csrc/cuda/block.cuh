@@ -38,7 +38,9 @@ struct Block {
   }
 
   __device__ void fail() const { assert(!"exact_ops.index_add: an index is out of range"); }
-  __device__ void fail_on_pages() const { assert(!"exact_ops.paged_attention: a page or a length is out of range"); }
+  __device__ void fail_on_pages() const {
+    assert(!"exact_ops.paged_attention: a page or a length is out of range");
+  }
 
   __device__ uint32_t* shared() const {
     extern __shared__ uint4 memory[];

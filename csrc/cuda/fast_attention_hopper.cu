@@ -32,7 +32,8 @@ class HopperUnit {
     const int room = most_bytes - kSwizzleBytes - sizeof(Barriers);
     const int lines = Kernel::kOwnsKeys ? job.call.keys.lines : job.call.queries.lines;
     job.stage_bytes = runs_in(Kernel::stage_bytes(job), kSwizzleBytes) * kSwizzleBytes;
-    for (job.groups = lesser(Kernel::kOccupancy.groups, runs_in(lines, Sheet::kSide));; --job.groups) {
+    for (job.groups = lesser(Kernel::kOccupancy.groups, runs_in(lines, Sheet::kSide));;
+         --job.groups) {
       job.held_bytes = job.groups * Kernel::held_bytes(job);
       job.stages = lesser((room - job.held_bytes) / job.stage_bytes, kMostStages);
       if (job.stages >= 2 || job.groups == 1) break;
@@ -84,7 +85,8 @@ class HopperUnit {
         visit(tile, copies_at(spans_of(tile), buffer(stage)));
       if (ahead < end) {
         __syncwarp();
-        if (threadIdx.x % 32 == 0 && is_last_with(stage)) fetch(spans_of(ahead), buffer(stage), stage);
+        if (threadIdx.x % 32 == 0 && is_last_with(stage))
+          fetch(spans_of(ahead), buffer(stage), stage);
         __syncwarp();
         ahead = walk.first_from(ahead + 1);
       }
@@ -102,7 +104,9 @@ class HopperUnit {
                    : "l"(of_a + 2 * step), "l"(of_b + 2 * step));
     };
     start();
-    asm volatile(EXACT_BFLOAT16 "%32, %33, 0, 1, 1, 0, 0;" : EXACT_32("=f", p) : "l"(of_a), "l"(of_b));
+    asm volatile(EXACT_BFLOAT16 "%32, %33, 0, 1, 1, 0, 0;"
+                 : EXACT_32("=f", p)
+                 : "l"(of_a), "l"(of_b));
     add(1), add(2), add(3);
 #pragma unroll 1
     for (int sheet = 1; sheet < sheets; ++sheet) {
@@ -111,7 +115,8 @@ class HopperUnit {
     }
   }
 
-  __device__ __forceinline__ void multiply(Products& p, uint32_t (&words)[16], const char* b) const {
+  __device__ __forceinline__ void multiply(Products& p, uint32_t (&words)[16],
+                                           const char* b) const {
     const uint64_t of_b = described(b);
     start(words);
     asm volatile(EXACT_BFLOAT16 "{%32, %33, %34, %35}, %36, 0, 1, 1, 0;"
@@ -224,8 +229,8 @@ class HopperUnit {
 };
 
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::kMostThreads, 1) void run_strips(
-    const __grid_constant__ FastAttentionJob job) {
+__global__ __launch_bounds__(Kernel::kMostThreads,
+                             1) void run_strips(const __grid_constant__ FastAttentionJob job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   wait_for_earlier_kernels();
   Kernel::run(job, Block{});
@@ -237,7 +242,8 @@ __global__ __launch_bounds__(Kernel::kMostThreads, 1) void run_strips(
 void run_hopper_tiles(const FastAttentionJob& all, DeviceStream stream) {
   const auto run = [&](auto own, const FastAttentionJob& job, uint32_t blocks, uint32_t threads,
                        uint32_t bytes) {
-    static void* const kernel = find_kernel(reinterpret_cast<const void*>(run_strips<decltype(own)>));
+    static void* const kernel =
+        find_kernel(reinterpret_cast<const void*>(run_strips<decltype(own)>));
     launch(kernel, &job, {blocks, threads, bytes}, stream);
   };
   gpu::launch_tiles<HopperUnit, true>(all, card_of(stream.device).most_shared_bytes, run);

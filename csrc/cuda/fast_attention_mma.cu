@@ -48,8 +48,8 @@ class MmaUnit : public gpu::DirectUnit {
       for (int i = 2; i < 12; ++i) {
         const int of_weight = i / 4, of_value = i / 2 % 2, step = i % 2;
         const uint32_t *a = digits[of_weight] + 4 * step, *own = values[of_value].words + 2 * step;
-        multiply_bytes(four_at(sums[of_weight + of_value - 1], j), {a[0], a[1], a[2], a[3]},
-                              own[0], own[1]);
+        multiply_bytes(four_at(sums[of_weight + of_value - 1], j), {a[0], a[1], a[2], a[3]}, own[0],
+                       own[1]);
       }
     }
   }

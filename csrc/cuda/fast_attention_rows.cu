@@ -22,8 +22,11 @@ struct FastRows {
   static int record_bytes(const Attention& call) {
     return sizeof(FastPart::Record) + kRows * call.values.size * sizeof(int64_t);
   }
-  static int shared_bytes(const Attention&) { 
- return sizeof(FastPart::Memory::exchanged) + std::max<int>({sizeof(FastPart::Memory::sums), LoneStream<Sheets>::kBytes, 2 * LineStream<Sheets, 1>::kBytes}); }
+  static int shared_bytes(const Attention&) {
+    return sizeof(FastPart::Memory::exchanged) +
+           std::max<int>({sizeof(FastPart::Memory::sums), LoneStream<Sheets>::kBytes,
+                          2 * LineStream<Sheets, 1>::kBytes});
+  }
   static bool guesses(const Attention& call, int64_t groups) {
     return groups * lesser(call.keys.lines, call.window) * call.values.size * 2 > gpu::kCachedBytes;
   }

@@ -92,8 +92,10 @@ struct ProductHints {
   int64_t row_bytes = 0;
 
   EXACT_INLINE bool settles(Bounded sum, const char* result) const {
-    const double own = totals ? 1 / double(totals[(result - first_row) / row_bytes * 2] * factor) : factor;
-    return ending == DType::float16 ? sum.is_settled_for<Half>(own) : sum.is_settled_for<BFloat16>(own);
+    const double own =
+        totals ? 1 / double(totals[(result - first_row) / row_bytes * 2] * factor) : factor;
+    return ending == DType::float16 ? sum.is_settled_for<Half>(own)
+                                    : sum.is_settled_for<BFloat16>(own);
   }
 };
 

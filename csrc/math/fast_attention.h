@@ -1,4 +1,5 @@
-// The steps of fast attention that every back end takes alike. docs/fast_attention.md has the formula.
+// The steps of fast attention that every back end takes alike. docs/fast_attention.md has the
+// formula.
 //
 // Why no sum has an order:
 // - Rounded lines multiply exactly, as in fast_product.h. A head of 256 terms is still one segment,
@@ -166,7 +167,9 @@ struct Quotient {
   float inverse, power;
 
   EXACT_INLINE Quotient(Tops tops, int64_t total, float share_kept)
-      : inverse(tops.is_nan() ? the_nan<float>() : total == 0  ? 0 : 1 / (float(total) * share_kept)),
+      : inverse(tops.is_nan() ? the_nan<float>()
+                : total == 0  ? 0
+                              : 1 / (float(total) * share_kept)),
         power(power_of_two<float>(tops.exponent() - 6)) {}
 
   EXACT_INLINE float of(int64_t sum) const { return float(sum) * inverse * power; }

@@ -45,7 +45,9 @@ struct Block {
   }
 
   void fail() const { assert(!"exact_ops.index_add: an index is out of range"); }
-  void fail_on_pages() const { assert(!"exact_ops.paged_attention: a page or a length is out of range"); }
+  void fail_on_pages() const {
+    assert(!"exact_ops.paged_attention: a page or a length is out of range");
+  }
 };
 
 template <class Kernel>

@@ -17,7 +17,8 @@ namespace {
 
 using torch::stable::detail::to;
 
-constexpr const char* kLabels[] = {"scaled_dot_product_attention", "fast.scaled_dot_product_attention"};
+constexpr const char* kLabels[] = {"scaled_dot_product_attention",
+                                   "fast.scaled_dot_product_attention"};
 constexpr const char* kMismatch = "the operands' shapes do not match";
 
 std::atomic<int64_t> most_scores = 0, few_queries = -1;
@@ -26,7 +27,9 @@ Tensor optional_tensor(StableIValue boxed) {
   return Tensor(to<std::optional<StableIValue>>(boxed).value_or(0));
 }
 
-int64_t size_from_end(const View& view, int d) { return view.rank >= d ? view.sizes[view.rank - d] : 1; }
+int64_t size_from_end(const View& view, int d) {
+  return view.rank >= d ? view.sizes[view.rank - d] : 1;
+}
 
 // Takes over the arguments of EXACT_ATTENTION_ARGUMENTS.
 class Operands {
@@ -43,7 +46,8 @@ class Operands {
   void check(bool is_fast) {
     device = tensors_[0].device();
     const View q = read(tensors_[0]), k = read(tensors_[1]), v = read(tensors_[2]);
-    require(std::min({q.rank, k.rank, v.rank}) >= 2 + is_grouped_, "the operands have too few dimensions");
+    require(std::min({q.rank, k.rank, v.rank}) >= 2 + is_grouped_,
+            "the operands have too few dimensions");
     check_attention_operands(plan.is_fast = is_fast, q, k, v);
     dtype = q.dtype, queries = size_from_end(q, 2), keys = size_from_end(k, 2);
     size = size_from_end(q, 1), value_size = size_from_end(v, 1);
@@ -71,8 +75,8 @@ class Operands {
     require(seed.on_host && seed.dtype == DType::int64 && shape_of(seed).count() == 1,
             "the seed must be one int64 on the CPU");
     const double share = 1 - dropout_;
-    call.dropout = {uint64_t(std::nearbyint(share * 0x1p32)), read_as<int64_t>(seed.data, seed.dtype),
-                    share == 0 ? 1 : float(share)};
+    call.dropout = {uint64_t(std::nearbyint(share * 0x1p32)),
+                    read_as<int64_t>(seed.data, seed.dtype), share == 0 ? 1 : float(share)};
   }
 
   Shape shape_with(int64_t lines, int64_t columns) const {
@@ -96,7 +100,9 @@ class Operands {
   // A plan has one dimension of sequences. It takes as many of the batch's as lie evenly in memory.
   void run(RunAttention* backend) {
     if (shape_with(queries, value_size).count() == 0) return;
-    const auto stride_of = [&](const Used& own, int d) { return own.view.stride_in(batch_.rank + 2, d); };
+    const auto stride_of = [&](const Used& own, int d) {
+      return own.view.stride_in(batch_.rank + 2, d);
+    };
     int outer = batch_.rank - 1, inner = -1;
     int64_t sequences = 1;
     for (; outer > 0; sequences *= batch_.sizes[--outer]) {
@@ -108,7 +114,8 @@ class Operands {
       if (!std::all_of(used_.begin(), used_.end(), is_even)) break;
     }
     // The kernels count the queries, and the keys, of all heads in 32 bits.
-    const int64_t most = std::max<int64_t>(Attention::kMostLines / (heads() * (std::max(queries, keys) + 64)), 1);
+    const int64_t most =
+        std::max<int64_t>(Attention::kMostLines / (heads() * (std::max(queries, keys) + 64)), 1);
     for (int64_t first = 0; first < batch_.count() / heads(); first += plan.call.batch) {
       plan.call.batch = std::min(most, sequences - first % sequences);
       plan.call.dropout.first_row = first * heads() * queries;
@@ -173,8 +180,9 @@ class Operands {
 }  // namespace
 
 void check_attention_operands(bool is_fast, const View& q, const View& k, const View& v) {
-  require(is_float(q.dtype) && q.dtype != DType::float64 && k.dtype == q.dtype && v.dtype == q.dtype,
-          "the queries, keys and values must all be float16, bfloat16 or float32");
+  require(
+      is_float(q.dtype) && q.dtype != DType::float64 && k.dtype == q.dtype && v.dtype == q.dtype,
+      "the queries, keys and values must all be float16, bfloat16 or float32");
   require(!is_fast || q.dtype == DType::bfloat16, "the operands must be bfloat16");
   require(size_from_end(q, 1) == size_from_end(k, 1), kMismatch);
   const int64_t widest = std::max(size_from_end(q, 1), size_from_end(v, 1));
@@ -213,7 +221,8 @@ void run_attention_plan(AttentionPlan plan, Device device, RunAttention* run) {
   run(plan, device);
 }
 
-void call_attention(bool is_fast, bool into, StableIValue* stack, RunAttention* run, RunPlan* cast) {
+void call_attention(bool is_fast, bool into, StableIValue* stack, RunAttention* run,
+                    RunPlan* cast) {
   naming_errors(kLabels[is_fast], [&] {
     Operands operands(stack);
     const Tensor given(into ? stack[10] : 0);
@@ -225,12 +234,14 @@ void call_attention(bool is_fast, bool into, StableIValue* stack, RunAttention* 
       require(is_float(out.dtype), "these dtypes do not go together");
       require_writable(out, operands.shape_with(operands.queries, operands.value_size));
     }
-    Tensor made = operands.allocate(operands.queries, operands.value_size, operands.dtype, operands.plan.result);
+    Tensor made = operands.allocate(operands.queries, operands.value_size, operands.dtype,
+                                    operands.plan.result);
     operands.run(run);
     if (!into) {
       stack[0] = made.release();
     } else if (out.extent() != 0) {
-      out.dtype == operands.dtype ? given.copy_from(made) : cast_result(made.read(), out, operands.device, cast);
+      out.dtype == operands.dtype ? given.copy_from(made)
+                                  : cast_result(made.read(), out, operands.device, cast);
     }
   });
 }
@@ -242,7 +253,8 @@ void call_attention_gradients(StableIValue* stack, RunAttention* run) {
     const Tensor gradient(stack[9]), result(stack[10]);
     operands.check(is_fast);
     AttentionPlan& plan = operands.plan;
-    operands.add_like_result(gradient, plan.gradient), operands.add_like_result(result, plan.result);
+    operands.add_like_result(gradient, plan.gradient),
+        operands.add_like_result(result, plan.result);
     const int64_t queries = operands.queries, keys = operands.keys;
     require(queries && keys && operands.value_size, "the gradients of empty operands are zeros");
     const auto if_wanted = [&](int bit, int64_t lines, int64_t columns, DType dtype, Heads& heads) {

@@ -6,10 +6,10 @@
 
 namespace exact {
 
-#define EXACT_ATTENTION_ARGUMENTS                                                    \
+#define EXACT_ATTENTION_ARGUMENTS                                                      \
   "Tensor a, Tensor b, Tensor c, Tensor? d, bool causal, float? scale, bool grouped, " \
   "float dropout, Tensor? seed"
-#define EXACT_PAGED_ARGUMENTS                                                                     \
+#define EXACT_PAGED_ARGUMENTS                                                                  \
   "(Tensor q, Tensor key_cache, Tensor value_cache, Tensor query_starts, Tensor key_lengths, " \
   "Tensor page_table, float? scale=None, int? window=None) -> Tensor"
 
@@ -44,11 +44,13 @@ void run_attention_plan(AttentionPlan plan, Device device, RunAttention* run);
 
 template <RunAttention* Run, RunPlan* Cast, bool IsFast = false>
 void implement_attention(torch::stable::detail::StableLibrary& library) {
-  implement_forms(library, kAttentionNames[IsFast], [](StableIValue* stack, uint64_t, uint64_t results) {
-    call_attention(IsFast, results == 0, stack, Run, Cast);
-  });
-  library.impl(IsFast ? "fast_paged_attention" : "paged_attention",
-               [](StableIValue* stack, uint64_t, uint64_t) { call_paged_attention(IsFast, stack, Run); });
+  implement_forms(library, kAttentionNames[IsFast],
+                  [](StableIValue* stack, uint64_t, uint64_t results) {
+                    call_attention(IsFast, results == 0, stack, Run, Cast);
+                  });
+  library.impl(
+      IsFast ? "fast_paged_attention" : "paged_attention",
+      [](StableIValue* stack, uint64_t, uint64_t) { call_paged_attention(IsFast, stack, Run); });
   if constexpr (!IsFast) {
     implement_attention<Run, Cast, true>(library);
     library.impl("_attention_gradients", [](StableIValue* stack, uint64_t, uint64_t) {

@@ -36,12 +36,15 @@ Pages pages_of(const View& starts, const View& lengths, const View& table, const
     refuse(
         "query_starts, key_lengths and page_table must be (sequences + 1), (sequences) and "
         "(sequences, pages), not " +
-        describe(starts.rank, starts.sizes) + ", " + describe(lengths.rank, lengths.sizes) + " and " +
-        describe(table.rank, table.sizes));
+        describe(starts.rank, starts.sizes) + ", " + describe(lengths.rank, lengths.sizes) +
+        " and " + describe(table.rank, table.sizes));
   }
-  const auto integers = [](const View& view) { return reinterpret_cast<const int32_t*>(view.data); };
-  return {integers(starts),   integers(lengths), integers(table),  starts.strides[0],       lengths.strides[0],
-          table.strides[0],   table.strides[1],  int32_t(cache.sizes[1]), int32_t(cache.sizes[0])};
+  const auto integers = [](const View& view) {
+    return reinterpret_cast<const int32_t*>(view.data);
+  };
+  return {integers(starts),  integers(lengths),       integers(table),
+          starts.strides[0], lengths.strides[0],      table.strides[0],
+          table.strides[1],  int32_t(cache.sizes[1]), int32_t(cache.sizes[0])};
 }
 
 void call(bool is_fast, StableIValue* stack, RunAttention* run) {
@@ -51,7 +54,8 @@ void call(bool is_fast, StableIValue* stack, RunAttention* run) {
   const int64_t window = to<std::optional<int64_t>>(stack[7]).value_or(Attention::kMostLines);
   const Device device = tensors[0].device();
   for (const Tensor& own : tensors) require_device(own, device);
-  const View q = tensors[0].read(), k = tensors[1].read(), v = tensors[2].read(), table = tensors[5].read();
+  const View q = tensors[0].read(), k = tensors[1].read(), v = tensors[2].read(),
+             table = tensors[5].read();
   check_shapes(q, k, v);
   check_attention_operands(is_fast, q, k, v);
   require(window > 0, "window must be positive");
@@ -60,8 +64,8 @@ void call(bool is_fast, StableIValue* stack, RunAttention* run) {
   Attention& call = plan.call;
   call.pages = pages_of(tensors[3].read(), tensors[4].read(), table, k);
   const int64_t heads = q.sizes[1];
-  for (const double count : {double(k.sizes[0]), double(table.sizes[1]) * k.sizes[1], double(k.sizes[1]),
-                             double(table.sizes[0]) * table.sizes[1],
+  for (const double count : {double(k.sizes[0]), double(table.sizes[1]) * k.sizes[1],
+                             double(k.sizes[1]), double(table.sizes[0]) * table.sizes[1],
                              double(q.sizes[0] + 64 * table.sizes[0]) * heads}) {
     require(count < Attention::kMostLines,
             "the pages, the table's entries, a sequence's room and the queries of all heads must "
@@ -70,7 +74,8 @@ void call(bool is_fast, StableIValue* stack, RunAttention* run) {
   Tensor made = Tensor::dense(shape_of(q), q.dtype, device);
   if (q.extent() != 0) {
     plan.is_fast = is_fast, plan.result = by_token(made.write(), heads);
-    call.queries = by_token(q, heads), call.keys = by_token(k, heads), call.values = by_token(v, heads);
+    call.queries = by_token(q, heads), call.keys = by_token(k, heads),
+    call.values = by_token(v, heads);
     call.keys.lines = call.values.lines = table.sizes[1] * k.sizes[1];
     call.batch = table.sizes[0], call.heads = heads, call.scale = scale_for(scale, q.sizes[2]);
     call.is_causal = true, call.window = lesser(window, Attention::kMostLines);
@@ -82,7 +87,8 @@ void call(bool is_fast, StableIValue* stack, RunAttention* run) {
 }  // namespace
 
 void call_paged_attention(bool is_fast, StableIValue* stack, RunAttention* run) {
-  naming_errors(is_fast ? "fast.paged_attention" : "paged_attention", [&] { call(is_fast, stack, run); });
+  naming_errors(is_fast ? "fast.paged_attention" : "paged_attention",
+                [&] { call(is_fast, stack, run); });
 }
 
 }  // namespace exact

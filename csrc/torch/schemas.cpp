@@ -38,7 +38,8 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   for (const ProductOperator& op : kProductOperators)
     define(library, std::string("_") + op.name, 0, (std::string(op.arguments) + ", ").c_str());
   for (const char* schema : kSplitProductSchemas) library.def(schema);
-  for (const char* name : kAttentionNames) define(library, std::string("_") + name, 0, EXACT_ATTENTION_ARGUMENTS ", ");
+  for (const char* name : kAttentionNames)
+    define(library, std::string("_") + name, 0, EXACT_ATTENTION_ARGUMENTS ", ");
   for (const char* schema : kAttentionSchemas) library.def(schema);
 
   // Adds the fingerprint of `a` to sums[slot]. math/fingerprint.h says what `largest` is.

@@ -28,16 +28,26 @@ def paged(lengths, dtype, device="cpu", page=16, window=None, heads=(6, 2), size
     counts = [-(-keys // page) for _, keys in lengths]
     order = torch.randperm(sum(counts) + 2, generator=torch.Generator().manual_seed(0)).int()
     table = torch.full((len(lengths), max(counts) + 1), -1, dtype=torch.int32)
-    caches = [torch.full((len(order), page, heads[1], size), math.nan, dtype=dtype) for _ in range(2)]
+    caches = [
+        torch.full((len(order), page, heads[1], size), math.nan, dtype=dtype) for _ in range(2)
+    ]
     for k, ((queries, keys), pages) in enumerate(zip(lengths, order[2:].split(counts))):
         tokens = torch.arange(max(keys - queries + 1 - (window or keys + 1), 0), keys)
         table[k, tokens // page] = pages[tokens // page]
         for seed, cache in enumerate(caches, 2 * k):
-            cache[pages[tokens // page].long(), tokens % page] = ordinary([len(tokens), heads[1], size], dtype, seed=seed)
+            cache[pages[tokens // page].long(), tokens % page] = ordinary(
+                [len(tokens), heads[1], size], dtype, seed=seed
+            )
     starts = torch.tensor([0, *itertools.accumulate(queries for queries, _ in lengths)])
     q = ordinary([int(starts[-1]), heads[0], size], dtype, seed=99)
-    described = {"query_starts": starts.int(), "key_lengths": torch.tensor(lengths)[:, 1].int(), "page_table": table}
-    return [x.to(device) for x in (q, *caches)], {name: x.to(device) for name, x in described.items()}
+    described = {
+        "query_starts": starts.int(),
+        "key_lengths": torch.tensor(lengths)[:, 1].int(),
+        "page_table": table,
+    }
+    return [x.to(device) for x in (q, *caches)], {
+        name: x.to(device) for name, x in described.items()
+    }
 
 
 def gathered(ops, operands, described, scale=None, window=None):
@@ -55,7 +65,10 @@ def gathered(ops, operands, described, scale=None, window=None):
 
 
 @each("kind", KINDS)
-@each(("lengths", "page", "window"), [(MIXED, 16, None), (MIXED, 7, 50), (DECODING, 1, 100), (DECODING, 256, None)])
+@each(
+    ("lengths", "page", "window"),
+    [(MIXED, 16, None), (MIXED, 7, 50), (DECODING, 1, 100), (DECODING, 256, None)],
+)
 def test_prefill_and_decode_in_one_call(target, kind, lengths, page, window):
     ops, dtype = KINDS[kind]
     operands, described = paged(lengths, dtype, target, page, window, (6, 2) if window else (2, 2))
@@ -136,8 +149,8 @@ def test_bad_calls_are_refused(kind):
 def test_a_bad_page_is_a_device_side_assertion():
     script = """if True:
         import torch, exact_ops
-        q, numbers = torch.ones(1, 1, 8, device="cuda"), torch.arange(2, device="cuda").int()
-        pages = {"query_starts": numbers, "key_lengths": numbers[1:], "page_table": numbers[None, 1:]}
+        q, x = torch.ones(1, 1, 8, device="cuda"), torch.arange(2, device="cuda").int()
+        pages = {"query_starts": x, "key_lengths": x[1:], "page_table": x[None, 1:]}
         exact_ops.paged_attention(q, q[None], q[None], **pages).cpu()
     """
     assert "a page or a length is out of range" in run_python("-c", script).stderr

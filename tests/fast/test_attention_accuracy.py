@@ -28,7 +28,9 @@ def errors_over_torchs(operands, g=None, **options):
     g = ordinary([*operands[0].shape[:-1], operands[2].shape[-1]], seed=7) if g is None else g
 
     def found(function, dtype):
-        return gradients(partial(function, **options), [x.to(dtype) for x in operands], lambda _: g.to(dtype))
+        return gradients(
+            partial(function, **options), [x.to(dtype) for x in operands], lambda _: g.to(dtype)
+        )
 
     real = found(functional.scaled_dot_product_attention, torch.float64)
     errors = [
@@ -43,14 +45,18 @@ def errors_over_torchs(operands, g=None, **options):
 def test_it_is_about_as_near_float64_as_torchs(case, size):
     q, k, v = (ordinary([1, 2, 512, size], seed=seed) for seed in range(3))
     k[..., 5] += 100 * (case == "offset")
-    assert errors_over_torchs([q * (4 if case == "peaked" else 1), k, v], is_causal=True).max() < 1.5
+    assert (
+        errors_over_torchs([q * (4 if case == "peaked" else 1), k, v], is_causal=True).max() < 1.5
+    )
 
 
 @pytest.mark.slow
 @each("of_sink", [1, 0.01])
 def test_it_is_as_near_with_an_attention_sink_among_65536_keys(of_sink):
     # Several heads, as a few elements of the sink's gradient decide each head's error.
-    q, k, v = (ordinary([1, 8, count, 64], seed=seed) for seed, count in enumerate((32, 2**16, 2**16)))
+    q, k, v = (
+        ordinary([1, 8, count, 64], seed=seed) for seed, count in enumerate((32, 2**16, 2**16))
+    )
     q[..., 0], k[..., 0], k[..., 0, :] = 8, 0, 0
     k[..., 0, 0], v[..., 0, :] = math.log(2**16) + 0.5, v[..., 0, :] * of_sink
     assert errors_over_torchs([q, k, v]).max() < 1.5

@@ -43,7 +43,9 @@ def check(device, operands, mask=None, g=None, **options):
     for kernel in with_each_kernel(device):
         torch.manual_seed(0)
         found = gradients(function, [x.to(device) for x in operands], lambda _: g.to(device))
-        for name, own, same in zip(("result", "queries", "keys", "values"), found, wanted, strict=True):
+        for name, own, same in zip(
+            ("result", "queries", "keys", "values"), found, wanted, strict=True
+        ):
             try:
                 assert_same_bits(own.cpu(), same)
             except AssertionError as error:
@@ -78,7 +80,9 @@ def test_the_sweeps_kinds_of_data(target):
     (operand_set,) = fast_cases.attentions()
     for chunk in range(0, 35, 3):
         *operands, mask = operand_set.operands(False, chunk)
-        g = lines(4 * operands[0].shape[1], operands[2].shape[2], "extreme_lines" if chunk % 2 else "ties")
+        g = lines(
+            4 * operands[0].shape[1], operands[2].shape[2], "extreme_lines" if chunk % 2 else "ties"
+        )
         check(target, operands, mask, g.unflatten(0, (4, -1)), **operand_set.chunk_options(chunk))
 
 
@@ -88,8 +92,18 @@ def test_special_values_seen_and_hidden(target, queries):
     mask, g = torch.zeros(queries, 150), ordinary(q.shape, BFLOAT16, seed=3)
     mask[0], mask[3], mask[4, :100], mask[:, 70:80] = -math.inf, -3e38, -3.4e38, -math.inf
     k[:, :, 70:75], v[:, :, 73:78], v[:, :, 78:80] = math.nan, math.inf, 1e35
-    k[0, 0, 90, 0], v[0, 1, 91, 3], v[1, 0, 120], q[1, 1, 5, 2] = math.inf, 2.0**100, math.inf, math.nan
-    q[0, 2], k[0, 2], v[0, 3], g[1, 2, 2] = q[0, 2] * 1e20, k[0, 2] * 1e-20, v[0, 3] * 1e-29, math.inf
+    k[0, 0, 90, 0], v[0, 1, 91, 3], v[1, 0, 120], q[1, 1, 5, 2] = (
+        math.inf,
+        2.0**100,
+        math.inf,
+        math.nan,
+    )
+    q[0, 2], k[0, 2], v[0, 3], g[1, 2, 2] = (
+        q[0, 2] * 1e20,
+        k[0, 2] * 1e-20,
+        v[0, 3] * 1e-29,
+        math.inf,
+    )
     q[1, 3], v[1, 3, ::2] = q[1, 3] * 1e9, 255
     result = check(target, [q, k, v], mask, g)[0]
     assert not result[:, :, 0].any()
@@ -198,7 +212,9 @@ def test_65535_small_keys_keep_their_share_and_sums_outgrow_an_int32(device, que
 def test_decoding_whose_guess_of_the_largest_values_is_too_low():
     q, k, v = heads(1, 20_000, 128, device="cuda", count=(8, 2, 2), batch=2)
     v[0, :, ::1000] *= 4096
-    assert_same_bits(ours(q, k, v, enable_gqa=True).cpu(), ours(q.cpu(), k.cpu(), v.cpu(), enable_gqa=True))
+    assert_same_bits(
+        ours(q, k, v, enable_gqa=True).cpu(), ours(q.cpu(), k.cpu(), v.cpu(), enable_gqa=True)
+    )
 
 
 @needs_cuda
@@ -208,7 +224,10 @@ def test_131072_tokens_take_memory_in_proportion():
     before = torch.cuda.memory_allocated()
     result, *found = gradients(partial(ours, is_causal=True), [q, k, v])
     assert torch.cuda.max_memory_allocated() - before < 20 * q.nbytes
-    assert_same_bits(result[:, :, -2:-1].cpu(), ours(q[:, :, -2:-1].cpu(), k[:, :, :-1].cpu(), v[:, :, :-1].cpu()))
+    assert_same_bits(
+        result[:, :, -2:-1].cpu(),
+        ours(q[:, :, -2:-1].cpu(), k[:, :, :-1].cpu(), v[:, :, :-1].cpu()),
+    )
     assert all(x.isfinite().all() for x in found)
 
 
@@ -227,7 +246,9 @@ def test_transforms_get_the_bits_of_the_kernels(device):
         return [jvp(slope, given, given)[1], grad(lambda *x: slope(*x).square().sum(), 1)(*given)]
 
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        real = higher(functional.scaled_dot_product_attention, tuple(x.cpu().double() for x in operands))
+        real = higher(
+            functional.scaled_dot_product_attention, tuple(x.cpu().double() for x in operands)
+        )
     for own, same in zip(higher(ours, tuple(operands)), real):
         assert (own.cpu() - same).norm() < 0.03 * same.norm()
 
@@ -236,7 +257,9 @@ def test_the_block_takes_it_for_bfloat16_heads_that_fit(device):
     q, k, v = heads(9, 9, 16, device=device, count=(2, 2, 2))
     wide = heads(9, 9, 264, device=device, count=(2, 2, 2))
     with exact_ops.reproducible(fast=True):
-        found = [functional.scaled_dot_product_attention(*x) for x in ((q, k, v), wide, (q.half(),) * 3)]
+        found = [
+            functional.scaled_dot_product_attention(*x) for x in ((q, k, v), wide, (q.half(),) * 3)
+        ]
     rounded = exact_ops.scaled_dot_product_attention
     assert_all_same(found, [ours(q, k, v), rounded(*wide), rounded(*(q.half(),) * 3)])
     assert not torch.equal(found[0], rounded(q, k, v))
@@ -250,6 +273,8 @@ def test_bad_calls_are_refused(device):
         "at most 256": heads(3, 5, 264, 16, device, (2, 2, 2)),
         "the number of keys": [q, k, v[:, :, :4]],
     }.items():
-        with pytest.raises((RuntimeError, TypeError), match=f"fast.scaled_dot_product_attention: .*{message}"):
+        with pytest.raises(
+            (RuntimeError, TypeError), match=f"fast.scaled_dot_product_attention: .*{message}"
+        ):
             ours(*args, out=out)
     assert (out == 1).all()

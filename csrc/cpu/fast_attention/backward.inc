@@ -15,22 +15,27 @@ class Backward {
     strips_.with_room(down * kStrips);
     of_queries_.with_room(int64_t(down) * kTile * key_columns_.pitch);
 
-    const auto each = [&](int count, auto visit) { take_turns<Work>(parallel_for, threads, count, visit); };
+    const auto each = [&](int count, auto visit) {
+      take_turns<Work>(parallel_for, threads, count, visit);
+    };
     each(across, [&](int tile, Work&) { round_keys(tile); });
     each(down, [&](int index, Work& work) { describe_queries(down - 1 - index, work); });
     // One thread has the keys' tiles in order, and so can add to the queries' gradients as well.
-    const bool by_queries = plan.of_queries || plan.of_scores, by_keys = plan.of_keys || plan.of_values;
+    const bool by_queries = plan.of_queries || plan.of_scores,
+               by_keys = plan.of_keys || plan.of_values;
     const bool is_one_pass = threads == 1 && by_keys;
     each(by_keys ? across : 0, [&](int tile, Work& work) {
       std::fill_n(work.of_keys, kTile * query_columns_.pitch, 0);
       std::fill_n(work.of_values, kTile * gradient_columns_.pitch, 0);
-      for (int other = 0; other < down; ++other) add_tile(other, tile, is_one_pass && by_queries, &work);
+      for (int other = 0; other < down; ++other)
+        add_tile(other, tile, is_one_pass && by_queries, &work);
       store(plan.of_keys, tile, work.of_keys, plan.call.scale);
       store(plan.of_values, tile, work.of_values, 1 / plan.call.dropout.share);
     });
     each(by_queries ? down : 0, [&](int index, Work&) {
       const int tile = down - 1 - index;
-      for (int other = 0; !is_one_pass && other < across; ++other) add_tile(tile, other, true, nullptr);
+      for (int other = 0; !is_one_pass && other < across; ++other)
+        add_tile(tile, other, true, nullptr);
       store(plan.of_queries, tile, sums_of_queries(tile), plan.call.scale);
     });
   }
@@ -70,13 +75,17 @@ class Backward {
     const AttentionPlan& plan = all_->plan;
     const Attention& call = plan.call;
     const auto exists = [&](int query) { return query < sequence_.queries; };
-    query_columns_.round(tile, call.queries, call.queries_of(call.queries, sequence_, head_), exists);
-    gradient_columns_.round(tile, plan.gradient, call.queries_of(plan.gradient, sequence_, head_), exists);
+    query_columns_.round(tile, call.queries, call.queries_of(call.queries, sequence_, head_),
+                         exists);
+    gradient_columns_.round(tile, plan.gradient, call.queries_of(plan.gradient, sequence_, head_),
+                            exists);
     std::fill_n(sums_of_queries(tile), kTile * key_columns_.pitch, 0);
-    for (int index = tile * kStrips; index < (tile + 1) * kStrips && exists(index * kStrip); ++index) {
+    for (int index = tile * kStrips; index < (tile + 1) * kStrips && exists(index * kStrip);
+         ++index) {
       DescribedStrip& own = strips_.data()[index];
       Strip& strip = own.strip;
-      strip.start(*all_, sequence_, head_, 1, Range{index * kStrip, kStrip}.within({0, sequence_.queries}));
+      strip.start(*all_, sequence_, head_, 1,
+                  Range{index * kStrip, kStrip}.within({0, sequence_.queries}));
       TileOfScores* scores = work.scores.with_room(runs_in(sequence_.keys, kTile));
       strip.score_all(keys_, [](int other) { return other; }, scores);
       int64_t totals[kStrip] = {};
@@ -106,26 +115,29 @@ class Backward {
     Term probabilities[kTile][kTile], gradients[kTile][kTile];
   };
 
-  void fill(const DescribedStrip& own, int tile, int first, Entries& entries, bool stores_scores) const {
+  void fill(const DescribedStrip& own, int tile, int first, Entries& entries,
+            bool stores_scores) const {
     const Strip& strip = own.strip;
     TileOfScores z, p;
     uint16_t hidden[kTile];
     const bool hides = strip.score(keys_, tile, tile, z, hidden);
     own.gradients.multiply_by(values_, tile, strip.rows, p);
     uint16_t dropped[kTile] = {};
-    strip.each_dropped(tile, [&](int key, int row) { p.of[key][row] = 0, dropped[key] |= 1 << row; });
+    strip.each_dropped(tile,
+                       [&](int key, int row) { p.of[key][row] = 0, dropped[key] |= 1 << row; });
     for (int key = 0; key < kTile; ++key) {
       const uint32_t absent = (hides ? hidden[key] : 0) | ~0u << strip.rows;
       const uint32_t unused = absent | dropped[key];
 #pragma omp simd
       for (int i = 0; i < kStrip; ++i) {
-        const fast::QueryFacts facts{0, strip.tops[i], own.inverse_totals[i], own.of_gradients[i],
-                                     own.along_results[i], 0};
+        const fast::QueryFacts facts{
+            0, strip.tops[i], own.inverse_totals[i], own.of_gradients[i], own.along_results[i], 0};
         const float probability = facts.probability(z.of[key][i]);
         const float gradient = facts.gradient_of_score(probability, p.of[key][i]);
         p.of[key][i] = absent >> i & 1 ? 0 : gradient;
         entries.gradients[key][first + i] = round_upper_half(p.of[key][i]) >> 16;
-        entries.probabilities[key][first + i] = round_upper_half(unused >> i & 1 ? 0 : probability) >> 16;
+        entries.probabilities[key][first + i] =
+            round_upper_half(unused >> i & 1 ? 0 : probability) >> 16;
       }
     }
     for (int i = 0; stores_scores && i < strip.rows; ++i) {
@@ -153,14 +165,18 @@ class Backward {
     float quanta[kTile];
     if (by_queries && plan.of_queries) {
       round_columns(entries.gradients[0], kTile, pairs, quanta);
-      key_columns_.add_products(of_keys, {pairs, 1, kTile}, quanta, queries, sums_of_queries(of_queries));
+      key_columns_.add_products(of_keys, {pairs, 1, kTile}, quanta, queries,
+                                sums_of_queries(of_queries));
     }
-    const auto add_by_keys = [&](const Term (&rows)[kTile][kTile], const RoundedColumns& columns, float* sums) {
-      for (int key = 0; key < kTile; ++key) quanta[key] = round_line(rows[key], kTile, pairs + key * kTile / 2);
+    const auto add_by_keys = [&](const Term(&rows)[kTile][kTile], const RoundedColumns& columns,
+                                 float* sums) {
+      for (int key = 0; key < kTile; ++key)
+        quanta[key] = round_line(rows[key], kTile, pairs + key * kTile / 2);
       columns.add_products(of_queries, {pairs, kTile / 2, 1}, quanta, kTile, sums);
     };
     if (work && plan.of_keys) add_by_keys(entries.gradients, query_columns_, work->of_keys);
-    if (work && plan.of_values) add_by_keys(entries.probabilities, gradient_columns_, work->of_values);
+    if (work && plan.of_values)
+      add_by_keys(entries.probabilities, gradient_columns_, work->of_values);
   }
 
   void store(const Heads& out, int tile, const float* sums, float factor) const {
@@ -168,7 +184,8 @@ class Backward {
     const Matrix matrix = out.of(sequence_.index, head_);
     for (int i = 0; i < lesser(kTile, out.lines - tile * kTile); ++i, sums += padded(out.size)) {
       BFloat16* to = reinterpret_cast<BFloat16*>(matrix.at(tile * kTile + i, 0));
-      for (int j = 0; j < out.size; ++j) to[j] = narrow<BFloat16>(fast::finished_gradient(sums[j], factor));
+      for (int j = 0; j < out.size; ++j)
+        to[j] = narrow<BFloat16>(fast::finished_gradient(sums[j], factor));
     }
   }
 

@@ -22,7 +22,8 @@ class ValueDigits {
     return fast::ValueRounder(largest_.data()[index * kTile + key]);
   }
 
-  void round(int slot, int index, const Heads& heads, const Tokens& lines, int tile, Range existing) {
+  void round(int slot, int index, const Heads& heads, const Tokens& lines, int tile,
+             Range existing) {
     Term spare[2][fast::kLargestHead];
     for (int i = 0; i < kTile; i += 2) {
       const auto terms = [&](int k) {
@@ -70,7 +71,8 @@ class Forward {
     values_.make_room(streams_ ? 1 : tiles_.count, tiles_.count, call.values.size);
     in_parallel(parallel_for, streams_ ? 0 : tiles_.count, 4, [&](int64_t begin, int64_t end) {
       for (int i = begin; i < end; ++i)
-        round_keys(i, tiles_.first + i), measure(tiles_.first + i), round_values(i, tiles_.first + i);
+        round_keys(i, tiles_.first + i), measure(tiles_.first + i),
+            round_values(i, tiles_.first + i);
     });
     const auto attend_to = [&](int64_t index, Work& work) {
       work.strip.start(all, sequence_, head, sharing(call),
@@ -104,7 +106,8 @@ class Forward {
     Strip& strip = work.strip;
     TileOfScores* scores = work.scores.with_room(tiles_.count);
     strip.score_all(
-        keys_, [&](int tile) { return streams_ ? round_keys(0, tile) : tile - tiles_.first; }, scores);
+        keys_, [&](int tile) { return streams_ ? round_keys(0, tile) : tile - tiles_.first; },
+        scores);
     const auto each_tile = [&](auto visit) {
       for (int tile = strip.tiles.first; tile < strip.tiles.end(); ++tile) {
         if (strip.sees(tile)) visit(tile, scores[tile - strip.tiles.first]);
@@ -136,7 +139,8 @@ class Forward {
 
     const Heads& out = all_->plan.result;
     for (int i = 0; i < strip.rows; ++i) {
-      const fast::Quotient quotient({strip.tops[i], heights[i]}, totals[i], all_->plan.call.dropout.share);
+      const fast::Quotient quotient({strip.tops[i], heights[i]}, totals[i],
+                                    all_->plan.call.dropout.share);
       BFloat16* to = reinterpret_cast<BFloat16*>(strip.line(out, i));
       for (int j = 0; j < out.size; ++j)
         to[j] = narrow<BFloat16>(quotient.of(work.sums[i * values_.pitch + j]));
@@ -148,7 +152,8 @@ class Forward {
     const int index = tile - tiles_.first, pitch = values_.pitch, rows = work.strip.rows;
     alignas(kCacheLine) Pair digits[3][kTile / 2][kStrip];  // by falling weight
     for (int key = 0; key < kTile; key += 2) {
-      const float of_even = values_.rounder(index, key).power, of_odd = values_.rounder(index, key + 1).power;
+      const float of_even = values_.rounder(index, key).power,
+                  of_odd = values_.rounder(index, key + 1).power;
 #pragma omp simd
       for (int i = 0; i < kStrip; ++i) {
         const uint32_t even = fast::biased_weight(weights.of[key][i], of_even, units[i]);

@@ -14,7 +14,8 @@ template <class Pass>
 void run_pass(const Call& all, ParallelFor parallel_for, int threads) {
   const Attention& call = all.plan.call;
   const int sharing = Pass::sharing(call), across = call.heads / sharing;
-  const double work = double(call.batch) * call.heads * call.queries.lines * (call.keys.lines + kTile);
+  const double work =
+      double(call.batch) * call.heads * call.queries.lines * (call.keys.lines + kTile);
   threads = int(std::clamp<double>(work / 1024, 1, threads));
   const int64_t count = int64_t(call.batch) * across;
   const auto is_shared = [&](int64_t index) {
@@ -25,7 +26,8 @@ void run_pass(const Call& all, ParallelFor parallel_for, int threads) {
     if (!is_shared(index)) pass.run(all, index / across, index % across * sharing, nullptr, 1);
   });
   take_turns<Pass>(nullptr, 1, count, [&](int64_t index, Pass& pass) {
-    if (is_shared(index)) pass.run(all, index / across, index % across * sharing, parallel_for, threads);
+    if (is_shared(index))
+      pass.run(all, index / across, index % across * sharing, parallel_for, threads);
   });
 }
 

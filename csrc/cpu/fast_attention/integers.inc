@@ -49,16 +49,20 @@ EXACT_INLINE void multiply_some(Pairs a, const Pair* b, int pitch, int pairs, Pa
   }
   EXACT_UNROLL
   for (int i = 0; i < Rows * Vectors; ++i)
-    reinterpret_cast<Words*>(out + i / Vectors * pitch)[i % Vectors] = sums[i / Vectors][i % Vectors];
+    reinterpret_cast<Words*>(out + i / Vectors * pitch)[i % Vectors] =
+        sums[i / Vectors][i % Vectors];
 }
 
 // out[row][column], where b is by pair and column. Both have the same pitch. It takes the rows in
 // fours, and the columns in vectors.
-inline void multiply(Pairs a, int rows, const Pair* b, int columns, int pitch, int pairs, Pair* out) {
+inline void multiply(Pairs a, int rows, const Pair* b, int columns, int pitch, int pairs,
+                     Pair* out) {
   for (int column = 0; column < columns; column += 2 * kLanes) {
     for (int row = 0; row < rows; row += 4) {
-      (columns - column > kLanes ? multiply_some<4, 2> : multiply_some<4, 1>)(
-          {a.data + row * a.down, a.down, a.along}, b + column, pitch, pairs, out + row * pitch + column);
+      (columns - column > kLanes ? multiply_some<4, 2>
+                                 : multiply_some<4, 1>)({a.data + row * a.down, a.down, a.along},
+                                                        b + column, pitch, pairs,
+                                                        out + row * pitch + column);
     }
   }
 }
@@ -76,11 +80,13 @@ inline const Term* terms_of(const Heads& heads, const char* line, Term* spare) {
 }
 
 // A head's lines are seldom adjacent, so the hardware does not see the next ones coming.
-EXACT_INLINE void prefetch_after(int token, const Heads& heads, const Tokens& lines, Range existing) {
+EXACT_INLINE void prefetch_after(int token, const Heads& heads, const Tokens& lines,
+                                 Range existing) {
   constexpr int kAhead = 8;
   if (!existing.has(token + kAhead)) return;
   const char* line = lines[token + kAhead];
-  for (int offset = 0; offset < 2 * heads.size; offset += kCacheLine) __builtin_prefetch(line + offset);
+  for (int offset = 0; offset < 2 * heads.size; offset += kCacheLine)
+    __builtin_prefetch(line + offset);
 }
 
 EXACT_INLINE int largest_of(const Term* terms, int count) {
@@ -119,7 +125,8 @@ inline void round_columns(const Term* tile, int pitch, Pair* to, float* quanta) 
 #pragma omp simd
       for (int j = 0; j < kWidestLanes; ++j) visit(j);
     };
-    const auto term = [&](int token, int j) EXACT_LAMBDA { return tile[token * pitch + first + j]; };
+    const auto term = [&](int token, int j)
+                          EXACT_LAMBDA { return tile[token * pitch + first + j]; };
     int16_t largest[kWidestLanes] = {};
     uint32_t squares[kWidestLanes] = {};
     float biases[kWidestLanes], inverses[kWidestLanes];

@@ -59,17 +59,21 @@ class Strip {
       heads[i] = first_head + row % sharing, queries[i] = row / sharing;
       seen_[i] = call.keys_seen_by(sequence, {queries[i], 1});
       plain_tiles_ = plain_tiles_.within(seen_[i].whole_runs(kTile));
-      to_bits[i] = fast::scale_in_bits(call.scale) * lines_.round(i, call.queries, line(call.queries, i));
+      to_bits[i] =
+          fast::scale_in_bits(call.scale) * lines_.round(i, call.queries, line(call.queries, i));
       tops[i] = -INFINITY;
       if (const Visibility& visibility = all.visibility) {
-        const uint8_t* own_flags = visibility.of_tiles(visibility.mask_of(sequence.index, heads[i])) + queries[i] / kTile * visibility.pitch();
+        const uint8_t* own_flags =
+            visibility.of_tiles(visibility.mask_of(sequence.index, heads[i])) +
+            queries[i] / kTile * visibility.pitch();
         if (i == 0 || own_flags != flags_[masks_ - 1]) flags_[masks_++] = own_flags;
       }
     }
   }
 
   char* line(const Heads& all, int row) const {
-    return row < rows ? all_->plan.call.queries_of(all, sequence_, heads[row])[queries[row]] : nullptr;
+    return row < rows ? all_->plan.call.queries_of(all, sequence_, heads[row])[queries[row]]
+                      : nullptr;
   }
 
   bool sees(int tile) const {

@@ -82,17 +82,20 @@ struct FastPart {
 template <int Sheets, int Depth>
 class LineStream {
   // Neither two adjacent lines nor every fourth one meet in a bank.
-  static constexpr int kPitch = 128 * Sheets + 64, kStepBytes = FastPart::kKeysOfWarp * kPitch + 128;
+  static constexpr int kPitch = 128 * Sheets + 64,
+                       kStepBytes = FastPart::kKeysOfWarp * kPitch + 128;
 
  public:
   static constexpr int kBytes = FastPart::kWarps * Depth * kStepBytes;
 
-  __device__ __forceinline__ LineStream(const FastPart& part, const Heads& heads, Range keys, int offset)
+  __device__ __forceinline__ LineStream(const FastPart& part, const Heads& heads, Range keys,
+                                        int offset)
       : lines_(part.lines_of(heads)),
         size_(heads.size),
         first_(part.group.keys.first),
         end_(keys.end()),
-        buffers_(__cvta_generic_to_shared(part.memory.sums) + offset + FastPart::warp() * Depth * kStepBytes),
+        buffers_(__cvta_generic_to_shared(part.memory.sums) + offset +
+                 FastPart::warp() * Depth * kStepBytes),
         key_(keys.first + FastPart::kKeysOfWarp * FastPart::warp()) {
     next_ = address();
 #pragma unroll
@@ -140,7 +143,8 @@ class LineStream {
         const uint64_t from = __shfl_sync(Block::kAllLanes, next_, line + 4 * i) + 16 * chunk;
 #pragma unroll
         for (int k = 0; k < Sheets; ++k) {
-          copy_chunk_if(8 * chunk + Sheet::kSide * k < size_, place(line, chunk) + offset(4 * i, 8 * k),
+          copy_chunk_if(8 * chunk + Sheet::kSide * k < size_,
+                        place(line, chunk) + offset(4 * i, 8 * k),
                         reinterpret_cast<const char*>(from) + 128 * k);
         }
       }

@@ -1,5 +1,5 @@
-// The first phase of fast attention for decoding: the scores, and each row's tops. A quad has keys g
-// and g + 8, and a lane their scores for rows 2 c and 2 c + 1.
+// The first phase of fast attention for decoding: the scores, and each row's tops. A quad has keys
+// g and g + 8, and a lane their scores for rows 2 c and 2 c + 1.
 #pragma once
 
 #include "fast_part.cuh"
@@ -66,10 +66,12 @@ struct FastScores : FastPart {
     if (start >= shown.end()) return;
     const Sequence& sequence = group.sequence;
     Stream lines(*this, call.keys, shown, 0);
-    std::conditional_t<ReadsValues, Stream, Unused> values(*this, call.values, shown, int(Stream::kBytes));
+    std::conditional_t<ReadsValues, Stream, Unused> values(*this, call.values, shown,
+                                                           int(Stream::kBytes));
     const int own = min(g(), group.rows - 1);
-    Share query = Share::of(
-        call.queries, call.queries_of(call.queries, sequence, group.head(own))[group.query(own)], c());
+    Share query =
+        Share::of(call.queries,
+                  call.queries_of(call.queries, sequence, group.head(own))[group.query(own)], c());
     const float of_quad = fast::scale_in_bits(call.scale) * query.template round<true>(Block{});
     float to_bits[2], *scores[2], highest[2] = {-INFINITY, -INFINITY};
     Range seen[2];
@@ -93,9 +95,12 @@ struct FastScores : FastPart {
       halves[0].template round<false>(Block{}), halves[1].template round<false>(Block{});
 #pragma unroll
       for (int i = 0; i < 4 * Sheets; ++i) {
-        const auto word = [&](const Share& of, int k) { return of.chunks[i / 2].words[i % 2 * 2 + k]; };
-        multiply_add(p, {word(halves[0], 0), word(halves[1], 0), word(halves[0], 1), word(halves[1], 1)},
-                     word(query, 0), word(query, 1));
+        const auto word = [&](const Share& of, int k) {
+          return of.chunks[i / 2].words[i % 2 * 2 + k];
+        };
+        multiply_add(
+            p, {word(halves[0], 0), word(halves[1], 0), word(halves[0], 1), word(halves[1], 1)},
+            word(query, 0), word(query, 1));
       }
       if constexpr (ReadsValues) {
         values.template take<8, 4, 2>(chunks, g(), c());
@@ -118,7 +123,8 @@ struct FastScores : FastPart {
   }
 
   template <class KeyOf>
-  __device__ __forceinline__ void read_mask(float (&added)[4], const Matrix (&masks)[2], KeyOf key_of) const {
+  __device__ __forceinline__ void read_mask(float (&added)[4], const Matrix (&masks)[2],
+                                            KeyOf key_of) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (added[i] == 0) added[i] = call.added_to_score(masks[i % 2], 0, key_of(i));
@@ -129,13 +135,17 @@ struct FastScores : FastPart {
   // Each lane looks at a few keys' scores, and then each quad reads the values of one that counts.
   __device__ __forceinline__ void guess(Range shown, Tops of_row, Tops (&tops)[2]) const {
     constexpr int kKeys = 4;
-    const auto top_of = [&](int row) { return __shfl_sync(Block::kAllLanes, of_row.score, 4 * row); };
+    const auto top_of = [&](int row) {
+      return __shfl_sync(Block::kAllLanes, of_row.score, 4 * row);
+    };
     tops[0] = {top_of(2 * c())}, tops[1] = {top_of(2 * c() + 1)};
     const Tokens values = lines_of(call.values);
     uint8_t* const listed = reinterpret_cast<uint8_t*>(memory.sums[warp()]);
 #pragma unroll 1
-    for (int first = shown.first + 32 * kKeys * warp(); first < shown.end(); first += 32 * kKeys * kWarps) {
-      const int lane = threadIdx.x % 32, own = min(first + kKeys * lane, (shown.end() - 1) & -kKeys);
+    for (int first = shown.first + 32 * kKeys * warp(); first < shown.end();
+         first += 32 * kKeys * kWarps) {
+      const int lane = threadIdx.x % 32,
+                own = min(first + kKeys * lane, (shown.end() - 1) & -kKeys);
       uint32_t counts = 0;
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
@@ -158,9 +168,11 @@ struct FastScores : FastPart {
       for (int done = 0; done < count; done += 8) {
         const int key = first + listed[min(done + g(), count - 1)];
         float scores[2];
-        for (int i = 0; i < 2; ++i) scores[i] = has_row(i) ? scores_of(2 * c() + i)[key] : -INFINITY;
+        for (int i = 0; i < 2; ++i)
+          scores[i] = has_row(i) ? scores_of(2 * c() + i)[key] : -INFINITY;
         const float exponent = exponent_of(Share::template of<true>(call.values, values[key], c()));
-        for (int i = 0; i < 2; ++i) tops[i].add_height(fast::height_of(scores[i], tops[i].score, exponent));
+        for (int i = 0; i < 2; ++i)
+          tops[i].add_height(fast::height_of(scores[i], tops[i].score, exponent));
       }
       __syncwarp();
     }

@@ -19,7 +19,8 @@ struct FastValues : FastPart {
     for (int sheet = 0; sheet * Sheet::kSide < call.values.size; sheet += kSheetsAtOnce) {
       Stream lines(*this, call.values, shown, 0);
       if (!is_again && sheet == 0) rows = of_all_parts(false);
-      weigh_sheets(lines, shown, is_again ? rows.found() : rows.guessed, sheet, !is_again && sheet == 0);
+      weigh_sheets(lines, shown, is_again ? rows.found() : rows.guessed, sheet,
+                   !is_again && sheet == 0);
     }
   }
 
@@ -83,7 +84,8 @@ struct FastValues : FastPart {
 
   // A lane has keys 4 c to 4 c + 3: of each sheet their columns 8 g to 8 g + 7, and their weights
   // for row g.
-  __device__ __forceinline__ void weigh_sheets(Stream& lines, Range shown, Tops tops, int first_sheet, bool describes) const {
+  __device__ __forceinline__ void weigh_sheets(Stream& lines, Range shown, Tops tops,
+                                               int first_sheet, bool describes) const {
     const float unit = power_of_two<float>(-tops.exponent());
     const float* own_scores = scores_of(min(g(), group.rows - 1)) + 4 * c();
     const int start = shown.first + kKeysOfWarp * warp();
@@ -94,15 +96,19 @@ struct FastValues : FastPart {
 #pragma unroll 1
     for (int first = start; first < shown.end(); first += kKeysAtOnce) {
       const auto scores = next;
-      if (first + kKeysAtOnce < shown.end()) next = gpu::load_aligned<4>(own_scores + first + kKeysAtOnce);
+      if (first + kKeysAtOnce < shown.end())
+        next = gpu::load_aligned<4>(own_scores + first + kKeysAtOnce);
       Sheet::Chunk chunks[4][Sheets];
       uint32_t largest[2], numbers[4], weights[3], total = 0;
       load(lines, first_sheet, chunks, largest);
-      const auto rounder = [&](int i) { return fast::ValueRounder(largest[i / 2] >> i % 2 * 16 & 0xffff); };
+      const auto rounder = [&](int i) {
+        return fast::ValueRounder(largest[i / 2] >> i % 2 * 16 & 0xffff);
+      };
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float weight = fast::weight_of(scores.get(i), tops.score);
-        found.height = fmaxf(found.height, fast::height_of(scores.get(i), tops.score, rounder(i).exponent));
+        found.height =
+            fmaxf(found.height, fast::height_of(scores.get(i), tops.score, rounder(i).exponent));
         total += fast::biased_weight(weight);
         numbers[i] = fast::biased_weight(weight, rounder(i).power, unit);
       }
@@ -116,12 +122,14 @@ struct FastValues : FastPart {
           uint32_t both[2];
 #pragma unroll
           for (int i = 0; i < 4; ++i)
-            numbers[i] = rounder(i).offset_digits(chunks[i][word / 4].widened(word % 4 * 2 + column));
+            numbers[i] =
+                rounder(i).offset_digits(chunks[i][word / 4].widened(word % 4 * 2 + column));
           gpu::split_digits(numbers, both);
           digits[0][column] = both[0] ^ gpu::kLowDigitOffsets, digits[1][column] = both[1];
         }
 #pragma unroll
-        for (int i = 1; i < 6; ++i) multiply_bytes(sums[word][i / 2 + i % 2 - 1], digits[i % 2], weights[i / 2]);
+        for (int i = 1; i < 6; ++i)
+          multiply_bytes(sums[word][i / 2 + i % 2 - 1], digits[i % 2], weights[i / 2]);
       }
     }
     __syncthreads();  // the sums take the lines' place
@@ -141,7 +149,8 @@ struct FastValues : FastPart {
 
   // The wanted sheets come first. `largest` is of the whole lines, for two keys in each word.
   __device__ __forceinline__ void load(Stream& lines, int first_sheet,
-                                       Sheet::Chunk (&chunks)[4][Sheets], uint32_t (&largest)[2]) const {
+                                       Sheet::Chunk (&chunks)[4][Sheets],
+                                       uint32_t (&largest)[2]) const {
     fast::Largest found[4];
     lines.template take<1, 8, 1>(chunks, 4 * c(), g());
 #pragma unroll

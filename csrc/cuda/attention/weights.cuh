@@ -8,9 +8,9 @@
 
 #include "../../gpu/products/stages.h"
 #include "../../layout/attention/blocks.h"
+#include "../../math/rows/attention.h"
 #include "../../math/rows/shares.h"
 #include "patch.cuh"
-#include "../../math/rows/attention.h"
 
 namespace exact::cuda {
 
@@ -190,7 +190,8 @@ class Weights {
     }
     __syncwarp();
     lanes.merge(sum);
-    if (lane == 0 && !job_.has_statistics) statistics = {top.value, total_of(sum, weights + begin_, keys_ - begin_)};
+    if (lane == 0 && !job_.has_statistics)
+      statistics = {top.value, total_of(sum, weights + begin_, keys_ - begin_)};
 
     if (end + lane < round_up(keys_, gpu::kTileSide)) {
       weights[end + lane] = -0.0f;
@@ -235,7 +236,8 @@ class Weights {
       const int column = left + threadIdx.x % 4 * 8;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(job_.weights + place(min(row + i, count_ - 1), column)));
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(job_.weights +
+                                                      place(min(row + i, count_ - 1), column)));
       Patch<T> patch(job_.gradient, job_.values, sequence_, head_, first_,
                      job_.block.keys.first + left);
       float weights[4][8];

@@ -16,7 +16,8 @@ __device__ __forceinline__ void multiply_add(float (&p)[4], const uint32_t (&a)[
 #endif
 }
 
-// sums += a * b, for 16 lines by 8: of 32 unsigned bytes by signed ones, and 16 the other way round.
+// sums += a * b, for 16 lines by 8: of 32 unsigned bytes by signed ones, and 16 the other way
+// round.
 __device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_t (&a)[4],
                                                uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
@@ -27,7 +28,8 @@ __device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_
 #endif
 }
 
-__device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_t (&a)[2], uint32_t b) {
+__device__ __forceinline__ void multiply_bytes(int32_t (&sums)[4], const uint32_t (&a)[2],
+                                               uint32_t b) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.u8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
       "{%0, %1, %2, %3};"
@@ -46,7 +48,9 @@ __device__ __forceinline__ void copy_chunk(uint32_t to, const char* from) {
 // The same, or zeros.
 __device__ __forceinline__ void copy_chunk_if(bool exists, uint32_t to, const char* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(exists ? 16 : 0)
+               : "memory");
 #endif
 }
 

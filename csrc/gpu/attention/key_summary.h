@@ -20,14 +20,17 @@ struct Extremes {
   // A magnitude has no top bit, so no half borrows from the other.
   EXACT_INLINE void add(uint32_t magnitudes) {
     constexpr uint32_t kTops = InHalves ? 0x80008000 : 0x80000000;
-    high = larger(high, magnitudes), negated_low = larger(negated_low, (kTops - magnitudes) & ~kTops);
+    high = larger(high, magnitudes),
+    negated_low = larger(negated_low, (kTops - magnitudes) & ~kTops);
   }
 
   EXACT_INLINE void merge(Extremes other) {
     high = larger(high, other.high), negated_low = larger(negated_low, other.negated_low);
   }
 
-  EXACT_INLINE uint32_t greatest() const { return InHalves ? larger(high, high >> 16) & 0xffff : high; }
+  EXACT_INLINE uint32_t greatest() const {
+    return InHalves ? larger(high, high >> 16) & 0xffff : high;
+  }
   EXACT_INLINE uint32_t least() const {
     return InHalves ? -larger(negated_low, negated_low >> 16) & 0x7fff : -negated_low & 0x7fffffff;
   }

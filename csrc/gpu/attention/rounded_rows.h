@@ -15,7 +15,8 @@ template <class T, bool HasWholePacks>
 struct RoundedRows {
   using Job = RowGroupJob;
   static constexpr int kThreadBits = 8, kMostThreads = 1 << kThreadBits, kLeastBlocks = 2;
-  static constexpr int kRows = 4, kKeysAtOnce = kMostThreads, kKeysOfStart = 256, kMostKeysOfPart = 1 << 30;
+  static constexpr int kRows = 4, kKeysAtOnce = kMostThreads, kKeysOfStart = 256,
+                       kMostKeysOfPart = 1 << 30;
 
   struct alignas(16) Doubles {
     double of[kRows];
@@ -33,6 +34,16 @@ struct RoundedRows {
     }
   };
 
+  struct KeySums {
+    double sums[kRows] = {};
+    KeySummary<T> summary;
+
+    EXACT_INLINE void merge(const KeySums& other) {
+      for (int i = 0; i < kRows; ++i) sums[i] += other.sums[i];
+      summary.extremes.merge(other.summary.extremes);
+    }
+  };
+
   // Of a part. The weighted sums follow, by row, and then each column's largest value.
   struct Record {
     Tops tops;
@@ -42,7 +53,7 @@ struct RoundedRows {
   };
 
   struct Memory {
-    uint32_t exchanged[kMostThreads * kExchangeWords];
+    KeySums exchanged[kMostThreads];   // the largest value that threads exchange
     const char* values[kMostThreads];  // or keys; null for one that takes no part
     uint8_t is_open[kMostThreads];
     LineScale scales[kRows];
@@ -78,7 +89,8 @@ template <class Members, class Term>
 EXACT_INLINE float rounded_sum(const Members& team, Range range, Term term) {
   float result;
   Estimate estimate;
-  for (int i = range.first + team.member(); i < range.end(); i += team.size()) estimate.add(term(i));
+  for (int i = range.first + team.member(); i < range.end(); i += team.size())
+    estimate.add(term(i));
   team.merge(estimate);
   if (!team.any(!store_if_settled<float>(estimate, 1, DType::float32, &result))) return result;
   ExactProductSum sum;
@@ -113,7 +125,8 @@ class RoundedRows<T, HasWholePacks>::Part {
     Range seen[kRows];
     EXACT_UNROLL
     for (int row = 0; row < kRows; ++row)
-      seen[row] = call_.keys_seen_by(group.sequence, {group.query(row), row < group.rows}).within(own);
+      seen[row] =
+          call_.keys_seen_by(group.sequence, {group.query(row), row < group.rows}).within(own);
     Tops tops;
     EXACT_KEEP_LOOP
     for (int first = own.first; first < own.end(); first += kMostThreads) {
@@ -140,7 +153,8 @@ class RoundedRows<T, HasWholePacks>::Part {
                                            scale.last_bit + other.last_bit, size)
                                    .template rounded<float>(false);
         if (!product.holds && added[row] != -INFINITY)
-          product.value = exact_product(&memory_.lines->of[row], line, call_.keys.first.step_stride, size);
+          product.value =
+              exact_product(&memory_.lines->of[row], line, call_.keys.first.step_stride, size);
         job_.scores_of(block_.index(), row)[key] =
             tops.of[row].score(product.value, call_.scale, added[row]);
       }
@@ -180,7 +194,8 @@ class RoundedRows<T, HasWholePacks>::Part {
         Pack<T, 4> packs[kKeys];
         EXACT_UNROLL
         for (int i = 0; i < kKeys; ++i)
-          packs[i] = load_terms<T, 4, HasWholePacks>(call_.values, memory_.values[base + i * step], column);
+          packs[i] = load_terms<T, 4, HasWholePacks>(call_.values, memory_.values[base + i * step],
+                                                     column);
         EXACT_UNROLL
         for (int i = 0; i < kKeys; ++i) {
           const Doubles of_key = memory_.lines[base + i * step];
@@ -252,9 +267,8 @@ class RoundedRows<T, HasWholePacks>::Part {
         magnitude += of_part.totals.of[at.row] * of_part.sums()[kRows * size + at.column];
       }
       const float divisor = memory_.totals[at.row];
-      const auto result = [&](float weighted) EXACT_LAMBDA {
-        return narrow<T>(divide(weighted, divisor));
-      };
+      const auto result = [&](float weighted)
+                              EXACT_LAMBDA { return narrow<T>(divide(weighted, divisor)); };
       float weighted = float(sum - slack * magnitude);
       const float upper = float(sum + slack * magnitude);
       const bool holds = is_finite(sum + magnitude) &&
@@ -271,16 +285,6 @@ class RoundedRows<T, HasWholePacks>::Part {
   using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
 
   static constexpr int kRun = kPackBytes / sizeof(T);
-
-  struct KeySums {
-    double sums[kRows] = {};
-    KeySummary<T> summary;
-
-    EXACT_INLINE void merge(const KeySums& other) {
-      for (int i = 0; i < kRows; ++i) sums[i] += other.sums[i];
-      summary.extremes.merge(other.summary.extremes);
-    }
-  };
 
   // The terms that a quad reads at one time are adjacent, and so in different banks.
   static EXACT_INLINE int place_of_term(uint32_t t) {
@@ -303,7 +307,8 @@ class RoundedRows<T, HasWholePacks>::Part {
       Pack<T, kRun> packs[kPacks][4];
       EXACT_UNROLL
       for (int i = 0; i < 4 * kPacks; ++i) {
-        packs[i / 4][i % 4] = load_terms<T, kRun, HasWholePacks>(call_.keys, lines[i % 4], first + (i / 4 * 4 + c) * kRun);
+        packs[i / 4][i % 4] = load_terms<T, kRun, HasWholePacks>(call_.keys, lines[i % 4],
+                                                                 first + (i / 4 * 4 + c) * kRun);
       }
       EXACT_UNROLL
       for (int i = 0; i < kPacks; ++i) {
@@ -312,7 +317,8 @@ class RoundedRows<T, HasWholePacks>::Part {
         for (int t = 0; t < kRun; ++t) {
           const Doubles queries = memory_.lines[first + 4 * i * kRun + 4 * t + c];
           EXACT_UNROLL
-          for (int key = 0; key < 4; ++key) add_products(keys[key].sums, queries, packs[i][key].widened(t));
+          for (int key = 0; key < 4; ++key)
+            add_products(keys[key].sums, queries, packs[i][key].widened(t));
         }
         EXACT_UNROLL
         for (int key = 0; key < 4; ++key) keys[key].summary.add(packs[i][key]);
@@ -438,8 +444,9 @@ void schedule_rounded_rows(const AttentionPlan& plan, int processors, const Laun
   visit_short_float(plan.result.first.dtype, [&](auto stored) {
     using T = decltype(stored);
     const bool has_packs = has_whole_packs(plan.call.keys) && has_whole_packs(plan.call.values);
-    (has_packs ? schedule_row_groups<RoundedRows<T, true>, Launch>
-               : schedule_row_groups<RoundedRows<T, false>, Launch>)(plan, false, processors, launch);
+    (has_packs
+         ? schedule_row_groups<RoundedRows<T, true>, Launch>
+         : schedule_row_groups<RoundedRows<T, false>, Launch>)(plan, false, processors, launch);
   });
 }
 

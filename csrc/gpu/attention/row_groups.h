@@ -34,7 +34,8 @@ struct Slots {
     const uint32_t earlier = sequence - sequences.first;
     if (of_sequence) return earlier * of_sequence;
     const int64_t queries = int64_t(call.pages.start(sequence)) - call.pages.start(sequences.first);
-    return uint32_t(lesser(queries > 0 ? queries : 0, call.queries.lines)) * per_query / unit + has_spares() * earlier;
+    return uint32_t(lesser(queries > 0 ? queries : 0, call.queries.lines)) * per_query / unit +
+           has_spares() * earlier;
   }
 
   EXACT_INLINE Slot operator()(const Attention& call, uint32_t slot) const {
@@ -80,8 +81,9 @@ struct RowGroupJob {
     const Sequence sequence = call.sequence(slot.sequence);
     const int queries = takes_lone_queries ? sequence.queries == 1 : sequence.queries;
     const Range own = Range{slot.number * rows, rows}.within({0, queries * slots.per_query});
-    RowGroup found{sequence, int(index % shared * slots.per_query), slots.per_query, own.first,
-                   own.count, {0, 0}};
+    RowGroup found{sequence,        int(index % shared * slots.per_query),
+                   slots.per_query, own.first,
+                   own.count,       {0, 0}};
     if (own.count != 0) found.keys = call.keys_seen_by(sequence, own.runs(slots.per_query));
     return found;
   }
@@ -117,13 +119,15 @@ int count_of_parts(int64_t groups, int keys, int blocks_at_once) {
     return rounds * (own + Kernel::kKeysOfStart) + (parts > 1) * Kernel::kKeysOfStart + parts;
   };
   int best = runs_in(keys, Kernel::kMostKeysOfPart);
-  for (int parts = best + 1; parts <= std::min(kMostParts, runs_in(keys, Kernel::kKeysAtOnce)); ++parts) {
+  for (int parts = best + 1; parts <= std::min(kMostParts, runs_in(keys, Kernel::kKeysAtOnce));
+       ++parts) {
     if (time(parts) < time(best)) best = parts;
   }
   return best;
 }
 
-// `Kernel` has kRows, those three counts of keys, record_bytes(call), shared_bytes(call) and guesses(job).
+// `Kernel` has kRows, those three counts of keys, record_bytes(call), shared_bytes(call) and
+// guesses(job).
 template <class Kernel, class Launch>
 void schedule_row_groups(const AttentionPlan& plan, bool takes_lone_queries, int processors,
                          const Launch& launch) {
@@ -133,7 +137,8 @@ void schedule_row_groups(const AttentionPlan& plan, bool takes_lone_queries, int
   RowGroupJob job;
   job.call = call, job.out = plan.result, job.takes_lone_queries = takes_lone_queries;
   const bool decodes = call.queries.lines <= (call.pages ? call.batch : 1) || takes_lone_queries;
-  job.rows = decodes ? runs_in(sharing, runs_in(sharing, Kernel::kRows)) : lesser(Kernel::kRows, most_rows);
+  job.rows = decodes ? runs_in(sharing, runs_in(sharing, Kernel::kRows))
+                     : lesser(Kernel::kRows, most_rows);
   const bool is_ragged = call.pages && !takes_lone_queries;
   job.slots = {{0, call.batch}, sharing, job.rows, is_ragged ? 0 : runs_in(most_rows, job.rows)};
   job.pitch = runs_in(call.keys.lines, job.kKeysAtOnce) * job.kKeysAtOnce;

@@ -200,7 +200,8 @@ struct Totals {
       for (int i = 0; i < Rows; ++i) {
         const auto value = [&](int k) {
           const uint32_t sum = sums[i][8 * run + k];
-          const float total = AreRounded ? bit_cast<float>(sum) : float(int32_t(sum)) * of_rows[i] * of_columns[k];
+          const float total =
+              AreRounded ? bit_cast<float>(sum) : float(int32_t(sum)) * of_rows[i] * of_columns[k];
           return MayHaveBias ? total + bias[k] : total;
         };
         if (row_of(i) >= rows) continue;

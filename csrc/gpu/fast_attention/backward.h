@@ -67,8 +67,9 @@ EXACT_INLINE void store_gradient(const Own& strip, const Products (&sums)[Sheets
   EXACT_UNROLL
   for (int sheet = 0; sheet < Sheets; ++sheet) {
     if (!out) break;
-    strip.store(out, (first + sheet) * Sheet::kSide,
-                [&](int i) EXACT_LAMBDA { return fast::finished_gradient(sums[sheet][i], factor); });
+    strip.store(out, (first + sheet) * Sheet::kSide, [&](int i) EXACT_LAMBDA {
+      return fast::finished_gradient(sums[sheet][i], factor);
+    });
   }
 }
 
@@ -78,7 +79,8 @@ struct FastQueryGradients {
   using Job = FastAttentionJob;
   static constexpr int kRegisters = IsGeneral && Sheets > 1 ? 224 : 168;
   static constexpr Occupancy kOccupancy = Unit::occupancy(kRegisters);
-  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads, kLeastBlocks = kOccupancy.blocks;
+  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads,
+                       kLeastBlocks = kOccupancy.blocks;
   static constexpr bool kOwnsKeys = false;
 
   static int held_bytes(const Job& job) { return job.queries.bytes + job.gradients.bytes; }
@@ -179,7 +181,8 @@ struct FastQueryGradients {
       float* to = reinterpret_cast<float*>(out.at(opaque(strip.line(which)), tile * Sheet::kSide));
       EXACT_UNROLL
       for (int i = 0; i < 32; ++i) {
-        if (row_in_thread(i) == which && !(hidden >> i & 1)) to[strip.column(i)] = narrow<float>(p[i]);
+        if (row_in_thread(i) == which && !(hidden >> i & 1))
+          to[strip.column(i)] = narrow<float>(p[i]);
       }
     }
   }
@@ -190,7 +193,8 @@ struct FastKeyGradients {
   using Job = FastAttentionJob;
   static constexpr int kRegisters = IsGeneral || Sheets > 1 ? 255 : 168;
   static constexpr Occupancy kOccupancy = Unit::occupancy(kRegisters);
-  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads, kLeastBlocks = kOccupancy.blocks;
+  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads,
+                       kLeastBlocks = kOccupancy.blocks;
   static constexpr bool kOwnsKeys = true;
 
   static int held_bytes(const Job& job) { return job.keys.bytes + job.values.bytes; }
@@ -207,7 +211,8 @@ struct FastKeyGradients {
       return strip.nth(strip.first_of(records, true), strip.first_tile);
     };
     const Spans<2> held = unit.hold(Spans<2>{{own_sheets(job.keys), own_sheets(job.values)}});
-    const int sheets = larger_of(job.query_columns.bytes, job.gradient_columns.bytes) / Sheet::kBytes;
+    const int sheets =
+        larger_of(job.query_columns.bytes, job.gradient_columns.bytes) / Sheet::kBytes;
     // All of these belong to each query head, so one number serves them.
     const int64_t first_record = int64_t(strip.head) * job.queries.tiles +
                                  job.query_tiles.first_of(job.call, strip.sequence.index);
@@ -215,11 +220,12 @@ struct FastKeyGradients {
     for (int first = 0; first < sheets; first += Sheets) {
       const auto spans_of = [&](int tile) EXACT_LAMBDA {
         const auto of = [&](const TileRecords& records) EXACT_LAMBDA {
-          return Span{records.data + (first_record + tile) * records.bytes, uint32_t(records.bytes)};
+          return Span{records.data + (first_record + tile) * records.bytes,
+                      uint32_t(records.bytes)};
         };
-        return Spans<5>{{of(job.queries), of(job.gradients),
-                         some_sheets<Sheets>(of(job.query_columns), first),
-                         some_sheets<Sheets>(of(job.gradient_columns), first), of(job.query_facts)}};
+        return Spans<5>{
+            {of(job.queries), of(job.gradients), some_sheets<Sheets>(of(job.query_columns), first),
+             some_sheets<Sheets>(of(job.gradient_columns), first), of(job.query_facts)}};
       };
       Products of_keys[Sheets] = {}, of_values[Sheets] = {};
       unit.each_tile(strip, spans_of, [&](int tile, const Spans<5>& spans) EXACT_LAMBDA {
@@ -245,11 +251,12 @@ struct FastKeyGradients {
           probabilities.set(i, z[i], z[i + 1]), gradients.set(i, p[i], p[i + 1]);
         }
         // Behind branches, the sheets take turns with their registers.
-        const auto add = [&](RoundedTile& own, Products (&sums)[Sheets], Span columns) EXACT_LAMBDA {
+        const auto add = [&](RoundedTile& own, Products(&sums)[Sheets], Span columns) EXACT_LAMBDA {
           EXACT_UNROLL
           for (int i = 0; i < Sheets; ++i) {
             if (i * Sheet::kBytes >= int(columns.bytes)) break;
-            own.add_to(reinterpret_cast<Products(&)[1]>(sums[i]), unit, {columns.data + i * Sheet::kBytes, Sheet::kBytes});
+            own.add_to(reinterpret_cast<Products(&)[1]>(sums[i]), unit,
+                       {columns.data + i * Sheet::kBytes, Sheet::kBytes});
           }
         };
         gradients.clear(hidden), probabilities.clear(hidden | dropped);

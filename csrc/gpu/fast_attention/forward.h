@@ -11,7 +11,8 @@ struct FastForward {
   using Job = FastAttentionJob;
   static constexpr int kRegisters = IsGeneral || Sheets > 1 ? 255 : 168;
   static constexpr Occupancy kOccupancy = Unit::occupancy(kRegisters);
-  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads, kLeastBlocks = kOccupancy.blocks;
+  static constexpr int kMostThreads = kOccupancy.groups * kGroupThreads,
+                       kLeastBlocks = kOccupancy.blocks;
   static constexpr bool kOwnsKeys = false;
 
   // A key adds less than 2^16 to each sum.
@@ -46,7 +47,8 @@ struct FastForward {
   static EXACT_INLINE void find_tops(Own& strip) {
     const Span facts = strip.first_of(strip.job.value_facts, true);
     const auto spans_of = [&](int tile) EXACT_LAMBDA {
-      return Spans<2>{{strip.nth(strip.keys, tile), {strip.nth(facts, tile).data, facts.bytes / 2}}};
+      return Spans<2>{
+          {strip.nth(strip.keys, tile), {strip.nth(facts, tile).data, facts.bytes / 2}}};
     };
     strip.unit.each_tile(strip, spans_of, [&](int tile, const Spans<2>& spans) EXACT_LAMBDA {
       Products z;
@@ -74,7 +76,8 @@ struct FastForward {
     for (int word = 0; word < 8; ++word) {
       uint32_t bytes = 0;
       EXACT_UNROLL
-      for (int byte = 0; byte < 4; ++byte) bytes |= (elements >> element_of(word, byte) & 1) << 8 * byte;
+      for (int byte = 0; byte < 4; ++byte)
+        bytes |= (elements >> element_of(word, byte) & 1) << 8 * byte;
       EXACT_UNROLL
       for (auto& own : digits) own[word] &= ~(bytes * 0xff);
     }
@@ -90,9 +93,10 @@ struct FastForward {
     const Span facts = strip.first_of(job.value_facts, true);
     const Span values = strip.first_of(job.values, true);
     const auto spans_of = [&](int tile) EXACT_LAMBDA {
-      return Spans<3>{{strip.nth(strip.keys, tile),
-                       {strip.nth(values, tile).data + sheet * Sheet::kBytes, Sheets * Sheet::kBytes},
-                       {strip.nth(facts, tile).data + facts.bytes / 2, facts.bytes / 2}}};
+      return Spans<3>{
+          {strip.nth(strip.keys, tile),
+           {strip.nth(values, tile).data + sheet * Sheet::kBytes, Sheets * Sheet::kBytes},
+           {strip.nth(facts, tile).data + facts.bytes / 2, facts.bytes / 2}}};
     };
     const float units[2] = {power_of_two<float>(-strip.tops[0].exponent()),
                             power_of_two<float>(-strip.tops[1].exponent())};
@@ -124,8 +128,7 @@ struct FastForward {
           const float weight = strip.weight(z, i);
           const float power = pair_at(strip, spans[2], i & ~3).of[i % 2];
           totals.add(i, weight);
-          numbers[byte] =
-              fast::biased_weight(weight, power, units[word % 2]);
+          numbers[byte] = fast::biased_weight(weight, power, units[word % 2]);
         }
         split_digits(numbers, own);
         EXACT_UNROLL
@@ -133,18 +136,21 @@ struct FastForward {
       }
       if (dropped) drop(digits, dropped);
       EXACT_UNROLL
-      for (int k = 0; k < Sheets; ++k) strip.unit.weigh(sums[k], digits, spans[1] + k * Sheet::kBytes);
+      for (int k = 0; k < Sheets; ++k)
+        strip.unit.weigh(sums[k], digits, spans[1] + k * Sheet::kBytes);
       totals.end_tile();
       strip.unit.finish(sums, digits);
     });
     for (auto& own : totals.all) merge_in_quads(strip.block, own);
-    const fast::Quotient quotients[2] = {{strip.tops[0], totals.all[0].value, job.call.dropout.share},
-                                         {strip.tops[1], totals.all[1].value, job.call.dropout.share}};
+    const fast::Quotient quotients[2] = {
+        {strip.tops[0], totals.all[0].value, job.call.dropout.share},
+        {strip.tops[1], totals.all[1].value, job.call.dropout.share}};
     const auto store = [&](auto has_carried) EXACT_LAMBDA {
       EXACT_UNROLL
       for (int k = 0; k < Sheets; ++k) {
         strip.store(job.result, (sheet + k) * Sheet::kSide, [&](int i) EXACT_LAMBDA {
-          return quotients[row_in_thread(i)].of(whole(sums[k], i) + (decltype(has_carried)::value ? carried[k][i] : 0));
+          return quotients[row_in_thread(i)].of(whole(sums[k], i) +
+                                                (decltype(has_carried)::value ? carried[k][i] : 0));
         });
       }
     };

@@ -41,10 +41,15 @@ struct RoundOperands {
     const Range queries{0, sequence.queries};
     const Range tokens = is_by_query ? queries : own.call.keys_seen_by(sequence, queries);
     // The keys' gradients read every tile.
-    const Range tiles = (own.gradient && !is_by_query ? Range{0, sequence.keys} : tokens).runs(Sheet::kSide);
+    const Range tiles =
+        (own.gradient && !is_by_query ? Range{0, sequence.keys} : tokens).runs(Sheet::kSide);
     EXACT_KEEP_LOOP
     for (int tile = tiles.first + share; tile < tiles.end(); tile += shares) {
-      const Tile<Block> work{own, block, sequence, head, tile * Sheet::kSide + int(block.thread() / 4),
+      const Tile<Block> work{own,
+                             block,
+                             sequence,
+                             head,
+                             tile * Sheet::kSide + int(block.thread() / 4),
                              slots.first_of(own.call, sequence.index) + tile};
       const bool exists = tokens.has(work.token);
       if (operand == kQueries) work.round_queries(exists);
@@ -103,7 +108,7 @@ class RoundOperands<MostSheets>::Tile {
       word = pick_bytes(rounder.offset_digits(fast::low_term(word)),
                         rounder.offset_digits(fast::high_term(word)), 0x5410);
     });
-    transposed(own, job.values, [&](Sheet::Chunk (&chunks)[2]) EXACT_LAMBDA {
+    transposed(own, job.values, [&](Sheet::Chunk(&chunks)[2]) EXACT_LAMBDA {
       EXACT_UNROLL
       for (int i = 0; i < 4; ++i) {
         uint32_t numbers[4], digits[2];
@@ -145,10 +150,12 @@ class RoundOperands<MostSheets>::Tile {
   }
 
   EXACT_INLINE Share load_query(const Heads& all, bool exists) const {
-    return Share::of(all, exists ? job.call.queries_of(all, sequence, head)[token] : nullptr, quarter());
+    return Share::of(all, exists ? job.call.queries_of(all, sequence, head)[token] : nullptr,
+                     quarter());
   }
   EXACT_INLINE Share load_key(const Heads& all, bool exists) const {
-    return Share::of(all, exists ? job.call.keys_of(all, sequence, head)[token] : nullptr, quarter());
+    return Share::of(all, exists ? job.call.keys_of(all, sequence, head)[token] : nullptr,
+                     quarter());
   }
 
   EXACT_INLINE void store(char* sheets, int chunk, const Sheet::Chunk& own) const {
@@ -193,7 +200,7 @@ class RoundOperands<MostSheets>::Tile {
 
   EXACT_INLINE void store_columns(const Share& own, const TileRecords& records,
                                   bool is_kept) const {
-    const auto fill = [&](Sheet::Chunk (&chunks)[2]) EXACT_LAMBDA {
+    const auto fill = [&](Sheet::Chunk(&chunks)[2]) EXACT_LAMBDA {
       const auto each_word = [&](auto visit) EXACT_LAMBDA {
         EXACT_UNROLL
         for (int i = 0; i < 8; ++i) visit(chunks[i / 4].words[i % 4]);

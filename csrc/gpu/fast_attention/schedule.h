@@ -33,12 +33,16 @@ void launch_tiles(const FastAttentionJob& job, int most_shared_bytes, const Laun
     if (!job.gradient) {
       // An odd sheet's neighbour would be another tile's.
       return job.value_sheets() % sheets == 0
-          ? launch_strips<Unit, FastForward<Unit, is_general, sheets>>(job, most_shared_bytes, launch)
-          : launch_strips<Unit, FastForward<Unit, is_general, 1>>(job, most_shared_bytes, launch);
+                 ? launch_strips<Unit, FastForward<Unit, is_general, sheets>>(
+                       job, most_shared_bytes, launch)
+                 : launch_strips<Unit, FastForward<Unit, is_general, 1>>(job, most_shared_bytes,
+                                                                         launch);
     }
-    launch_strips<Unit, FastQueryGradients<Unit, is_general, sheets>>(job, most_shared_bytes, launch);
+    launch_strips<Unit, FastQueryGradients<Unit, is_general, sheets>>(job, most_shared_bytes,
+                                                                      launch);
     if (job.of_keys || job.of_values)
-      launch_strips<Unit, FastKeyGradients<Unit, is_general, sheets>>(job, most_shared_bytes, launch);
+      launch_strips<Unit, FastKeyGradients<Unit, is_general, sheets>>(job, most_shared_bytes,
+                                                                      launch);
   };
   using One = std::integral_constant<int, 1>;
   if constexpr (HasLeanKernels) {
@@ -65,11 +69,15 @@ class FastAttentionSchedule {
     job_.of_values = plan.of_values, job_.of_scores = plan.of_scores;
     job_.visibility = Visibility(plan, steps);
     for (int owns_keys = 0; job_.visibility && owns_keys <= plan.is_backward(); ++owns_keys) {
-      const int tiles[] = {runs_in(call_.queries.lines, Sheet::kSide), runs_in(call_.keys.lines, Sheet::kSide)};
-      const int64_t rows = int64_t(job_.visibility.sequences) * job_.visibility.heads * tiles[owns_keys];
+      const int tiles[] = {runs_in(call_.queries.lines, Sheet::kSide),
+                           runs_in(call_.keys.lines, Sheet::kSide)};
+      const int64_t rows =
+          int64_t(job_.visibility.sequences) * job_.visibility.heads * tiles[owns_keys];
       const int pitch = runs_in(tiles[!owns_keys], 32);
       job_.strip_bits[owns_keys] = {plan.allocate<TileBits>(rows * pitch), tiles[owns_keys], pitch};
-      steps.each(PackFlags{job_.visibility, job_.strip_bits[owns_keys], tiles[!owns_keys], bool(owns_keys)}, rows, pitch);
+      steps.each(PackFlags{job_.visibility, job_.strip_bits[owns_keys], tiles[!owns_keys],
+                           bool(owns_keys)},
+                 rows, pitch);
     }
     job_.order = order, job_.leaves_lone_queries = leaves_lone_queries;
     job_.to_bits = fast::scale_in_bits(call_.scale);
@@ -96,14 +104,16 @@ class FastAttentionSchedule {
     constexpr int kSide = Sheet::kSide;
     // A block reads the tiles of all its groups, whether or not they exist.
     constexpr int kSpareTiles = kMostGroups - 1;
-    job_.query_tiles = {{0, sequences}, 1, kSide, call_.pages ? 0 : runs_in(call_.queries.lines, kSide)};
+    job_.query_tiles = {
+        {0, sequences}, 1, kSide, call_.pages ? 0 : runs_in(call_.queries.lines, kSide)};
     job_.key_tiles = {{0, sequences}, 1, kSide, runs_in(call_.keys.lines, kSide)};
     int64_t used = 0;
     const auto add = [&](TileRecords& records, const Slots& slots, int group, int bytes) {
       records = {memory ? memory + used : nullptr, bytes, group, int32_t(slots.count(call_))};
       used += (int64_t(call_.heads / group) * records.tiles + kSpareTiles) * bytes;
     };
-    const int of_key = job_.sheets() * Sheet::kBytes, of_value = job_.value_sheets() * Sheet::kBytes;
+    const int of_key = job_.sheets() * Sheet::kBytes,
+              of_value = job_.value_sheets() * Sheet::kBytes;
     // Which keys are zeroed may then differ among the heads of a group.
     const int key_group = plan_.of_queries && job_.visibility.heads > 1 ? 1 : call_.keys.group;
     add(job_.queries, job_.query_tiles, 1, of_key);
@@ -133,7 +143,8 @@ class FastAttentionSchedule {
       // Most sequences in pages are far shorter than the longest.
       job.shares[operand] = call_.pages ? std::min(tiles, 32) : tiles;
       if (operand != Kernel::kGradients || plan_.is_backward())
-        blocks += job_.key_tiles.sequences.count * (call_.heads / groups[operand]) * job.shares[operand];
+        blocks +=
+            job_.key_tiles.sequences.count * (call_.heads / groups[operand]) * job.shares[operand];
       job.ends[operand] = blocks;
     }
     launch_(Kernel{}, job, blocks, Kernel::kMostThreads, sizeof(typename Kernel::Memory));

@@ -128,7 +128,8 @@ struct LineShare {
     const auto load = [&](auto is_aligned) EXACT_LAMBDA {
       EXACT_UNROLL
       for (int i = 0; i < 2 * Sheets; ++i)
-        own.chunks[i] = load_terms<BFloat16, 8, decltype(is_aligned)::value>(heads, line, 32 * i + 8 * quarter);
+        own.chunks[i] =
+            load_terms<BFloat16, 8, decltype(is_aligned)::value>(heads, line, 32 * i + 8 * quarter);
     };
     IsAligned || has_whole_packs(heads) ? load(std::true_type{}) : load(std::false_type{});
     return own;

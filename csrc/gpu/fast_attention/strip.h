@@ -58,7 +58,9 @@ class Strip {
       : job_(job), call_(job.call), block_(block), group_(group) {
     // The longest strips of a few heads go first. Fewer heads would leave a longer tail, and more
     // would not share the cache.
-    const uint32_t slots = job.slots_of_head, units = job.blocks.of_sequence ? job.blocks.sequences.count * call_.heads : call_.heads;
+    const uint32_t slots = job.slots_of_head, units = job.blocks.of_sequence
+                                                          ? job.blocks.sequences.count * call_.heads
+                                                          : call_.heads;
     const uint32_t band = block.index() / (slots * job.heads_at_once) * job.heads_at_once;
     const uint32_t width = lesser_of(job.heads_at_once, units - band);
     const uint32_t rest = block.index() - band * slots, unit = band + rest % width;
@@ -230,7 +232,7 @@ class Strip {
   const Attention& call_;
   const Block block_;
   const int group_;
-  Range own_tiles_, plain_tiles_;  // that this group sees in part, and whole but for the mask
+  Range own_tiles_, plain_tiles_;   // that this group sees in part, and whole but for the mask
   const TileBits* bits_ = nullptr;  // of the block's first strip
 };
 

@@ -217,7 +217,8 @@ class Tile {
             Bounded::of(j < 4 ? total.low : total.high, size * (is_tight ? kBoundSlack : row.norm),
                         row.last_bit + columns[j].last_bit, depth);
       }
-      open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums, &job_.hints)
+      open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums,
+                            &job_.hints)
               << 8 * i;
     }
     return open;

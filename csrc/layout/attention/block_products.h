@@ -85,11 +85,13 @@ class BlockProducts {
   }
 
   // `run` adds the stride of a group of heads.
-  ProductHints with_ranges(ProductHints hints, const ScoreBlock& block, bool of_keys, bool are_columns) const {
+  ProductHints with_ranges(ProductHints hints, const ScoreBlock& block, bool of_keys,
+                           bool are_columns) const {
     if (Backend::kReadsStrips || !strips.of_queries) return hints;
     const Range rows = of_keys ? block.keys : block.queries;
     const Range* first = range_of(0, 0, of_keys, 0);
-    hints.ranges = range_of(block.sequences.first, block.heads.first, of_keys, rows.first / strips.side);
+    hints.ranges =
+        range_of(block.sequences.first, block.heads.first, of_keys, rows.first / strips.side);
     hints.strides[0] = range_of(0, 1, of_keys, 0) - first;
     hints.strides[2] = range_of(1, 0, of_keys, 0) - first;
     hints.origin = (of_keys ? block.queries : block.keys).first;

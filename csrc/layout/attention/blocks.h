@@ -79,7 +79,8 @@ class AttentionBlocks {
     if (!out) return;
     ScoreBlock rows = all_rows(call_, out.lines);
     rows.keys = {0, out.size};
-    rows.pitch = out.first.line_stride, rows.of_head = out.head_stride, rows.of_sequence = out.batch_stride;
+    rows.pitch = out.first.line_stride, rows.of_head = out.head_stride,
+    rows.of_sequence = out.batch_stride;
     visit_short_float(out.first.dtype, [&](auto stored) {
       using T = decltype(stored);
       backend_.each(Finish<T, Divides>{rows, reinterpret_cast<const float*>(sums.first.data),
@@ -107,7 +108,8 @@ class AttentionBlocks {
       });
     };
     if (!plan_.is_backward()) {
-      return multiply(&Scores::weights, false, call_.values, sums_[0], ending(sums_[0], call_.dropout.share));
+      return multiply(&Scores::weights, false, call_.values, sums_[0],
+                      ending(sums_[0], call_.dropout.share));
     }
     const ScoreBlock& block = scores.block;
     const ProductHints scaled = ending({}, call_.scale);
@@ -128,7 +130,8 @@ class AttentionBlocks {
   // Calls visit(range) for parts of about equal length, which is a multiple of `unit`.
   template <class Visitor>
   static void in_parts(int32_t count, int64_t most, int unit, Visitor visit) {
-    const int parts = runs_in(count, std::clamp<int64_t>(most / unit, 1, runs_in(count, unit)) * unit);
+    const int parts =
+        runs_in(count, std::clamp<int64_t>(most / unit, 1, runs_in(count, unit)) * unit);
     const int step = runs_in(runs_in(count, parts), unit) * unit;
     for (int first = 0; first < count; first += step) visit(Range{first, step}.within({0, count}));
   }
@@ -183,7 +186,8 @@ class AttentionBlocks {
         for (int first = 0, count; first < queries.count; first += count) {
           // Early queries see few keys, so more of them fit.
           const auto fit = [&](int own_count) {
-            return own_count < queries.count && own_count * pitch_of(keys_up_to(first + own_count)) <= most_;
+            return own_count < queries.count &&
+                   own_count * pitch_of(keys_up_to(first + own_count)) <= most_;
           };
           for (count = side_; first + count < queries.count && fit(count + side_);) count += side_;
           add(own, heads, Range{first, count}.within(queries), keys);

@@ -173,7 +173,7 @@ struct AttentionPlan {
   Heads of_queries, of_keys, of_values, of_scores;
 
   // Tests set these. 0 and -1 leave them to the back end.
-  int64_t most_scores = 0;  // to hold at a time, roughly
+  int64_t most_scores = 0;   // to hold at a time, roughly
   int32_t few_queries = -1;  // up to which the kernels for decoding run
 
   // Memory on the operands' device, which the call may use until its kernels have run.

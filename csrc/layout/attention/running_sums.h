@@ -74,7 +74,9 @@ struct KeepDoubts {
   Range* kept;
 
   EXACT_INLINE void operator()(int64_t, int strip) const {
-    kept[strip] = !is_in_doubt[strip] ? Range{0, 0} : seeing ? seeing[strip] : Range{0, call.queries.lines};
+    kept[strip] = !is_in_doubt[strip] ? Range{0, 0}
+                  : seeing            ? seeing[strip]
+                                      : Range{0, call.queries.lines};
   }
 };
 
@@ -87,7 +89,8 @@ struct StoreEstimates {
   EXACT_INLINE void operator()(int64_t key, int column) const {
     if (is_in_doubt[key / side]) return;
     const bool is_value = column >= all.sizes[0];
-    store_float(outs[is_value], key, column - is_value * all.sizes[0], all.rounded(key, column).value);
+    store_float(outs[is_value], key, column - is_value * all.sizes[0],
+                all.rounded(key, column).value);
   }
 };
 
@@ -107,16 +110,21 @@ class RunningSums {
     ranges_ = plan.allocate<Range>(across + runs_in(call_.queries.lines, side));
   }
 
-  void clear() { backend_.each(ClearEstimates{all_, side_, is_in_doubt_}, call_.keys.lines, all_.columns()); }
+  void clear() {
+    backend_.each(ClearEstimates{all_, side_, is_in_doubt_}, call_.keys.lines, all_.columns());
+  }
 
   // Where a block's products go, unrounded.
   Heads parts(int which) const {
     if (!outs_[which]) return {};
     const int size = parts_.sizes[which];
-    return {{reinterpret_cast<char*>(parts_.sums[which]), DType::float64, sizeof(Bounded), size, 1}};
+    return {
+        {reinterpret_cast<char*>(parts_.sums[which]), DType::float64, sizeof(Bounded), size, 1}};
   }
 
-  void add_parts(Range keys) { backend_.each(AddEstimates{all_, parts_}, keys.count, all_.columns()); }
+  void add_parts(Range keys) {
+    backend_.each(AddEstimates{all_, parts_}, keys.count, all_.columns());
+  }
 
   Strips strips_in_doubt(const Strips& all, const ScoreBlock& block) {
     backend_.each(FindDoubts{all_, side_, is_in_doubt_}, call_.keys.lines, all_.columns());
@@ -130,8 +138,11 @@ class RunningSums {
   }
 
   void store_the_others(const ScoreBlock& block) {
-    const auto out = [&](int which) { return outs_[which].of(block.sequences.first, block.heads.first); };
-    backend_.each(StoreEstimates{all_, side_, is_in_doubt_, {out(0), out(1)}}, call_.keys.lines, all_.columns());
+    const auto out = [&](int which) {
+      return outs_[which].of(block.sequences.first, block.heads.first);
+    };
+    backend_.each(StoreEstimates{all_, side_, is_in_doubt_, {out(0), out(1)}}, call_.keys.lines,
+                  all_.columns());
   }
 
  private:

@@ -42,12 +42,12 @@ class SeparateSteps {
     const int64_t queries = g.lines;
     along_result_ = plan_.allocate<Statistics>(call_.row_of(call_.batch, 0, 0));
     const Matrix out{reinterpret_cast<char*>(&along_result_->mean), DType::float32, 4, 0, 0};
-    ProductPlan plan{{g.first, result.first, {}, out, 1, 1, g.size, {}},
-                     {{queries, g.first.line_stride, result.first.line_stride, 0, 2},
-                      {call_.heads, g.head_stride, result.head_stride, 0, 2 * queries},
-                      {call_.batch, g.batch_stride, result.batch_stride, 0,
-                       2 * queries * call_.heads}},
-                     plan_.scratch};
+    ProductPlan plan{
+        {g.first, result.first, {}, out, 1, 1, g.size, {}},
+        {{queries, g.first.line_stride, result.first.line_stride, 0, 2},
+         {call_.heads, g.head_stride, result.head_stride, 0, 2 * queries},
+         {call_.batch, g.batch_stride, result.batch_stride, 0, 2 * queries * call_.heads}},
+        plan_.scratch};
     backend_.multiply(plan, {});
   }
 

@@ -21,7 +21,8 @@ struct ScoreBlock {
 
   EXACT_INLINE Row row(uint32_t index) const {
     const uint32_t head = index / queries.count;
-    return {int32_t(sequences.first + head / heads.count), int32_t(heads.first + head % heads.count),
+    return {int32_t(sequences.first + head / heads.count),
+            int32_t(heads.first + head % heads.count),
             int32_t(queries.first + index % queries.count)};
   }
 
@@ -132,7 +133,8 @@ struct Finish {
     for (int i = 0; i < kRun; ++i) own[i] = i < count ? sums[place + i] : 0;
     EXACT_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      if (i < count) out[place + i] = narrow<T>(Divides ? divide(own[i], divisor) : own[i] * factor);
+      if (i < count)
+        out[place + i] = narrow<T>(Divides ? divide(own[i], divisor) : own[i] * factor);
     }
   }
 };

@@ -41,10 +41,17 @@ def _backward(is_fast: bool, g: Tensor, result: Tensor, bits: int, *given: Any) 
         ):
             found = _steps(x, result, *given).gradients(g, result, wanted)
         else:
-            *of_heads, of_scores = ops._attention_gradients.default(*given, g, result, bits, is_fast)
-            found = [summed_to(x, *own) if used else None for used, *own in zip(wanted, of_heads, operands)]
+            *of_heads, of_scores = ops._attention_gradients.default(
+                *given, g, result, bits, is_fast
+            )
+            found = [
+                summed_to(x, *own) if used else None
+                for used, *own in zip(wanted, of_heads, operands)
+            ]
             mask = operands[3]
-            found += [summed_to_mask(x, of_scores, Like(mask.shape, mask.dtype)) if wanted[3] else None]
+            found += [
+                summed_to_mask(x, of_scores, Like(mask.shape, mask.dtype)) if wanted[3] else None
+            ]
     return tuple(g.new_empty(0) if own is None else own.contiguous() for own in found)
 
 

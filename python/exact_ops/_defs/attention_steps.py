@@ -245,4 +245,3 @@ class Attention:
             slopes = torch.nn.functional.pad(slopes, (0, keys - slopes.shape[-1]))
         like = Like(torch.Size([*self.mask.shape[:-2], queries, keys]), self.mask.dtype)
         return summed_to_mask(self.x, slopes, like)
-

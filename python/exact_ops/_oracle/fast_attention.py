@@ -110,7 +110,9 @@ def attend(found: Weights, v: Tensor, kept: Any = True, share_kept: float = 1) -
 
     counts = found.scores > -math.inf
     heights = ((_wide(found.scores).ceil() - found.top) + exponents.mT).masked_fill(~counts, _LEAST)
-    height = torch.nn.functional.pad(heights, (0, 1), value=_LEAST).amax(-1, True).nan_to_num(0, 0, 0)
+    height = (
+        torch.nn.functional.pad(heights, (0, 1), value=_LEAST).amax(-1, True).nan_to_num(0, 0, 0)
+    )
     weights = (found.weights * power_of_two(exponents.mT - height)).round().long() * kept
     sums = (weights >> 8) @ integers + (weights & 255) @ high
 

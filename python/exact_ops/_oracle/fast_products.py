@@ -25,7 +25,9 @@ def nearest(x: Tensor, shift: Tensor) -> Tensor:
     return (low + (2 * (x - low * step) + low % 2 > step)) << (-shift).clamp(min=0)
 
 
-def rounded_segments(x: Tensor, segment: int = _SEGMENT, least: int = _NONE - 100) -> tuple[Tensor, Tensor]:
+def rounded_segments(
+    x: Tensor, segment: int = _SEGMENT, least: int = _NONE - 100
+) -> tuple[Tensor, Tensor]:
     """Steps 1 and 2: the terms in units of their segments' quanta, and the quanta's exponents."""
     count = max(-(-x.shape[-1] // segment), 1)
     x = pad(x, (0, count * segment - x.shape[-1])).unflatten(-1, (count, segment))
