@@ -125,8 +125,8 @@ def derivatives(is_fast: bool) -> Derivatives:
         found = _steps(x, result, a, b, c, d, *settings).gradients(g, result, wanted)
         if not is_fast:
             return found
-        g, result, *operands = (y if y is None else y.detach() for y in (g, result, a, b, c, d))
-        pairs = zip(backward(g, result, bits, *operands, *settings), found)
+        operands = (y if y is None else y.detach() for y in (a, b, c, d))
+        pairs = zip(backward(g.detach(), result.detach(), bits, *operands, *settings), found)
         return [None if own is None else _WithDerivativesOf.apply(y, own) for y, own in pairs]
 
     return Derivatives(
