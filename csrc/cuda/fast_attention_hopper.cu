@@ -51,7 +51,7 @@ class HopperUnit {
   __device__ __forceinline__ HopperUnit(const FastAttentionJob& job, const Block&)
       : job_(job), base_(aligned_shared_memory()) {
     if (threadIdx.x <= kMostStages) {
-      make_barrier(filled(threadIdx.x), 1);
+      make_barrier(filled(threadIdx.x), 1), make_barrier(emptied(threadIdx.x), blockDim.x / 32);
       *static_cast<uint32_t*>(__cvta_shared_to_generic(done(threadIdx.x))) = 0;
     }
     __syncthreads();
@@ -79,17 +79,19 @@ class HopperUnit {
     wait(filled(kMostStages), 0);
 #pragma unroll 1
     for (int stage = 0; tile < end; tile = walk.first_from(tile + 1)) {
-      wait(filled(stage), laps_ >> stage & 1);
+      const uint32_t lap = laps_ >> stage & 1;
+      wait(filled(stage), lap);
       laps_ ^= 1 << stage;
       if (__any_sync(Block::kAllLanes, walk.sees(tile)))
         visit(tile, copies_at(spans_of(tile), buffer(stage)));
-      if (ahead < end) {
-        __syncwarp();
-        if (threadIdx.x % 32 == 0 && is_last_with(stage))
-          fetch(spans_of(ahead), buffer(stage), stage);
-        __syncwarp();
-        ahead = walk.first_from(ahead + 1);
+      __syncwarp();
+      if (threadIdx.x % 32 == 0) {
+        arrive(emptied(stage));
+        if (ahead < end && is_last_with(stage))
+          wait(emptied(stage), lap), fetch(spans_of(ahead), buffer(stage), stage);
       }
+      __syncwarp();
+      if (ahead < end) ahead = walk.first_from(ahead + 1);
       if (++stage == job_.stages) stage = 0;
     }
     __syncthreads();
@@ -157,7 +159,7 @@ class HopperUnit {
 
   // The last of each is for what the groups hold.
   struct Barriers {
-    uint64_t filled[kMostStages + 1];
+    uint64_t filled_and_emptied[kMostStages + 1][2];
     uint32_t done[kMostStages + 1];  // the warps, modulo all of them
   };
 
@@ -166,14 +168,15 @@ class HopperUnit {
   __device__ uint32_t buffer(int stage) const {
     return base_ + job_.held_bytes + stage * job_.stage_bytes;
   }
-  __device__ uint32_t filled(int stage) const { return buffer(job_.stages) + 8 * stage; }
+  __device__ uint32_t filled(int stage) const { return buffer(job_.stages) + 16 * stage; }
+  __device__ uint32_t emptied(int stage) const { return filled(stage) + 8; }
   __device__ uint32_t done(int stage) const { return filled(kMostStages + 1) + 4 * stage; }
 
   static __device__ __forceinline__ uint64_t described(const char* sheet) {
     return descriptor(__cvta_generic_to_shared(sheet));
   }
 
-  // The warp has used all that it read from the stage, so this needs no fence.
+  // It only picks a warp that will not have to wait.
   __device__ __forceinline__ bool is_last_with(int stage) const {
     const uint32_t last = blockDim.x / 32 - 1;
     uint32_t before;

@@ -9,8 +9,8 @@ from support import ROOT, run_python
 PACKAGE = ROOT / "python/exact_ops"
 # Each may import itself and those before it.
 LAYERS = ["_ops", "_referee", "_core", "_defs", "_transforms", "fast", "_reproducible", "_mode"]
-LAYERS += ["_oracle", "_auditing", "_running", "distributed", "layers", "onnx", "optim", "testing"]
-LAYERS += ["__init__", "__main__"]
+LAYERS += ["_oracle", "_auditing", "_running", "_accumulating", "distributed", "integrations"]
+LAYERS += ["layers", "onnx", "optim", "testing", "__init__", "__main__"]
 
 
 def nodes():
@@ -48,7 +48,7 @@ def test_torchs_private_names_stand_in_one_folder():
             if (
                 ast.unparse(node.value) not in ("self", "ops", "os", "runpy", "sys")
                 and node.attr != "_replace"
-                and path.name != "experts.py"  # whose private names are transformers'
+                and path.name not in ("experts.py", "_trainer.py")  # whose are transformers'
             ):
                 found.add(str(path.parent))
         elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):

@@ -26,11 +26,11 @@ def test_every_native_operator_has_a_definition():
 
 @EACH_OP
 def test_it_is_exported_and_in_the_contract(op):
-    module, page = (exact_ops.fast, "fast") if op.is_fast else (exact_ops, "contract")
+    module, pages = (exact_ops.fast, "fast*.md") if op.is_fast else (exact_ops, "contract.md")
     name = op.function.__name__
     assert name in module.__all__ or hasattr(builtins, name)
     assert getattr(module, name) is op.function
-    assert f"`{op.path}(" in (ROOT / f"docs/{page}.md").read_text()
+    assert any(f"`{op.path}(" in page.read_text() for page in (ROOT / "docs").glob(pages))
 
 
 @EACH_OP

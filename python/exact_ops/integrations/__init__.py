@@ -1,4 +1,4 @@
-"""One-line set-ups for other libraries, none of which is imported until it is used."""
+"""One-line set-ups for other libraries, none of which they import."""
 
 from ._trainer import reproducible_trainer
 

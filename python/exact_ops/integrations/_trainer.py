@@ -108,10 +108,8 @@ def reproducible_trainer(trainer: _Trainer) -> _Trainer:
     `gradient_accumulation_steps` then counts a step's micro-batches over all ranks. `train` runs
     in `reproducible()`.
     """
-    from transformers import Trainer
-
     kind = type(trainer)
-    if not issubclass(kind, Trainer):
+    if not any(base.__module__ == "transformers.trainer" for base in kind.__mro__):
         raise TypeError(f"{_NAME}: takes a transformers.Trainer, not {kind.__name__}")
     if cause := _what_is_not_covered(trainer):
         raise ValueError(f"{_NAME}: does not cover {cause}")

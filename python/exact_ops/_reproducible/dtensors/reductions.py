@@ -30,6 +30,7 @@ _BY_THEIR_RULES = frozenset(
 # The op that each is along given dimensions. Reducing a part first changes no result of these.
 _IN_STAGES = {name: getattr(torch, name) for name in ("all", "amax", "amin", "any", "sum")}
 _IN_STAGES |= {"max": torch.amax, "min": torch.amin}
+_UNSCALE = getattr(aten, "_amp_foreach_non_finite_check_and_unscale_").default  # noqa: B009
 
 
 def split_form(
@@ -37,7 +38,7 @@ def split_form(
 ) -> Callable[..., Any] | None:
     """What runs in place of the op and of DTensor's plan, which may gather."""
     name = operator.overloadpacket.__name__
-    if operator is aten._amp_foreach_non_finite_check_and_unscale_.default:
+    if operator is _UNSCALE:
         return _check_and_unscale
     if name not in _NAMES or out_names(operator) or not is_dtensor(args[0]):
         return None
@@ -100,7 +101,7 @@ def _check_and_unscale(gradients: list[Any], found_inf: Any, inverse: Any) -> No
         return x.to_local() if is_dtensor(x) else x
 
     found = own(found_inf)
-    torch._amp_foreach_non_finite_check_and_unscale_([*map(own, gradients)], found, own(inverse))
+    _UNSCALE([*map(own, gradients)], found, own(inverse))
     for mesh in dict.fromkeys(x.device_mesh for x in gradients if is_dtensor(x)):
         for group in mesh.get_all_groups():
             found.copy_(gathered(found, group).amax(0))
