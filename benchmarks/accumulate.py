@@ -50,7 +50,7 @@ def time_steps(shape: Shape, counts: list[int], device: torch.device) -> None:
 
 
 def time_kernel(device: torch.device) -> None:
-    print_header("pass", "ns an element", "over a copy")
+    print_header("pass", "ps an element", "over a copy")
     length, add = 1 << (24 if device.type == "cpu" else 27), torch.ops.exact._binned_sum_into
     terms = torch.randn(4, length, device=device).bfloat16()
     sums, total = terms.new_zeros(3, length, dtype=torch.int32), torch.empty_like(terms[:1])
@@ -62,7 +62,7 @@ def time_kernel(device: torch.device) -> None:
         source = terms.new_ones(sum(x.nbytes for x in (*parts, out)) // 4)
         copy = partial(torch.empty_like(source).copy_, source)
         times = race({"ours": partial(add, parts, 8, out), "copy": copy}, device)
-        print_row(name, times["ours"] / length * 1e9, times["ours"] / times["copy"])
+        print_row(name, times["ours"] / length * 1e12, times["ours"] / times["copy"])
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 // Chooses the kernels of fast attention, and holds those that any card can run.
-#include "../gpu/fast_attention/direct_units.h"
+#include "../gpu/fast_attention/portable_unit.h"
 #include "../gpu/fast_attention/schedule.h"
 #include "attention/kernels.h"
 #include "block.cuh"
@@ -42,7 +42,7 @@ void run_fast_attention(const AttentionPlan& plan, DeviceStream stream) {
 
   const Choice unit = unit_for_tiles(stream.device);
   const gpu::Steps<LaunchBlocks> steps{{stream}};
-  const auto order = unit >= kWgmma ? gpu::Sheet::kSwizzled : gpu::DirectUnit::kOrder;
+  const auto order = unit >= kWgmma ? gpu::Sheet::kSwizzled : gpu::Sheet::kByLane;
   gpu::FastAttentionSchedule(plan, steps, order, is_mixed)
       .run([&](const gpu::FastAttentionJob& job) {
         if (unit >= kWgmma) return run_hopper_tiles(job, stream);

@@ -8,6 +8,9 @@
 #include "block.cuh"
 #include "hopper.cuh"
 
+#ifndef VARIANT
+#define VARIANT 1
+#endif
 namespace exact::cuda {
 namespace {
 
@@ -51,7 +54,7 @@ class HopperUnit {
   __device__ __forceinline__ HopperUnit(const FastAttentionJob& job, const Block&)
       : job_(job), base_(aligned_shared_memory()) {
     if (threadIdx.x <= kMostStages) {
-      make_barrier(filled(threadIdx.x), 1), make_barrier(emptied(threadIdx.x), blockDim.x / 32);
+      make_barrier(filled(threadIdx.x), 1), make_barrier(emptied(threadIdx.x), blockDim.x);
       *static_cast<uint32_t*>(__cvta_shared_to_generic(done(threadIdx.x))) = 0;
     }
     __syncthreads();
@@ -84,14 +87,20 @@ class HopperUnit {
       laps_ ^= 1 << stage;
       if (__any_sync(Block::kAllLanes, walk.sees(tile)))
         visit(tile, copies_at(spans_of(tile), buffer(stage)));
-      __syncwarp();
-      if (threadIdx.x % 32 == 0) {
-        arrive(emptied(stage));
-        if (ahead < end && is_last_with(stage))
-          wait(emptied(stage), lap), fetch(spans_of(ahead), buffer(stage), stage);
+#if VARIANT > 0
+      arrive(emptied(stage));
+#endif
+      if (ahead < end) {
+        __syncwarp();
+        if (threadIdx.x % 32 == 0 && is_last_with(stage)) {
+#if VARIANT > 0
+          acquire(emptied(stage), lap);
+#endif
+          fetch(spans_of(ahead), buffer(stage), stage);
+        }
+        __syncwarp();
+        ahead = walk.first_from(ahead + 1);
       }
-      __syncwarp();
-      if (ahead < end) ahead = walk.first_from(ahead + 1);
       if (++stage == job_.stages) stage = 0;
     }
     __syncthreads();
@@ -174,6 +183,11 @@ class HopperUnit {
 
   static __device__ __forceinline__ uint64_t described(const char* sheet) {
     return descriptor(__cvta_generic_to_shared(sheet));
+  }
+
+  // As `wait`, for a phase that is known to be over. A loop here would slow the whole kernel.
+  static __device__ __forceinline__ void acquire(uint32_t barrier, uint32_t parity) {
+    asm volatile("{ .reg .pred over; mbarrier.test_wait.parity.shared::cta.b64 over, [%0], %1; }" ::"r"(barrier), "r"(parity) : "memory");
   }
 
   // It only picks a warp that will not have to wait.

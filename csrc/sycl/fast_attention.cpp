@@ -1,4 +1,4 @@
-#include "../gpu/fast_attention/direct_units.h"
+#include "../gpu/fast_attention/portable_unit.h"
 #include "../gpu/fast_attention/schedule.h"
 #include "attention.h"
 #include "block.h"
@@ -8,7 +8,7 @@ namespace exact::xpu {
 void run_fast_attention(const AttentionPlan& plan, void* queue) {
   using Unit = gpu::PortableUnit<Block>;
   const gpu::Steps<LaunchBlocks> steps{{*static_cast<sycl::queue*>(queue)}};
-  gpu::FastAttentionSchedule(plan, steps, Unit::kOrder, false)
+  gpu::FastAttentionSchedule(plan, steps, gpu::Sheet::kByLane, false)
       .run([&](const gpu::FastAttentionJob& job) {
         gpu::launch_tiles<Unit, false>(job, 0, steps.launch);
       });

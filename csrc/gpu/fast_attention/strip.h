@@ -7,6 +7,7 @@
 //   multiply(p, words, b)        p = the threads' bfloat16 words times one sheet of columns
 //   weigh(sums, digits, b)       adds the five products of digits
 //   finish(arrays...)            waits for all those, which write or read these arrays
+//   lay_out<Kernel>(job, bytes)  fills in how the job uses shared memory, and returns how much
 //   hold(spans)                  makes each group's own sheets readable
 //   each_tile(walk, spans_of, visit)   calls visit(tile, spans) with readable copies of the spans
 #pragma once

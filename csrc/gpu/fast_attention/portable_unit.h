@@ -1,22 +1,24 @@
-// Units that read their sheets straight from the device's memory. See strip.h.
+// The unit of float32 and integer multiply-adds. It reads sheets straight from the device's memory.
 #pragma once
 
 #include "strip.h"
 
 namespace exact::gpu {
 
-struct DirectUnit {
-  static constexpr Sheet::Order kOrder = Sheet::kByLane;
+template <class Block>
+class PortableUnit {
+ public:
   static constexpr Occupancy occupancy(int) { return {1, 2}; }
 
-  // Fills in how the job uses shared memory, and returns its bytes.
+  // The threads' own operands, by thread.
+  using Memory = uint32_t[24][kGroupThreads];
+
   template <class Kernel>
   static int lay_out(FastAttentionJob& job, int) {
     job.groups = 1;
-    return 0;
+    return sizeof(Memory);
   }
 
-  template <class Block>
   static EXACT_INLINE int group_of(const Block&) {
     return 0;
   }
@@ -36,24 +38,6 @@ struct DirectUnit {
 
   template <class... Arrays>
   EXACT_INLINE void finish(Arrays&...) const {}
-
-  static EXACT_INLINE Sheet::Chunk chunk_of(const char* sheet, int line, int chunk) {
-    return *reinterpret_cast<const Sheet::Chunk*>(sheet + Sheet::offset(kOrder, line, chunk));
-  }
-};
-
-// Float32 and integer multiply-adds.
-template <class Block>
-class PortableUnit : public DirectUnit {
- public:
-  // The threads' own operands, by thread.
-  using Memory = uint32_t[24][kGroupThreads];
-
-  template <class Kernel>
-  static int lay_out(FastAttentionJob& job, int) {
-    job.groups = 1;
-    return sizeof(Memory);
-  }
 
   EXACT_INLINE PortableUnit(const FastAttentionJob&, const Block& block) : block_(block) {}
 
@@ -90,7 +74,7 @@ class PortableUnit : public DirectUnit {
       EXACT_UNROLL
       for (int i = 0; i < 32; ++i) {
         const auto of_values = [&](int half) EXACT_LAMBDA {
-          const char* chunk = b + Sheet::offset(kOrder, column(i), 4 * half + word % 4);
+          const char* chunk = b + Sheet::offset(Sheet::kByLane, column(i), 4 * half + word % 4);
           return reinterpret_cast<const uint32_t*>(chunk)[word / 4];
         };
         const uint32_t high = of_values(0), low = of_values(1), which = row_in_thread(i);
@@ -103,6 +87,10 @@ class PortableUnit : public DirectUnit {
   }
 
  private:
+  static EXACT_INLINE Sheet::Chunk chunk_of(const char* sheet, int line, int chunk) {
+    return *reinterpret_cast<const Sheet::Chunk*>(sheet + Sheet::offset(Sheet::kByLane, line, chunk));
+  }
+
   EXACT_INLINE Memory& memory() const { return *reinterpret_cast<Memory*>(block_.shared()); }
   EXACT_INLINE int column(int i) const { return i / 4 * 8 + block_.thread() % 4 * 2 + i % 2; }
   EXACT_INLINE uint32_t in_quad(int thread, int word) const {
