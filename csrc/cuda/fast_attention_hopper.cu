@@ -8,9 +8,6 @@
 #include "block.cuh"
 #include "hopper.cuh"
 
-#ifndef VARIANT
-#define VARIANT 1
-#endif
 namespace exact::cuda {
 namespace {
 
@@ -87,15 +84,11 @@ class HopperUnit {
       laps_ ^= 1 << stage;
       if (__any_sync(Block::kAllLanes, walk.sees(tile)))
         visit(tile, copies_at(spans_of(tile), buffer(stage)));
-#if VARIANT > 0
       arrive(emptied(stage));
-#endif
       if (ahead < end) {
         __syncwarp();
         if (threadIdx.x % 32 == 0 && is_last_with(stage)) {
-#if VARIANT > 0
           acquire(emptied(stage), lap);
-#endif
           fetch(spans_of(ahead), buffer(stage), stage);
         }
         __syncwarp();
@@ -187,7 +180,11 @@ class HopperUnit {
 
   // As `wait`, for a phase that is known to be over. A loop here would slow the whole kernel.
   static __device__ __forceinline__ void acquire(uint32_t barrier, uint32_t parity) {
-    asm volatile("{ .reg .pred over; mbarrier.test_wait.parity.shared::cta.b64 over, [%0], %1; }" ::"r"(barrier), "r"(parity) : "memory");
+    asm volatile(
+        "{ .reg .pred over; mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; "
+        "@!over trap; fence.proxy.async.shared::cta; }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
   }
 
   // It only picks a warp that will not have to wait.

@@ -16,7 +16,7 @@ sys.path.append(str(ROOT / "tools"))
 from sycl_images import link_got_precision_flags, read_images
 
 USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float|RunBlock"
-OF_FAST_OPS = "RoundFactors|PortableFastTiles|AddPlanes|RoundOperands|PortableUnit|<Each<"
+OF_FAST_OPS = r"RoundFactors|PortableFastTiles|AddPlanes|RoundOperands|PortableUnit|<Each<(?!\w*(FindDoubts|Estimates)>)"
 # The exact passes of the sums, and the sorting of indices.
 INTEGER_ONLY = (
     r"Fingerprint|GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"

@@ -81,6 +81,15 @@ def test_a_sum_that_cancels_beside_one_that_is_infinite(target):
     checked(ATTENTION, torch.zeros_like(v[:1]), v.nan_to_num(), v)
 
 
+@each("keys", [64, 20000])
+def test_a_total_that_its_estimate_leaves_in_doubt(target, keys):
+    """1 plus a weight above a half is a tie in every other row, but for the tiny weights."""
+    scores = torch.full([32, keys], -80.0, device=target)
+    scores[:, 0], scores[:, 1] = 0, -torch.arange(32, device=target) / 64
+    q, k, v = (x[0, 0] for x in heads(32, keys, 4, device=target))
+    checked(ATTENTION, q * 0, k, v, scores)
+
+
 @each("value", [1.0, -1.0])
 def test_a_key_of_weight_zero_takes_part_in_the_gradient(device, value):
     rows = [[1.0]], [[0], [-math.inf]], [[0], [value]]

@@ -55,16 +55,15 @@ class HeldRow : public RowOperands<T, Formula, Block> {
              EXACT_LAMBDA { write(apply(result, held(k), position), position); });
   }
 
-  // The output must be no input, as an open sum makes the row start again.
   template <class Term>
   EXACT_INLINE float store_terms(Term term) {
     PlainSum own;
-    each([&](int k, uint32_t position) EXACT_LAMBDA {
-      const auto terms = apply(term, held(k), position);
-      terms.add_to(own), write(terms, position);
-    });
+    Values<kLength> terms[kHeldPacks];
+    each([&](int k, uint32_t position)
+             EXACT_LAMBDA { (terms[k] = apply(term, held(k), position)).add_to(own); });
     const float result = total(own, {1, 1, 0});
-    is_open_ = team_.any_team(is_open_);
+    if ((is_open_ = team_.any_team(is_open_))) return result;
+    each([&](int k, uint32_t position) EXACT_LAMBDA { write(terms[k], position); });
     return result;
   }
 

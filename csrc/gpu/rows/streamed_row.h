@@ -53,14 +53,12 @@ class StreamedRow : public RowOperands<T, Formula, Block> {
                        EXACT_LAMBDA { write(apply(result, loaded, position), position); });
   }
 
+  // The output may be x, which an open sum reads again.
   template <class Term>
   EXACT_INLINE float store_terms(Term term) {
-    PlainSum own;
-    each<kStoring>([&](const auto& loaded, uint32_t position) EXACT_LAMBDA {
-      const auto terms = apply(term, loaded, position);
-      terms.add_to(own), write(terms, position);
-    });
-    return total(own, term, {1, 1, 0});
+    const float result = sum(term);
+    store(term);
+    return result;
   }
 
   EXACT_INLINE void store_shares(rows::Exponential term) {

@@ -4,7 +4,7 @@
 //   row.sum(term)          of term(element) over the row, rounded once; row.mean(term) likewise
 //   row.store(result)      writes result(element) to the output
 //   row.store_shares(term) writes term(element) / row.sum(term), for an Exponential
-//   row.store_terms(term)  writes term(element), and returns row.sum(term)
+//   row.store_terms(term)  writes term(element), and returns row.sum(term); the output may be x
 //   row.publish(pair)      writes the row's statistics
 //   row.given()            reads them, where they are an input
 //
