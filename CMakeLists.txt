@@ -43,6 +43,7 @@ add_library(exact_common OBJECT
     csrc/torch/paged_attention.cpp
     csrc/torch/products.cpp
     csrc/torch/quantize.cpp
+    csrc/torch/routines.cpp
     csrc/torch/split_products.cpp
     csrc/torch/tensor.cpp)
 target_link_libraries(exact_common PUBLIC torch_stable ${CMAKE_DL_LIBS})
@@ -60,12 +61,14 @@ add_backend(exact_cpu
     csrc/cpu/arithmetic_float16.cpp
     csrc/cpu/arithmetic_floats.cpp
     csrc/cpu/arithmetic_integers.cpp
+    csrc/cpu/array_routines.cpp
     csrc/cpu/attention.cpp
     csrc/cpu/binned_sums.cpp
     csrc/cpu/fast_attention.cpp
     csrc/cpu/fast_products.cpp
     csrc/cpu/fingerprint.cpp
     csrc/cpu/formulas.cpp
+    csrc/cpu/function_routines.cpp
     csrc/cpu/functions.cpp
     csrc/cpu/isa.cpp
     csrc/cpu/products.cpp

@@ -61,6 +61,7 @@ add_backend(exact_cuda
     csrc/cuda/arithmetic_float16.cu
     csrc/cuda/arithmetic_floats.cu
     csrc/cuda/arithmetic_integers.cu
+    csrc/cuda/array_routines.cu
     csrc/cuda/attention.cu
     csrc/cuda/attention_blocks.cu
     csrc/cuda/binned_sums.cu
@@ -73,6 +74,7 @@ add_backend(exact_cuda
     csrc/cuda/fast_products.cu
     csrc/cuda/fingerprint.cu
     csrc/cuda/formulas.cu
+    csrc/cuda/function_routines.cu
     csrc/cuda/functions_bfloat16.cu
     csrc/cuda/functions_float16.cu
     csrc/cuda/functions_others.cu

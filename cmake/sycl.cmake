@@ -43,12 +43,14 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/arithmetic_float16.cpp
     csrc/sycl/arithmetic_floats.cpp
     csrc/sycl/arithmetic_integers.cpp
+    csrc/sycl/array_routines.cpp
     csrc/sycl/attention.cpp
     csrc/sycl/binned_sums.cpp
     csrc/sycl/fast_attention.cpp
     csrc/sycl/fast_products.cpp
     csrc/sycl/fingerprint.cpp
     csrc/sycl/formulas.cpp
+    csrc/sycl/function_routines.cpp
     csrc/sycl/functions.cpp
     csrc/sycl/products.cpp
     csrc/sycl/quantize.cpp

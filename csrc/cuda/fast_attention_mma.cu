@@ -18,7 +18,8 @@ class MmaUnit {
   static int lay_out(gpu::FastAttentionJob& job, int most_bytes) {
     const int lines = Kernel::kOwnsKeys ? job.call.keys.lines : job.call.queries.lines;
     job.groups = lesser(Kernel::kOccupancy.groups, runs_in(lines, Sheet::kSide));
-    job.stage_bytes = Kernel::stage_bytes(job), job.stages = lesser(most_bytes / job.stage_bytes, 2);
+    job.stage_bytes = Kernel::stage_bytes(job),
+    job.stages = lesser(most_bytes / job.stage_bytes, 2);
     return job.stages * job.stage_bytes;
   }
 
@@ -36,7 +37,8 @@ class MmaUnit {
   }
 
   template <class Walk, class SpansOf, class Visitor>
-  __device__ __forceinline__ void each_tile(const Walk& walk, SpansOf spans_of, Visitor visit) const {
+  __device__ __forceinline__ void each_tile(const Walk& walk, SpansOf spans_of,
+                                            Visitor visit) const {
     const int end = walk.tiles.end();
     int tile = walk.first_from(walk.tiles.first);
     if (tile < end) fetch(spans_of(tile), 0);
@@ -143,7 +145,8 @@ class MmaUnit {
 }  // namespace
 
 void run_mma_tiles(const gpu::FastAttentionJob& job, DeviceStream stream) {
-  gpu::launch_tiles<MmaUnit, true>(job, card_of(stream.device).most_shared_bytes, LaunchBlocks{stream});
+  gpu::launch_tiles<MmaUnit, true>(job, card_of(stream.device).most_shared_bytes,
+                                   LaunchBlocks{stream});
 }
 
 }  // namespace exact::cuda

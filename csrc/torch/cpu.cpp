@@ -7,6 +7,7 @@
 #include "../cpu/isa.h"
 #include "../cpu/lines.h"
 #include "../cpu/products.h"
+#include "../cpu/routines.h"
 #include "../cpu/run.h"
 #include "../math/float_mode.h"
 #include "adam.h"
@@ -15,6 +16,7 @@
 #include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
+#include "routines.h"
 
 namespace exact {
 namespace {
@@ -70,6 +72,14 @@ void run_binned_sums(const BinnedPlan& plan, Device) {
   cpu::run_binned_sums(plan, on_torch_threads);
 }
 
+void run_function_routine(const routines::Call& call, Device) {
+  cpu::run_function_routine(call, on_torch_threads);
+}
+
+void run_array_routine(const routines::Call& call, Device) {
+  cpu::run_array_routine(call, on_torch_threads);
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   if (!check_only) cpu::run_adam(updates, on_torch_threads);
 }
@@ -84,6 +94,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
+  implement_routines<run_function_routine, run_array_routine>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

@@ -11,6 +11,7 @@
 #include "../cuda/fingerprint.h"
 #include "../cuda/lines.h"
 #include "../cuda/products.h"
+#include "../cuda/routines.h"
 #include "../cuda/run.h"
 #include "adam.h"
 #include "attention.h"
@@ -19,6 +20,7 @@
 #include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
+#include "routines.h"
 
 namespace exact {
 namespace {
@@ -70,6 +72,16 @@ void run_binned_sums(const BinnedPlan& plan, Device device) {
                     [&](cuda::DeviceStream stream) { cuda::run_binned_sums(plan, stream); });
 }
 
+void run_function_routine(const routines::Call& call, Device device) {
+  on_current_stream(device,
+                    [&](cuda::DeviceStream stream) { cuda::run_function_routine(call, stream); });
+}
+
+void run_array_routine(const routines::Call& call, Device device) {
+  on_current_stream(device,
+                    [&](cuda::DeviceStream stream) { cuda::run_array_routine(call, stream); });
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   if (!check_only)
     on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_adam(updates, stream); });
@@ -85,6 +97,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
+  implement_routines<run_function_routine, run_array_routine>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

@@ -49,6 +49,10 @@ EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {
   // `out` is one of either, and may be among the parts. `count` bounds the terms of the whole sum.
   library.def("_binned_sum_into(Tensor[] parts, int count, Tensor(a!) out) -> ()");
 
+  // routines/list.h has the names, and what each takes.
+  library.def(
+      "_routine_into(str name, Tensor[] operands, Tensor(a!)[] results, int[] options) -> ()");
+
   // One step of parameters on one device. The lists up to `groups` have an entry for each
   // parameter, except that `max_exp_avg_sqs` leaves out those without amsgrad. `groups` indexes the
   // lists of options. `steps` are on the CPU, and are counted up. `check_only` stops before the

@@ -6,6 +6,7 @@
 #include "../sycl/fingerprint.h"
 #include "../sycl/lines.h"
 #include "../sycl/products.h"
+#include "../sycl/routines.h"
 #include "../sycl/run.h"
 #include "adam.h"
 #include "attention.h"
@@ -13,6 +14,7 @@
 #include "fingerprint.h"
 #include "lines.h"
 #include "products.h"
+#include "routines.h"
 
 // Every XPU torch exports this, but its header cannot be included beside the stable ABI's.
 extern "C" AOTI_TORCH_EXPORT AOTITorchError aoti_torch_get_current_xpu_stream(int32_t device_index,
@@ -52,6 +54,14 @@ void run_binned_sums(const BinnedPlan& plan, Device device) {
   xpu::run_binned_sums(plan, current_queue(device));
 }
 
+void run_function_routine(const routines::Call& call, Device device) {
+  xpu::run_function_routine(call, current_queue(device));
+}
+
+void run_array_routine(const routines::Call& call, Device device) {
+  xpu::run_array_routine(call, current_queue(device));
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
   xpu::run_adam(updates, current_queue(device), check_only);
 }
@@ -66,6 +76,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
+  implement_routines<run_function_routine, run_array_routine>(library);
 }
 
 }  // namespace exact

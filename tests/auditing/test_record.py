@@ -261,12 +261,16 @@ def test_a_script_is_recorded_up_to_a_crash(tmp_path, trace, other, capsys):
         "import os, sys, torch\n"
         "x = torch.arange(9.0).exp()\n"
         "if sys.argv[1:]: os._exit(9)\n"
-        "x.lgamma()\n"
+        "torch.special.bessel_j0(x)\n"
     )
     assert (
         run_python("-m", "exact_ops", "run", "--record", trace, "--plain", script).returncode == 0
     )
-    assert [op["op"] for op in ops_in(trace)] == ["aten.arange", "aten.exp", "aten.lgamma"]
+    assert [op["op"] for op in ops_in(trace)] == [
+        "aten.arange",
+        "aten.exp",
+        "aten.special_bessel_j0",
+    ]
     assert run_python("-m", "exact_ops", "run", "--record", other, script, "crash").returncode == 9
     assert ops_in(other)[-1]["out"] == [entry(exact_ops.exp(torch.arange(9.0)))]
     status, text = diff(capsys, other, other)

@@ -74,3 +74,8 @@ def test_bounds_and_last_resort_of_pow(unrounded):
 def test_the_script_gives_the_coefficients():
     process = run_python(ROOT / "tools/derive_coefficients.py")
     assert process.stdout == (SOURCES / "coefficients.h").read_text(), process.stderr
+
+
+def test_the_script_gives_the_wide_functions_coefficients():
+    process = run_python(ROOT / "tools/derive_wide_coefficients.py")
+    assert process.stdout == (SOURCES / "../wide/coefficients.h").read_text(), process.stderr

@@ -16,7 +16,10 @@ sys.path.append(str(ROOT / "tools"))
 from sycl_images import link_got_precision_flags, read_images
 
 USE_DOUBLE = r"double|\(Name\)|FloatPow|WholePower|SquareOrCube<float|RunBlock"
-OF_FAST_OPS = r"RoundFactors|PortableFastTiles|AddPlanes|RoundOperands|PortableUnit|<Each<(?!\w*(FindDoubts|Estimates)>)"
+OF_FAST_OPS = (
+    "RoundFactors|PortableFastTiles|AddPlanes|RoundOperands|PortableUnit|"
+    r"<Each<(?!\w*(FindDoubts|Estimates)>)"
+)
 # The exact passes of the sums, and the sorting of indices.
 INTEGER_ONLY = (
     r"Fingerprint|GroupRows|(Totals|Starts)<\w+, true>|StoredTerms, (?!double)\w+, 1, false"
@@ -51,6 +54,7 @@ def test_device_link_got_both_precision_flags(library):
 
 def test_only_the_expected_kernels_use_double(images):
     assert len(images) > 200
+    images = [x for x in images if "RoutineTeams" not in x.kernel]  # which all ask for float64
     assert {image.kernel for image in images if 64 in image.float_widths} == {
         image.kernel
         for image in images

@@ -76,5 +76,5 @@ def test_pickled_block_and_error():
     functions, mode, block, error = pickle.loads((LATER / "objects.pickle").read_bytes())
     assert all(x is getattr(exact_ops, x.__name__) for x in functions)
     assert (type(mode), type(error)) == (exact_ops.mode, exact_ops.NotReproducibleError)
-    with block, pytest.warns(RuntimeWarning, match="lgamma"):
-        torch.ones(1).lgamma()
+    with block, pytest.warns(RuntimeWarning, match="bessel_j0"):
+        torch.special.bessel_j0(torch.ones(1))

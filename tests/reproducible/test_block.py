@@ -24,29 +24,22 @@ def halve(x: torch.Tensor) -> torch.Tensor:
 def test_an_error_names_the_op_the_line_and_the_way_out(device):
     x = torch.ones(3, device=device)
     with reproducible(), pytest.raises(NotReproducibleError) as caught:
-        x.lgamma_()
+        torch.special.bessel_j0(x, out=x)
     place = f"{__file__}:{caught.traceback[0].lineno + 1}"
-    assert re.search(rf"aten.lgamma_.*{re.escape(place)}.*strict=False", str(caught.value))
+    assert re.search(
+        rf"aten.special_bessel_j0.out.*{re.escape(place)}.*strict=False", str(caught.value)
+    )
     assert x.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda x: x.double().exp(), "exp.*float64"),
-        (lambda x: functional.softplus(x.double()), "softplus.*float64"),
-        (lambda x: functional.linear(x.double(), x.double()), "linear.*float64"),
-        (lambda x: functional.rms_norm(x.double(), [2]), "rms_norm.*float64"),
-        (lambda x: x.cfloat() / x, "div.*complex64"),
-        (lambda x: torch.randn(2, dtype=torch.cfloat), "randn.*complex64"),
-        (lambda x: torch._foreach_lgamma([x]), "lgamma"),
+        (lambda x: x.cfloat().acos(), "acos.*complex64"),
+        (lambda x: torch.linalg.inv_ex(x.cfloat()), "inv_ex.*complex64"),
+        (lambda x: torch._foreach_acos([x.cdouble()]), "acos.*complex128"),
         (lambda x: x.to(torch.uint32), "uint32"),
-        (
-            lambda x: (
-                functional.embedding(x.long(), x.requires_grad_(), sparse=True).sum().backward()
-            ),
-            "sparse",
-        ),
+        (lambda x: x.to_sparse().sin(), "sin.*sparse"),
         (halve, r"elsewhere.halve.*trusted=\['elsewhere::halve'\]"),
     ],
 )
@@ -88,13 +81,13 @@ def test_the_inner_block_decides_on_strictness():
         torch.manual_seed(0)
         wanted = torch.rand(9)
         with reproducible(strict=False):
-            with pytest.warns(RuntimeWarning, match="lgamma"):
-                x.lgamma()
+            with pytest.warns(RuntimeWarning, match="bessel_j0"):
+                torch.special.bessel_j0(x)
             torch.manual_seed(0)
             assert_same_bits(torch.rand(9), wanted)
         with pytest.raises(NotReproducibleError):
-            x.lgamma()
-    assert x.lgamma().item() == 0
+            torch.special.bessel_j0(x)
+    assert torch.special.bessel_j0(x * 0).item() == 1
 
 
 def test_it_wins_over_mode():
@@ -209,7 +202,7 @@ def test_a_gradient_penalty_has_the_same_bits_on_every_device(gpu):
 def test_lazy_modules_and_meta_tensors():
     with reproducible():
         assert torch.nn.LazyLinear(3)(torch.ones(2, 5)).shape == (2, 3)
-        assert (1 / torch.ones(2, device="meta").lgamma()).is_meta
+        assert (1 / torch.special.bessel_j0(torch.ones(2, device="meta"))).is_meta
 
 
 @pytest.mark.parametrize(

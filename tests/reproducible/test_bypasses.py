@@ -239,12 +239,21 @@ def test_composite_ops_have_the_same_casts_in_each_grad_mode(mode, device):
         assert_all_same(mode()(results)(), results())
 
 
+def test_autocast_widens_what_has_no_16_bit_form(device):
+    x = ordinary([8, 8], torch.bfloat16, device)
+    for call in (lambda x: torch.fft.rfft(x).abs(), torch.linalg.inv, torch.linalg.svdvals):
+        with reproducible():
+            wanted = call(x.float())
+            with torch.autocast(device.type, torch.bfloat16):
+                assert_all_same([call(x)], [wanted])
+
+
 def test_an_op_that_is_not_covered_gets_torchs_casts_where_it_only_warns():
-    x = ordinary([8], torch.bfloat16)
+    x = ordinary([8, 8], torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
-        wanted = torch.fft.rfft(x)
-        with reproducible(strict=False), pytest.warns(RuntimeWarning, match="fft"):
-            assert torch.equal(torch.fft.rfft(x), wanted)
+        wanted = torch.linalg.eigvals(x)
+        with reproducible(strict=False), pytest.warns(RuntimeWarning, match="eigvals"):
+            assert torch.equal(torch.linalg.eigvals(x), wanted)
 
 
 class EachStep(TorchDispatchMode):

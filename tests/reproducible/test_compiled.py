@@ -129,10 +129,10 @@ def test_code_between_graphs_is_covered_and_refusals_come_through():
 
     x = torch.tensor([2.0**100, 1, -(2.0**100)])
     assert compiled(lambda x: eager(x * 1) * 1, fullgraph=False)(x)[2] == 1
-    refused = compiled(lambda x: x.lgamma())
-    with reproducible(strict=False), pytest.warns(RuntimeWarning, match="lgamma"):
+    refused = compiled(lambda x: torch.special.bessel_j0(x))
+    with reproducible(strict=False), pytest.warns(RuntimeWarning, match="bessel_j0"):
         refused(x)
-    with pytest.raises(NotReproducibleError, match="lgamma"):
+    with pytest.raises(NotReproducibleError, match="bessel_j0"):
         refused(x)
 
 

@@ -15,6 +15,9 @@ from support import ROOT, each
 # Their results hold what was in memory, or lies beside a view.
 UNDEFINED = re.compile("empty|as_strided|resize")
 SAMPLES = 12
+# Signs, or a basis, are the implementation's to choose. tests/routines checks these.
+OWN_CHOICE = re.compile(r"eigh$|svd$|_lowrank|^mode$")
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 REFUSED = set((ROOT / "tests/data/refused_ops.txt").read_text().split())
 
 
@@ -47,6 +50,7 @@ def outcome(op, sample, device="cpu"):
         args, kwargs = tree_map(lambda x: x.clone() if torch.is_tensor(x) else x, (args, kwargs))
     torch.manual_seed(0)
     results = tree_leaves(op(first, *args, **kwargs))
+    results = [x.to_dense() if torch.is_tensor(x) else x for x in results]
     inputs, tracked = (
         [x for x in tree_leaves(own) if torch.is_tensor(x) and x.requires_grad]
         for own in (given, results)
@@ -68,10 +72,12 @@ def check(op, dtype, device):
         with mock.patch("torch.randint", wraps=torch.randint) as keys, exact_ops.reproducible():
             ours = outcome(op, sample)
         if device.type == "cpu":
-            if not keys.called:
+            if not keys.called and not OWN_CHOICE.search(op.name):
+                is_rough = op.name == "matrix_exp" and dtype is torch.float32  # in torch
+                tolerance = {"rtol": 1e-2 if is_rough else 1e-4, "atol": 1e-4, "equal_nan": True}
                 for own, other in zip(ours, theirs, strict=True):
                     if torch.is_tensor(own):
-                        torch.testing.assert_close(own, other, rtol=1e-4, atol=1e-4, equal_nan=True)
+                        torch.testing.assert_close(own, other, **tolerance)
                     else:
                         assert own == other
             continue
@@ -87,9 +93,9 @@ def check(op, dtype, device):
 
 @pytest.mark.slow
 @each("part", range(16))
-@each("dtype", [torch.float32, torch.bfloat16])
+@each("dtype", FLOATS[:3])
 def test_each_op(dtype, part, device):
-    if dtype is not torch.float32 and device.type == "cpu":
+    if dtype.itemsize == 2 and device.type == "cpu":
         pytest.skip("torch's 16-bit results are too rough to compare with")
     ops = [op for op in float_ops()[part::16] if dtype in op.supported_dtypes("cpu")]
     refused, failures = set(), []
@@ -107,3 +113,9 @@ def test_each_op(dtype, part, device):
     assert refused <= REFUSED
     if (dtype, torch.__version__[:5]) == (torch.float32, "2.13."):  # as when the list was made
         assert refused == REFUSED & {op.full_name for op in ops}
+
+
+@pytest.mark.slow
+def test_19_in_20_pairs_of_an_op_and_a_dtype_are_covered():
+    pairs = [op for op in float_ops() for dtype in FLOATS if dtype in op.supported_dtypes("cpu")]
+    assert sum(op.full_name in REFUSED for op in pairs) <= len(pairs) / 20

@@ -36,9 +36,11 @@ def in_thread(function):
 def test_a_thread_has_the_block_and_its_settings():
     with reproducible():
         assert in_thread(lambda: in_thread(is_exact)) is True
-        assert type(in_thread(torch.ones(1).lgamma)) is NotReproducibleError
-    with reproducible(trusted=["aten::lgamma"]):
-        assert in_thread(torch.ones(1).lgamma) == 0
+        assert (
+            type(in_thread(lambda: torch.special.bessel_j0(torch.ones(1)))) is NotReproducibleError
+        )
+    with reproducible(trusted=["aten::special_bessel_j0"]):
+        assert in_thread(lambda: torch.special.bessel_j0(torch.zeros(1))) == 1
     assert in_thread(is_exact) is False
 
 

@@ -83,8 +83,8 @@ def test_item_does_not_add_up_a_sparse_tensor_unchecked():
 
 def test_the_ops_of_saved_tensor_hooks_are_checked():
     x = torch.ones(2, requires_grad=True)
-    hooks = torch.autograd.graph.saved_tensors_hooks(torch.lgamma, torch.exp)
-    with reproducible(), hooks, pytest.raises(NotReproducibleError, match="lgamma"):
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.special.bessel_j0, torch.exp)
+    with reproducible(), hooks, pytest.raises(NotReproducibleError, match="bessel_j0"):
         x * x
 
 
@@ -114,10 +114,14 @@ def test_another_dispatch_mode_sees_each_op(is_inside):
 def test_the_ops_of_another_function_mode_are_checked():
     class Adds(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
-            return args[0].lgamma() if func is torch.mul else func(*args, **(kwargs or {}))
+            return (
+                torch.special.bessel_j0(args[0])
+                if func is torch.mul
+                else func(*args, **(kwargs or {}))
+            )
 
     x = torch.ones(2)
-    with Adds(), reproducible(), pytest.raises(NotReproducibleError, match="lgamma"):
+    with Adds(), reproducible(), pytest.raises(NotReproducibleError, match="bessel_j0"):
         torch.mul(x, x)
 
 
@@ -150,10 +154,10 @@ def test_an_op_in_place_has_the_bits_of_the_plain_one(around, dtype, device):
 def test_the_ops_of_another_dispatch_mode_are_checked():
     class Adds(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            return args[0].lgamma()
+            return torch.special.bessel_j0(args[0])
 
     x = torch.ones(2)
-    with Adds(), reproducible(), pytest.raises(NotReproducibleError, match="lgamma"):
+    with Adds(), reproducible(), pytest.raises(NotReproducibleError, match="bessel_j0"):
         x * x
 
 
@@ -189,6 +193,6 @@ def test_a_subclass_is_exact_if_its_ops_come_back_and_else_refused():
     with reproducible():
         assert_same_bits((pair.sigmoid() * 2).a, exact_ops.sigmoid(x) * 2)
         assert (deferring + deferring).view(-1, 1).tolist() == (x + x).view(-1, 1).tolist()
-        for call in (torch.sigmoid, torch.lgamma, torch.Tensor.exp_):
+        for call in (torch.sigmoid, torch.special.bessel_j0, torch.Tensor.exp_):
             with pytest.raises(NotReproducibleError, match="Deferring ran it unseen"):
                 call(deferring)

@@ -36,7 +36,7 @@ SCRIPT = """
 import sys, torch
 torch.manual_seed(0)
 print(__name__, sys.argv[1:], torch.randn(2).tolist())
-torch.ones(1).lgamma()
+torch.special.bessel_j0(torch.ones(1))
 sys.exit(7)
 """
 
@@ -46,7 +46,7 @@ sys.exit(7)
     [
         (["train.py"], 1, r"NotReproducibleError: .*train.py:5.* use run --warn\.$"),
         (["--warn", "train.py"], 7, "train.py:5: RuntimeWarning"),
-        (["--trust", "aten::lgamma", "-m", "train"], 7, r"\A\Z"),
+        (["--trust", "aten::special_bessel_j0", "-m", "train"], 7, r"\A\Z"),
     ],
 )
 def test_it_runs_a_script_or_a_module(flags, status, said):

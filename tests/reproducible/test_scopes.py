@@ -31,8 +31,8 @@ def steps(**settings):
 def test_generators_may_leave_their_blocks_in_any_order():
     first, second = steps(), steps(strict=False)
     assert [next(first), next(second), *first, next(second)] == [True] * 4
-    with pytest.warns(RuntimeWarning, match="lgamma"):
-        torch.ones(1).lgamma()
+    with pytest.warns(RuntimeWarning, match="bessel_j0"):
+        torch.special.bessel_j0(torch.ones(1))
     second.close()
     assert not is_exact()
 
@@ -84,7 +84,7 @@ def test_tasks_that_overlap_each_have_their_own_block():
         with reproducible():
             await after(3)
             with pytest.raises(NotReproducibleError):
-                torch.ones(1).lgamma()
+                torch.special.bessel_j0(torch.ones(1))
             return is_exact()
 
     async def plain():

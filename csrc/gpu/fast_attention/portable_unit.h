@@ -19,9 +19,7 @@ class PortableUnit {
     return sizeof(Memory);
   }
 
-  static EXACT_INLINE int group_of(const Block&) {
-    return 0;
-  }
+  static EXACT_INLINE int group_of(const Block&) { return 0; }
 
   template <int Count>
   EXACT_INLINE Spans<Count> hold(const Spans<Count>& spans) const {
@@ -88,7 +86,8 @@ class PortableUnit {
 
  private:
   static EXACT_INLINE Sheet::Chunk chunk_of(const char* sheet, int line, int chunk) {
-    return *reinterpret_cast<const Sheet::Chunk*>(sheet + Sheet::offset(Sheet::kByLane, line, chunk));
+    return *reinterpret_cast<const Sheet::Chunk*>(sheet +
+                                                  Sheet::offset(Sheet::kByLane, line, chunk));
   }
 
   EXACT_INLINE Memory& memory() const { return *reinterpret_cast<Memory*>(block_.shared()); }

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._core.errors import NotReproducibleError, Refusal
+from .._core.errors import NeedsVariant, NotReproducibleError, Refusal
 from .._core.torch_private import (
     BLOCK_KEY,
     BLOCK_KEY_NAME,
@@ -24,7 +24,7 @@ from .._core.torch_private import (
 )
 from . import autocast
 from .block import Block, block_on_stack
-from .dispatch import applies
+from .dispatch import applies, in_variant
 from .rules.fast import FAST
 from .rules.table import TABLE, Rule, aten
 
@@ -65,7 +65,7 @@ class _Kernel:
                 or type(error) is NotReproducibleError
             ):
                 raise
-        # Such as an FFT, which has no 16-bit kernel.
+        # Such as `eig`, which has no 16-bit kernel.
         block.refuse(self.operator, "it needs a cast that autocast makes on this device alone")
         return self.operator.redispatch(keys - BLOCK_KEYS, *args, **kwargs)
 
@@ -81,13 +81,23 @@ class _Kernel:
     def _by_rule(self, block: Block | None, keys: Any, args: Any, kwargs: Any) -> Any:
         if block and (self.rule or self.fast):
             try:
-                if self.fast and block.takes_fast_products() and applies(self.fast, args, kwargs):
-                    return self.fast.run(*args, **kwargs)
-                if self.rule and applies(self.rule, args, kwargs):
-                    return block.run_formula(self.rule.run, args, kwargs)
+                return self._in_block(block, keys, args, kwargs)
             except Refusal as cause:
                 block.refuse(self.operator, cause)
         return self.operator.redispatch(keys - autocast.KEYS_AND_OURS, *args, **kwargs)
+
+    def _in_block(self, block: Block, keys: Any, args: Any, kwargs: Any) -> Any:
+        def run(rule: Rule | None) -> Any:
+            if rule and rule.kind == "replaced" and applies(rule, args, kwargs):
+                return block.run_formula(rule.run, args, kwargs)
+            return self.operator.redispatch(keys - autocast.KEYS_AND_OURS, *args, **kwargs)
+
+        try:
+            if self.fast and block.takes_fast_products() and applies(self.fast, args, kwargs):
+                return self.fast.run(*args, **kwargs)
+            return run(self.rule)
+        except NeedsVariant as need:
+            return in_variant(need, self.operator, run)
 
 
 def register() -> None:

@@ -25,6 +25,7 @@ KEYS_AND_OURS = KEYS.add(BLOCK_KEY)
 
 # `trace` is a `sum` on CUDA.
 # `_grouped_mm` is our addition: transformers takes it on a CPU where it takes `bmm` on a GPU.
+# So are the FFTs, `ctc_loss` and the factorisations, which have no 16-bit form.
 _OPS = {
     "lower": """
         _convolution _grouped_mm addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d
@@ -43,6 +44,12 @@ _OPS = {
         softplus tan trace triplet_margin_loss upsample_bicubic2d upsample_bilinear2d
         upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
         upsample_trilinear3d
+
+        cholesky cholesky_inverse cholesky_solve ctc_loss fft_fft fft_fft2 fft_fftn fft_hfft
+        fft_ifft fft_ifft2 fft_ifftn fft_ihfft fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2
+        fft_rfftn inverse linalg_cholesky linalg_cholesky_ex linalg_det linalg_eigh linalg_eigvalsh
+        linalg_inv linalg_inv_ex linalg_lstsq linalg_pinv linalg_slogdet linalg_solve
+        linalg_solve_triangular linalg_svd linalg_svdvals pinverse stft svd triangular_solve
     """,
     "float32 unless given": """
         cumprod cumsum linalg_matrix_norm linalg_vector_norm log_softmax norm prod softmax sum

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
-from .._core.errors import Refusal
+from .._core.errors import NeedsVariant, Refusal
 from .._core.torch_private import FakeTensor, TorchDispatchMode, run_under
 from . import autocast, buckets
 from .overlap import separated
-from .rules.forms import rule_for
-from .rules.table import Rule, tensors_in
+from .rules.forms import rule_for, variant_rule_for
+from .rules.table import COMPLEX, SPARSE, Rule, tensors_in
 
 
 class Unknown(Refusal):
     """Another library's operator, which the user may trust."""
+
+
+def _refusal(kind: Any) -> Refusal:
+    cause = f"{kind} tensors are not covered"
+    if isinstance(kind, torch.layout) and "sparse" in str(kind):
+        return NeedsVariant(cause, SPARSE)
+    return NeedsVariant(cause, COMPLEX) if getattr(kind, "is_complex", False) else Refusal(cause)
 
 
 def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -34,11 +41,12 @@ def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         if not rule.takes_any and (
             x.dtype not in rule.dtypes or x.layout is not torch.strided or x.is_nested
         ):
-            kind = x.dtype if x.dtype not in rule.dtypes else "nested" if x.is_nested else x.layout
-            raise Refusal(f"{kind} tensors are not covered")
+            raise _refusal(
+                x.dtype if x.dtype not in rule.dtypes else "nested" if x.is_nested else x.layout
+            )
     dtype = kwargs.get("dtype") if kwargs and not rule.takes_any else None
     if dtype and dtype not in rule.dtypes:
-        raise Refusal(f"{dtype} tensors are not covered")
+        raise _refusal(dtype)
     return rule.run is not None and not (rule.unless and rule.unless(*args, **kwargs))
 
 
@@ -49,6 +57,23 @@ def through_table(mode: Any, operator: Any, args: Sequence[Any], kwargs: dict[st
         buckets.advance()
     if rule.writes:
         args, kwargs = separated(operator, rule.writes, args, kwargs)
+    try:
+        return _by_rule(rule, mode, operator, args, kwargs)
+    except NeedsVariant as need:
+        return in_variant(need, operator, lambda own: _by_rule(own, mode, operator, args, kwargs))
+
+
+def in_variant(need: NeedsVariant, operator: Any, run: Callable[[Rule], Any]) -> Any:
+    """What it refuses is a plain Refusal, or an outer op would try its own variant."""
+    try:
+        if rule := variant_rule_for(operator, need.variant):
+            return run(rule)
+    except NeedsVariant as other:
+        need = other
+    raise Refusal(*need.args) from None
+
+
+def _by_rule(rule: Rule, mode: Any, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
     if rule.only_moves or not applies(rule, args, kwargs):
         return operator(*args, **kwargs)
     if rule.kind == "rerouted":

@@ -10,6 +10,7 @@
 #include "../../../csrc/sycl/fingerprint.h"
 #include "../../../csrc/sycl/lines.h"
 #include "../../../csrc/sycl/products.h"
+#include "../../../csrc/sycl/routines.h"
 #include "../../../csrc/sycl/run.h"
 #include "../../../csrc/torch/adam.h"
 #include "../../../csrc/torch/attention.h"
@@ -17,6 +18,7 @@
 #include "../../../csrc/torch/fingerprint.h"
 #include "../../../csrc/torch/lines.h"
 #include "../../../csrc/torch/products.h"
+#include "../../../csrc/torch/routines.h"
 
 namespace exact {
 namespace {
@@ -70,6 +72,16 @@ void run_binned_sums(const BinnedPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
+void run_function_routine(const routines::Call& call, Device) {
+  xpu::run_function_routine(call, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
+void run_array_routine(const routines::Call& call, Device) {
+  xpu::run_array_routine(call, &cpu_queue());
+  cpu_queue().wait_and_throw();
+}
+
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   xpu::run_adam(updates, &cpu_queue(), check_only);
   cpu_queue().wait_and_throw();
@@ -89,6 +101,7 @@ void serve_cpu_tensors(bool on) {
   implement_adam<run_adam>(*library);
   implement_fingerprint<run_fingerprint>(*library);
   implement_binned_sums<run_binned_sums>(*library);
+  implement_routines<run_function_routine, run_array_routine>(*library);
 }
 
 }  // namespace

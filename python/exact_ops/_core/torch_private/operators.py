@@ -79,3 +79,15 @@ def script_function(name: str, graph: Any) -> Any:
 
 def generator_id(generator: torch.Generator) -> int:
     return generator._cdata  # type: ignore[attr-defined]
+
+
+def coo_parts(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The indices and the values, also if it is not coalesced."""
+    return x._indices(), x._values()
+
+
+def coo_tensor(indices: torch.Tensor, values: torch.Tensor, shape: Any) -> torch.Tensor:
+    """Of indices that are known to be in range, in order and distinct."""
+    return torch.ops.aten._sparse_coo_tensor_unsafe(
+        indices, values, shape, dtype=values.dtype, device=values.device, is_coalesced=True
+    )

@@ -97,6 +97,7 @@ def _upsampled(default: Any, x: Tensor, size: Any, *options: Any) -> Tensor:
 @contextmanager
 def _without_torchs_decompositions() -> Iterator[None]:
     """While it traces, torch splits some of our table's ops in Python, above autograd."""
+    torch.export.default_decompositions()  # which lists them once, for all later exports
     with ExitStack() as stack:
         for name, rule in TABLE.items():
             packet: Any = getattr(aten, name) if rule.run and "::" not in name else None

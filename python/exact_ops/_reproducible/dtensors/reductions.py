@@ -18,7 +18,7 @@ from ..._defs.steps import Arithmetic
 from ..._transforms.sharded_sums import gathered
 from ..dispatch import applies
 from ..rules import losses
-from ..rules.table import Rule, aten, refuse_float64, tensors_in
+from ..rules.table import Rule, aten, tensors_in
 from .wholes import is_dtensor, run_whole, shared_out, whole_of
 
 # Their rules have only pointwise steps, exact sums and the reductions below.
@@ -108,7 +108,8 @@ def _check_and_unscale(gradients: list[Any], found_inf: Any, inverse: Any) -> No
 
 
 def _log_softmax(operator: Any, x: Any, dim: int, to_float32: bool) -> Any:
-    refuse_float64(x)
+    if x.dtype is torch.float64:
+        raise Refusal("loss_parallel is not covered in float64")
     d = x.float() - x.amax(dim, True).float()
     result = d - _defs.log(_defs.sum(_defs.exp(d), dim, True))
     return result if to_float32 else result.to(x.dtype)

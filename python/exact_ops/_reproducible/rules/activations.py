@@ -11,11 +11,11 @@ from ..._core.op import OPS
 from ..._defs.steps import Arithmetic
 from .table import (
     decomposed,
+    divert_float64,
     float_result,
     for_each,
     has_no_floats,
     pointwise,
-    refuse_float64,
     require,
     rerouted,
     wide,
@@ -25,7 +25,7 @@ from .table import (
 @for_each(rerouted, "gelu_backward sigmoid_backward silu_backward tanh_backward")
 def _exact_backward(name: str, g: Tensor, saved: Tensor, **options: Any) -> Tensor:
     """The exact op's derivative."""
-    refuse_float64(g, saved)
+    divert_float64(g, saved)
     op = OPS[name.removesuffix("_backward")]
     (derivative,) = (op.choose(**options) if op.choose and options else op).partials
     dtype = float_result(g, saved)

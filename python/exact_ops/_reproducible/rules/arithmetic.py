@@ -14,7 +14,7 @@ from ..._core.errors import Refusal
 from ..._core.numbers import box
 from ..._core.op import OPS
 from ..._core.out import write_out
-from ..._core.promotion import FLOATS, INTEGERS, SUPPORTED, Operand
+from ..._core.promotion import FLOATS, INTEGERS, Operand
 from ..._core.torch_private import share_storage
 from ..._defs import quantize
 from ..._defs.arithmetic import FMA
@@ -22,6 +22,7 @@ from ..._defs.steps import Arithmetic
 from .table import (
     aten,
     decomposed,
+    divert_complex,
     for_each,
     has_no_floats,
     pointwise,
@@ -31,8 +32,6 @@ from .table import (
     wide,
 )
 
-# For rotary embeddings.
-_WITH_COMPLEX = SUPPORTED | {torch.complex64}
 _ROUNDED_ALIKE = FLOATS | {torch.float8_e5m2}
 
 
@@ -45,14 +44,6 @@ def _rounds_once_in_torch(a: Any, b: Any, alpha: float = 1) -> bool:
     return not dtype.is_complex and (dtype not in FLOATS or (alpha == 1 and dtype.itemsize > 2))
 
 
-def _parts(x: Any, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    """The real and the imaginary one, in float64."""
-    if dtype is not torch.complex64:
-        raise Refusal(f"{dtype} results are not covered")
-    x = x.to(dtype) if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu")
-    return torch.view_as_real(x.resolve_conj()).double().unbind(-1)
-
-
 def _fma(x: Arithmetic, operands: tuple[Operand, ...], out: Tensor | None) -> Tensor:
     if out is not None:
         return write_out(FMA, box(FMA, operands), [x.dtype], out)
@@ -60,43 +51,25 @@ def _fma(x: Arithmetic, operands: tuple[Operand, ...], out: Tensor | None) -> Te
     return result if result.dtype is x.dtype else result.to(x.dtype)
 
 
-def _complex(real: Tensor, imaginary: Tensor, out: Tensor | None) -> Tensor:
-    require(out is None, "complex", "the result cannot be stored in a real tensor")
-    return torch.complex(real, imaginary)
-
-
-_arithmetic = partial(rerouted, unless=_rounds_once_in_torch, dtypes=_WITH_COMPLEX, takes_out=True)
+_arithmetic = partial(rerouted, unless=_rounds_once_in_torch, takes_out=True)
 
 
 @for_each(_arithmetic, "add sub rsub")
 def _add(name: str, a: Any, b: Any, alpha: float = 1, *, out: Tensor | None = None) -> Tensor:
     """a ± alpha · b, rounded once. A number becomes float32 first, as in `exact_ops.fma`."""
+    divert_complex(a, b)
     x = Arithmetic(torch.result_type(a, b), dual=False)
     a, b = (b, a) if name == "rsub" else (a, b)
     alpha = alpha if name == "add" else -alpha
-    if x.dtype.is_complex:
-        if isinstance(alpha, complex):
-            raise Refusal("a complex alpha is not covered")
-        pairs = zip(_parts(a, x.dtype), _parts(b, x.dtype))
-        real, imaginary = (x.wide.fma(q, alpha, p) for p, q in pairs)
-        return _complex(real, imaginary, out)
     return _fma(x, (b, alpha, a), out)
 
 
 @_arithmetic("mul")
 def _mul(a: Any, b: Any, *, out: Tensor | None = None) -> Tensor:
-    """a · b, rounded once in the same way. In complex64, (pr - qs) + (ps + qr)i in float64."""
+    """a · b, rounded once in the same way."""
+    divert_complex(a, b)
     x = Arithmetic(torch.result_type(a, b), dual=False)
-    if x.dtype.is_complex:
-        (p, q), (r, s) = _parts(a, x.dtype), _parts(b, x.dtype)
-        return _complex((p * r - q * s).float(), (p * s + q * r).float(), out)
     return _fma(x, (a, b, -0.0), out)
-
-
-@rerouted("neg", unless=lambda x: not x.is_complex(), dtypes=_WITH_COMPLEX)
-def _neg(x: Tensor) -> Tensor:
-    """Flips the sign, also of a zero."""
-    return torch.view_as_complex(-torch.view_as_real(x.resolve_conj()))
 
 
 @decomposed("polar")
@@ -111,6 +84,7 @@ def _polar(size: Tensor, angle: Tensor) -> Tensor:
 @for_each(rerouted, "addcmul", unless=has_no_floats, takes_out=True)
 def _exact(name: str, *args: Any, **options: Any) -> Tensor:
     """The exact op. `3 / x` is one division."""
+    divert_complex(*args)
     return OPS[name].function(*args, **options)
 
 
@@ -132,6 +106,12 @@ def _extreme(name: str, *args: Any, **options: Any) -> Any:
     for x in found if isinstance(found, tuple) else [found]:
         x.add_(0)
     return found
+
+
+@pointwise("angle")
+def _angle_of_real(x: Tensor) -> Tensor:
+    """π for a negative number, and else 0."""
+    return torch.zeros_like(x).masked_fill(x < 0, math.pi).where(x == x, x)
 
 
 @rerouted("signbit", unless=has_no_floats)
@@ -258,6 +238,25 @@ def _linspace(
     start, end = (float(x if dtype in FLOATS else int(x)) for x in (start, end))
     i, step = torch.arange(steps, device=device).double(), (end - start) / max(steps - 1, 1)
     return torch.where(i < max(steps // 2, 1), start + i * step, end - i.flip(0) * step).to(dtype)
+
+
+@decomposed("logspace")
+def _logspace(
+    start: Any, end: Any, steps: int, base: float = 10, dtype: Any = None, **options: Any
+) -> Tensor:
+    """pow(base, `linspace`), in float64."""
+    exponents = _linspace(start, end, steps, torch.float64, options.get("device"))
+    return torch.pow(base, exponents).to(dtype or torch.get_default_dtype())
+
+
+@decomposed("kaiser_window")
+def _kaiser(size: int, periodic: bool = True, beta: float = 12, **options: Any) -> Tensor:
+    """i0(beta · sqrt(1 - t²)) / i0(beta), in float64."""
+    require(size >= 0, "kaiser_window", "the length must not be negative")
+    window = aten.ones([size], **options)
+    t = torch.linspace(-1, 1, size + periodic, dtype=torch.float64, device=window.device)[:size]
+    heights = (beta * (1 - t * t).sqrt()).i0() / t.new_full([], beta).i0()
+    return window.copy_(heights) if size > 1 else window
 
 
 @for_each(decomposed, "blackman_window hamming_window hann_window")

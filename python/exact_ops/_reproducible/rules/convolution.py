@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .table import decomposed, in_layout_of, refuse_float64, require
+from .table import decomposed, in_layout_of, require
 
 
 class _Axis(NamedTuple):
@@ -101,7 +101,6 @@ def _convolution(
 ) -> Tensor:
     """Each real result, with its bias, rounded once. It holds a copy of the input for each tap of
     the kernel. Padding is terms of zero, which an infinite factor turns into NaN."""
-    refuse_float64(x, weight)
     shapes = f"the input {list(x.shape)} and the weight {list(weight.shape)}"
     fits = x.dim() == weight.dim() > 2 and groups > 0 and len(weight) % groups == 0
     fits = fits and x.shape[1] == (len(weight) if transposed else weight.shape[1] * groups)
@@ -140,7 +139,6 @@ def _convolution_backward(
     wanted: list[bool],
 ) -> tuple[Tensor | None, ...]:
     """Each real gradient, rounded once."""
-    refuse_float64(x, weight)
     axes, of_x, of_weight = _axes(weight, stride, padding, dilation), None, None
     if wanted[0]:
         back = _correlated if transposed else _transposed

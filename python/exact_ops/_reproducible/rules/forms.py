@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -132,13 +132,13 @@ def _is_pointwise(library: str, name: str) -> bool:
     return any(torch.Tag.pointwise in operator.tags for operator in overloads)
 
 
-def _rule_named(name: str, is_pointwise: bool) -> Rule | None:
-    if name in TABLE:
-        return TABLE[name]
+def _rule_named(name: str, is_pointwise: bool, table: dict[str, Rule]) -> Rule | None:
+    if name in table:
+        return table[name]
     if name.endswith("_"):
-        plain = TABLE.get(_plain_name(name))
+        plain = table.get(_plain_name(name))
         return plain and _in_place(name, plain, is_pointwise)
-    twin = TABLE.get(f"{name}_")
+    twin = table.get(f"{name}_")
     if twin is None or twin.kind == "unchanged":
         return twin
     return replace(twin, run=partial(_on_copy, twin))
@@ -165,17 +165,22 @@ def _new_rule(operator: Any) -> Rule:
     return replace(rule, writes=written_tensors(operator))
 
 
-def _find_rule(operator: Any) -> Rule | None:
+@cache
+def variant_rule_for(operator: Any, variant: Any) -> Rule | None:
+    return _find_rule(operator, variant.rules)
+
+
+def _find_rule(operator: Any, table: dict[str, Rule] = TABLE) -> Rule | None:
     # One without tensors asks for a version or the like, as torchaudio does when it is imported.
     if operator.namespace in (NAMESPACE, "profiler", "prim") or not mentions_tensors(operator):
         return _MOVES
     name = operator.overloadpacket.__name__
     is_pointwise = _is_pointwise(operator.namespace, _plain_name(name))
-    rule = TABLE.get(f"{operator.namespace}::{name}")
+    rule = table.get(f"{operator.namespace}::{name}")
     if operator.namespace == "aten":
         if is_view(operator) and name not in ("slice_scatter", "to"):  # which may cast
             return _MOVES
-        rule = _rule_named(name, is_pointwise)
+        rule = _rule_named(name, is_pointwise, table)
         if rule is None and name.startswith("_foreach_") and not out_names(operator):
             name = name.removeprefix("_foreach_")
             if hasattr(aten, name.removesuffix("_")):

@@ -12,7 +12,15 @@ from torch.nn import functional
 from ... import _defs
 from ..._core.op import OPS
 from ..._core.promotion import Operand
-from .table import decomposed, float_result, for_each, pointwise, refuse_float64, rerouted
+from .table import (
+    decomposed,
+    divert_complex,
+    divert_float64,
+    float_result,
+    for_each,
+    pointwise,
+    rerouted,
+)
 
 _LN_2 = 0.6931471805599453
 # Beyond this, a hyperbolic function is its exponential part alone, in float32.
@@ -34,20 +42,21 @@ _POWERS_IN_FLOAT64: dict[Any, Any] = {
 )
 def _exact(name: str, x: Tensor, **options: Any) -> Tensor:
     """The exact op."""
-    refuse_float64(x)
+    divert_float64(x)
     return OPS[name].function(x, **options)
 
 
 @rerouted("pow")
 def _pow(x: Any, exponent: Any) -> Tensor:
     """The exact op. float64 has the exponents -2 to 3 as products, and ±0.5 as roots."""
+    divert_complex(x, exponent)
     if isinstance(x, Tensor) and x.is_floating_point() and not isinstance(exponent, Tensor):
         if exponent in (1, 2):  # the same bits, sooner
             return x.clone() if exponent == 1 else x * x
         if x.dtype is torch.float64 and exponent in _POWERS_IN_FLOAT64:
             return _POWERS_IN_FLOAT64[exponent](x)
     if torch.result_type(x, exponent).is_floating_point:
-        refuse_float64(x, exponent)
+        divert_float64(x, exponent)
     result = _defs.pow(x, exponent)
     # As torch's derivative has it for an even exponent. In float32, it would be even too.
     is_odd = type(exponent) is float and abs(exponent) > 2**24 and exponent % 2 == 1
@@ -57,7 +66,7 @@ def _pow(x: Any, exponent: Any) -> Tensor:
 @decomposed("ldexp")
 def _ldexp(x: Tensor, n: Tensor) -> Tensor:
     """x · exp2(h) · exp2(h) · exp2(n - 2h) in float64, with h = trunc(n / 3)."""
-    refuse_float64(x, n)
+    divert_float64(x, n)
     dtype, n = float_result(x, n), n.float().clamp(-300, 300)
     part = (n / 3).trunc()
     return (x.double() * part.exp2() * part.exp2() * (n - 2 * part).exp2()).to(dtype)
@@ -66,6 +75,7 @@ def _ldexp(x: Tensor, n: Tensor) -> Tensor:
 @pointwise("tan")
 def _tan(x: Tensor) -> Tensor:
     """sin(x) / cos(x)."""
+    divert_float64(x)
     return x.sin() / x.cos()
 
 
@@ -85,6 +95,7 @@ def _half_exp(size: Tensor) -> Tensor:
 def _sinh(x: Tensor) -> Tensor:
     """±(t + t / (t + 1)) / 2, with t = expm1(abs(x)). From 20, ±h / 2 · h, with
     h = exp(abs(x) / 2)."""
+    divert_float64(x)
     size = x.abs()
     t = size.expm1()
     return torch.where(size < _FAR, (t + t / (t + 1)) / 2, _half_exp(size)).copysign(x)
@@ -93,6 +104,7 @@ def _sinh(x: Tensor) -> Tensor:
 @pointwise("cosh")
 def _cosh(x: Tensor) -> Tensor:
     """(e + 1 / e) / 2, with e = exp(abs(x)). From 20, as `sinh`."""
+    divert_float64(x)
     size = x.abs()
     e = size.exp()
     return torch.where(size < _FAR, (e + e.reciprocal()) / 2, _half_exp(size))
@@ -101,6 +113,7 @@ def _cosh(x: Tensor) -> Tensor:
 @pointwise("asinh")
 def _asinh(x: Tensor) -> Tensor:
     """±log1p(a + a² / (1 + sqrt(1 + a²))), with a = abs(x). From 2^12, ±(log(a) + log 2)."""
+    divert_float64(x)
     a = x.abs()
     near = (a + a * a / (1 + (1 + a * a).sqrt())).log1p()
     return torch.where(a < 2**12, near, a.log() + _LN_2).copysign(x)
@@ -109,6 +122,7 @@ def _asinh(x: Tensor) -> Tensor:
 @pointwise("acosh")
 def _acosh(x: Tensor) -> Tensor:
     """log1p(t + sqrt(t) · sqrt(x + 1)), with t = x - 1. From 2^12, log(x) + log 2."""
+    divert_float64(x)
     t = x - 1
     return torch.where(x < 2**12, (t + t.sqrt() * (x + 1).sqrt()).log1p(), x.log() + _LN_2)
 
@@ -116,6 +130,7 @@ def _acosh(x: Tensor) -> Tensor:
 @pointwise("atanh")
 def _atanh(x: Tensor) -> Tensor:
     """±log1p(2a / (1 - a)) / 2, with a = abs(x)."""
+    divert_float64(x)
     a = x.abs()
     return ((2 * a / (1 - a)).log1p() / 2).copysign(x)
 
@@ -137,7 +152,7 @@ def _angle_of(y: Tensor, x: Tensor) -> Tensor:
 @for_each(pointwise, "acos asin atan atan2")
 def _inverse_circular(name: str, x: Tensor, other: Any = None) -> Tensor:
     """The angle of a point, in float64: halved twice, and then six terms of the series."""
-    refuse_float64(x)
+    divert_float64(x)
     x = x.double()
     if name.startswith("atan"):
         return _angle_of(x, torch.ones_like(x) if other is None else other.double())
@@ -148,7 +163,7 @@ def _inverse_circular(name: str, x: Tensor, other: Any = None) -> Tensor:
 @pointwise("hypot")
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
     """sqrt(a² + b²), in float64."""
-    refuse_float64(a)
+    divert_float64(a)
     a, b = a.double(), b.double()
     return (a * a + b * b).sqrt().masked_fill(a.isinf() | b.isinf(), math.inf)
 
@@ -169,14 +184,14 @@ def _erfc_in_float64(x: Tensor) -> Tensor:
 @pointwise("erfc")
 def _erfc(x: Tensor) -> Tensor:
     """1 - erf(x). From 0.5, 2 · gelu(z) / z at z = -x√2, corrected for the rounding of z."""
-    refuse_float64(x)
+    divert_float64(x)
     return _erfc_in_float64(x)
 
 
 @pointwise("erfinv")
 def _erfinv(y: Tensor) -> Tensor:
     """Winitzki's approximation, and then three Newton steps on `erf`, or from 0.5 on `erfc`."""
-    refuse_float64(y)
+    divert_float64(y)
     size = y.abs()
     log = (size.log1p() + (-size).log1p()).double()
     middle = 2 / (math.pi * 0.147) + log / 2

@@ -166,6 +166,31 @@ def _scatter_reduce(
     return (total / counts.clamp(min=1).to(total.dtype)).to(x.dtype).view(x.shape)
 
 
+@decomposed("index_reduce")
+def _index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, *args: Any, **options: Any
+) -> Tensor:
+    """As `scatter_reduce`."""
+    own, source = torch.atleast_1d(x, source)
+    require(index.numel() == source.shape[dim], "index_reduce", "needs an index for each row")
+    index = index.long().view(-1, *[1] * (own.dim() - 1 - dim % own.dim())).expand(source.shape)
+    return own.scatter_reduce(dim, index, source, *args, **options).view(x.shape)
+
+
+def _clamped(x: Tensor, indices: Any) -> list[Any]:
+    return [y if y is None else y.clamp(-n, n - 1) for y, n in zip(indices, x.shape)]
+
+
+@decomposed("_unsafe_masked_index_put_accumulate")
+def _masked_index_put(x: Tensor, mask: Tensor, indices: Any, values: Tensor) -> Tensor:
+    """As `index_put`."""
+    return (
+        aten.index_put(x, _clamped(x, indices), values.where(mask, 0), True)
+        if x.numel()
+        else x.clone()
+    )
+
+
 @decomposed("embedding_dense_backward")
 def _embedding_backward(
     g: Tensor, index: Tensor, rows: int, padding: int, by_count: bool
@@ -196,7 +221,7 @@ def _embedding_bag(
     has_last_offset: bool = False,
     padding: int | None = None,
 ) -> tuple[Tensor, ...]:
-    """`embedding`, times any weights, and then `scatter_reduce`. Gradients are dense."""
+    """`embedding`, times any weights, and then `scatter_reduce`."""
     count = len(offsets) - has_last_offset
     is_valid = (offsets[:1] == 0).all() & (offsets <= len(index)).all()
     assert_on_device(
@@ -205,7 +230,7 @@ def _embedding_bag(
     bags = torch.searchsorted(offsets.long(), _positions(index.shape, index.device), right=True) - 1
     if padding is not None:
         bags = bags.masked_fill(index == padding % len(weight), count)
-    rows = functional.embedding(index, weight, scale_grad_by_freq=by_count)
+    rows = functional.embedding(index, weight, scale_grad_by_freq=by_count, sparse=sparse)
     rows = rows if scales is None else rows * scales[:, None]
     bags, zeros = bags[:, None].expand_as(rows), weight.new_zeros(count + 1, weight.shape[1])
     kind = ("sum", "mean", "amax")[mode]

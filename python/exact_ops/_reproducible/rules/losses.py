@@ -11,15 +11,15 @@ from ..._defs.steps import Arithmetic
 from ..._defs.sums import SUM
 from .table import for_each, pointwise, replaced, require, rerouted, step_type, wide
 
-_NONE, _MEAN, _SUM = range(3)
+_NONE, MEAN, _SUM = range(3)
 
 
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
-    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+def reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else losses.mean() if reduction == MEAN else losses.sum()
 
 
 def _spread(g: Tensor, slopes: Tensor, reduction: int) -> Tensor:
-    return slopes * (g / slopes.numel() if reduction == _MEAN else g)
+    return slopes * (g / slopes.numel() if reduction == MEAN else g)
 
 
 def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
@@ -61,7 +61,7 @@ class Classes:
     def gradients(self, g: Tensor, reduction: int) -> Tensor:
         """Those of the targets' elements."""
         g = wide(g).reshape(self.target.shape if reduction == _NONE else ())
-        g = self.x.div(g, self.total_weight()) if reduction == _MEAN else g
+        g = self.x.div(g, self.total_weight()) if reduction == MEAN else g
         return self.counted(_weighted(-g, self.weights))
 
 
@@ -75,7 +75,7 @@ def _nll_loss(
     picked = wide(x.gather(classes.dim, classes.target))
     losses, total = classes.counted(_weighted(-picked, classes.weights)), classes.total_weight()
     losses = losses.squeeze(classes.dim) if reduction == _NONE else classes.sum(losses)
-    losses = classes.x.div(losses, total) if reduction == _MEAN else losses
+    losses = classes.x.div(losses, total) if reduction == MEAN else losses
     return losses.to(x.dtype), total.to(x.dtype)
 
 
@@ -96,9 +96,9 @@ def _nll_loss_backward(
 
 
 @pointwise("mse_loss")
-def _mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+def _mse_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     """d², with d = x - target, and the exact mean or sum."""
-    return _reduced((x - target).square(), reduction)
+    return reduced((x - target).square(), reduction)
 
 
 @pointwise("mse_loss_backward")
@@ -109,7 +109,7 @@ def _mse_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: int) -> 
 
 @for_each(pointwise, "huber_loss smooth_l1_loss")
 def _huber_loss(
-    name: str, x: Tensor, target: Tensor, reduction: int = _MEAN, bend: float = 1
+    name: str, x: Tensor, target: Tensor, reduction: int = MEAN, bend: float = 1
 ) -> Tensor:
     """(a - c / 2) · c, with a = abs(d) and c = min(a, bend). `smooth_l1_loss` has c / bend as the
     last factor."""
@@ -117,7 +117,7 @@ def _huber_loss(
     size = (x - target).abs()
     near = size.clamp(max=bend)
     slope = near if name == "huber_loss" else near / bend if bend else 1
-    return _reduced((size - near / 2) * slope, reduction)
+    return reduced((size - near / 2) * slope, reduction)
 
 
 @for_each(pointwise, "huber_loss_backward smooth_l1_loss_backward")
@@ -132,9 +132,9 @@ def _huber_loss_backward(
 
 
 @pointwise("soft_margin_loss")
-def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     """-logsigmoid(x · target)."""
-    return _reduced(-functional.logsigmoid(x * target), reduction)
+    return reduced(-functional.logsigmoid(x * target), reduction)
 
 
 @pointwise("soft_margin_loss_backward")
@@ -145,18 +145,18 @@ def _soft_margin_loss_backward(g: Tensor, x: Tensor, target: Tensor, reduction: 
 
 @pointwise("binary_cross_entropy")
 def _binary_cross_entropy(
-    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = MEAN
 ) -> Tensor:
     """((target - 1) · log1p(-x) - target · log(x)) · weight, with the logarithms at least -100."""
     is_valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
     assert_on_device(is_valid.all(), "binary_cross_entropy: input and target must lie in [0, 1]")
     losses = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
-    return _reduced(_weighted(losses, weight), reduction)
+    return reduced(_weighted(losses, weight), reduction)
 
 
 @pointwise("binary_cross_entropy_backward")
 def _binary_cross_entropy_backward(
-    g: Tensor, x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+    g: Tensor, x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = MEAN
 ) -> Tensor:
     """(x - target) / max((1 - x) · x, 1e-12) · weight · g."""
     return _spread(g, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction)
@@ -169,10 +169,44 @@ def _binary_cross_entropy_with_logits(
     target: Tensor,
     weight: Tensor | None = None,
     positive_weight: Tensor | None = None,
-    reduction: int = _MEAN,
+    reduction: int = MEAN,
 ) -> Tensor:
     """((target - 1) · logsigmoid(-x) - target · pos_weight · logsigmoid(x)) · weight. The
     derivative is that of those steps."""
     of_positives = _weighted(target, positive_weight) * functional.logsigmoid(x)
     losses = (target - 1) * functional.logsigmoid(-x) - of_positives
-    return _reduced(_weighted(losses, weight), reduction)
+    return reduced(_weighted(losses, weight), reduction)
+
+
+@replaced("multi_margin_loss")
+def _multi_margin_loss(
+    x: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1,
+    weight: Tensor | None = None,
+    reduction: int = MEAN,
+) -> Tensor:
+    """The exact mean of relu(margin - x[target] + x)^p · weight[target], with 0 at the target. The
+    derivative is that of those steps."""
+    rows, classes = torch.atleast_2d(wide(x)), target.reshape(-1, 1)
+    fits = rows.dim() == 2 and len(classes) == len(rows) and rows.shape[1] > 0 and p in (1, 2)
+    require(fits, "multi_margin_loss", "needs a target for each row of classes, and p of 1 or 2")
+    terms = (margin - rows.gather(1, classes) + rows).relu().scatter(1, classes, 0) ** p
+    losses = _weighted(terms, None if weight is None else weight[classes]).mean(1)
+    return reduced(losses.view(target.shape if x.dim() < 2 else -1), reduction).to(x.dtype)
+
+
+@replaced("multilabel_margin_loss")
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
+    """The exact sum of relu(1 - x[label] + x[other class]), over the number of classes. It holds
+    all those pairs. The derivative is that of those steps."""
+    rows, labels = torch.atleast_2d(wide(x)), torch.atleast_2d(target)
+    fits = rows.dim() == 2 and rows.shape == labels.shape and rows.shape[1] > 0
+    require(fits, "multilabel_margin_loss", "the target must have the shape of the input")
+    counts = (labels < 0).cumsum(1) == 0
+    labels = labels * counts
+    is_other = torch.zeros_like(labels).scatter_add(1, labels, counts.long()) == 0
+    terms = (1 - rows.gather(1, labels)[..., None] + rows[:, None]).relu()
+    losses = terms.where(counts[..., None] & is_other[:, None], 0).sum([1, 2]) / rows.shape[1]
+    return reduced(losses if x.dim() == 2 else losses[0], reduction).to(x.dtype)

@@ -15,9 +15,9 @@ from .reductions import moments
 from .table import (
     aten,
     decomposed,
+    divert_float64,
     for_each,
     in_layout_of,
-    refuse_float64,
     replaced,
     require,
     rerouted,
@@ -35,14 +35,14 @@ def _softmax(name: str, x: Tensor, dim: int, dtype: torch.dtype | None = None) -
 @for_each(rerouted, "_log_softmax _softmax")
 def _softmax_kernel(name: str, x: Tensor, dim: int, to_float32: bool) -> Tensor:
     """The exact op, with its derivatives."""
-    refuse_float64(x)
+    divert_float64(x)
     return getattr(_defs, name[1:])(x, dim, torch.float32 if to_float32 else None)
 
 
 @for_each(rerouted, "_log_softmax_backward_data _softmax_backward_data")
 def _softmax_backward(name: str, g: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     """The exact op, with its derivatives."""
-    refuse_float64(y)
+    divert_float64(y)
     fused = getattr(ops, name.removesuffix("_data")).default
     return fused(y, g, dim % max(y.dim(), 1)).to(dtype)
 
@@ -50,7 +50,7 @@ def _softmax_backward(name: str, g: Tensor, y: Tensor, dim: int, dtype: torch.dt
 @for_each(replaced, "layer_norm rms_norm")
 def _norm(name: str, x: Tensor, shape: list[int], *options: Any) -> Tensor:
     """The exact op, with its derivatives."""
-    refuse_float64(x)
+    divert_float64(x)
     given = (y.float() if isinstance(y, Tensor) and y.dtype is not x.dtype else y for y in options)
     return getattr(_defs, name)(x, shape, *given)
 
@@ -144,6 +144,18 @@ def _batch_norm(
     return in_layout_of(x, y), *(
         z.flatten()[: None if training else 0].clone() for z in (mean, scale)
     )
+
+
+@for_each(
+    replaced,
+    "_batch_norm_with_update _native_batch_norm_legit _native_batch_norm_legit_no_training",
+)
+def _batch_norm_of_graphs(name: str, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    """`native_batch_norm`."""
+    running = rest[:2] if len(rest) > 3 else (None, None)
+    training = rest[-3] if name.endswith("legit") else name.endswith("update")
+    found = aten.native_batch_norm(x, weight, bias, *running, training, *rest[-2:])
+    return (*found, x.new_empty(0, dtype=torch.uint8)) if name.endswith("update") else found
 
 
 @decomposed("native_batch_norm_backward")

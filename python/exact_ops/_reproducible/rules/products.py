@@ -16,9 +16,9 @@ from ..._defs.products import MATMUL, result_dtype
 from .table import (
     aten,
     decomposed,
+    divert_float64,
     for_each,
     has_no_floats,
-    refuse_float64,
     replaced,
     require,
     rerouted,
@@ -30,7 +30,7 @@ _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1), "vdot": (1, 
 @for_each(replaced, "linear matmul scaled_dot_product_attention", unless=has_no_floats)
 def _exact(name: str, *args: Any, **options: Any) -> Tensor:
     """The exact op, with its derivatives."""
-    refuse_float64(args[0])
+    divert_float64(args[0])
     result = getattr(_defs, name)(*args, **options)
     return in_order_of(args[0], result) if name.endswith("attention") else result
 
@@ -60,7 +60,11 @@ def _tensordot(a: Tensor, b: Tensor, of_a: list[int], of_b: list[int]) -> Tensor
 
 
 def _check_factors(name: str, a: Tensor, b: Tensor) -> None:
-    refuse_float64(a, b)
+    divert_float64(a, b)
+    check_ranks(name, a, b)
+
+
+def check_ranks(name: str, a: Tensor, b: Tensor) -> None:
     if (a.dim(), b.dim()) != _RANKS[name] or (name == "bmm" and a.shape[0] != b.shape[0]):
         require(False, name, f"cannot multiply the shapes {list(a.shape)} and {list(b.shape)}")
 
@@ -70,6 +74,16 @@ def _product(name: str, a: Tensor, b: Tensor, dtype: torch.dtype | None = None) 
     """The exact `matmul`."""
     _check_factors(name, a, b)
     return _defs.matmul(a, b, out_dtype=dtype)
+
+
+def factors_of(name: str, a: Tensor, b: Tensor) -> tuple[str, Tensor, Tensor]:
+    """The plain product within `addmm` or its like."""
+    if name == "addr":
+        a, b = a[:, None], b[None]
+    elif name == "addbmm":
+        check_ranks("bmm", a, b)
+        a, b = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
+    return {"addmv": "mv", "baddbmm": "bmm"}.get(name, "mm"), a, b
 
 
 @for_each(rerouted, "addbmm addmm addmv addr baddbmm", unless=has_no_floats)
@@ -84,12 +98,8 @@ def _added_product(
 ) -> Tensor:
     """The exact `linear` if alpha and beta are 1, but for `baddbmm`. Else fma(alpha, p, beta · x),
     with p the exact product in float32."""
-    if name == "addr":
-        a, b = a[:, None], b[None]
-    elif name == "addbmm":
-        _check_factors("bmm", a, b)
-        a, b = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
-    _check_factors({"addmv": "mv", "baddbmm": "bmm"}.get(name, "mm"), a, b)
+    plain, a, b = factors_of(name, a, b)
+    _check_factors(plain, a, b)
     if alpha == beta == 1 and name != "baddbmm":
         return _defs.linear(a, b.t(), x, out_dtype=dtype)
     product = _defs.matmul(a, b, out_dtype=torch.float32)
@@ -134,6 +144,13 @@ def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tens
     """The norm of each difference, all of which it holds at once."""
     require(a.shape[-1] == b.shape[-1] and p >= 0, "cdist", "needs rows of one length, and p ≥ 0")
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@replaced("pdist")
+def _pdist(x: Tensor, p: float = 2) -> Tensor:
+    """`cdist` of each pair of rows."""
+    require(x.dim() == 2, "pdist", f"needs a matrix, not {list(x.shape)}")
+    return _cdist(x, x, p)[tuple(torch.triu_indices(len(x), len(x), 1, device=x.device))]
 
 
 def by_form_of_groups(

@@ -17,7 +17,7 @@ from ..._defs.random_bits import draw_key, happens, why_no_key, words_at
 from .table import aten, decomposed, for_each, replaced, require, step_type
 
 
-def _words(count: int, device: torch.device, generator: torch.Generator | None) -> Tensor:
+def random_words(count: int, device: torch.device, generator: torch.Generator | None) -> Tensor:
     if cause := why_no_key(device, generator):
         raise Refusal(cause)
     return words_at(torch.arange(count, device=device), draw_key(generator))
@@ -25,14 +25,14 @@ def _words(count: int, device: torch.device, generator: torch.Generator | None) 
 
 def _halves(like: Tensor, generator: torch.Generator | None) -> Tensor:
     """A random int32 for each element."""
-    words = _words((like.numel() + 1) // 2, like.device, generator)
+    words = random_words((like.numel() + 1) // 2, like.device, generator)
     return words.view(torch.int32)[: like.numel()].view(like.shape)
 
 
 def _unit(like: Tensor, generator: torch.Generator | None) -> Tensor:
     """In [0, 1)."""
     if like.dtype is torch.float64:
-        return (_words(like.numel(), like.device, generator) & 2**53 - 1).view(
+        return (random_words(like.numel(), like.device, generator) & 2**53 - 1).view(
             like.shape
         ).double() * 2.0**-53
     return (_halves(like, generator) & 2**24 - 1).float() * 2.0**-24
@@ -45,21 +45,23 @@ def _exponentials(halves: Tensor) -> Tensor:
 
 
 def _normals(like: Tensor, generator: torch.Generator | None) -> Tensor:
-    pairs = _words((like.numel() + 1) // 2, like.device, generator).view(torch.int32).view(-1, 2)
+    pairs = (
+        random_words((like.numel() + 1) // 2, like.device, generator).view(torch.int32).view(-1, 2)
+    )
     radius = (2 * _exponentials(pairs[:, 0])).sqrt()
     angle = pairs[:, 1].float() * (math.pi * 2.0**-31)
     both = torch.stack([radius * angle.cos(), radius * angle.sin()], 1)
     return both.flatten()[: like.numel()].view(like.shape).to(step_type(like.dtype))
 
 
-def _check_float(name: str, x: Tensor) -> None:
+def check_float(name: str, x: Tensor) -> None:
     require(x.dtype in FLOATS, name, f"the result must be a float, not {x.dtype}")
 
 
 @decomposed("uniform_")
 def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) -> Tensor:
     """low + u · (high - low), kept below high. u is 24 random bits over 2^24, or 53 in float64."""
-    _check_float("uniform", x)
+    check_float("uniform", x)
     require(0 <= high - low <= torch.finfo(x.dtype).max, "uniform", "the range is not valid")
     x.copy_(_unit(x, generator) * (high - low) + low)
     bounds = torch.tensor([high, low], dtype=x.dtype, device="cpu")
@@ -69,7 +71,7 @@ def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) 
 @decomposed("normal_")
 def _fill_normal(x: Tensor, mean: Any = 0, std: Any = 1, generator: Any = None) -> Tensor:
     """z · std + mean. Each pair of z is Box and Muller's, in float32, from two 32-bit numbers."""
-    _check_float("normal", x)
+    check_float("normal", x)
     require(
         isinstance(std, Tensor) or std >= 0, "normal", f"std must not be negative, but is {std}"
     )
@@ -97,7 +99,7 @@ def _log_normal(x: Tensor, mean: float = 1, std: float = 2, generator: Any = Non
 @decomposed("exponential_")
 def _exponential(x: Tensor, rate: float = 1, generator: Any = None) -> Tensor:
     """-log(u) / rate, with u in (0, 1) from 32 bits."""
-    _check_float("exponential", x)
+    check_float("exponential", x)
     require(rate > 0, "exponential", f"the rate must be positive, but is {rate}")
     return x.copy_(_exponentials(_halves(x, generator)).to(step_type(x.dtype)) / rate)
 
@@ -137,9 +139,9 @@ def _fill_integers(x: Tensor, *bounds: Any, generator: Any = None) -> Tensor:
     require(low < high and fits, "random", f"[{low}, {high}) is no range of {x.dtype}")
     span = high - low
     first, last = (low, high - 1) if span >= 2**63 else (-(2**63), 2**63 - 1 - 2**64 % span)
-    words = _words(x.numel(), x.device, generator)
+    words = random_words(x.numel(), x.device, generator)
     while span > 2**32 and (missed := (words < first) | (words > last)).any():
-        words = torch.where(missed, _words(x.numel(), x.device, generator), words)
+        words = torch.where(missed, random_words(x.numel(), x.device, generator), words)
     return x.copy_((words if span >= 2**63 else words % span + low).view(x.shape))
 
 
@@ -163,7 +165,7 @@ def _factory_like(
     return fill(aten.empty_like(x, **options), *map(int, bounds), generator=generator)
 
 
-_FILLS: dict[str, Any] = {"rand": _uniform, "randint": _fill_integers, "randn": _fill_normal}
+_FILLS: dict[str, Any] = {"rand": aten.uniform_, "randint": _fill_integers, "randn": aten.normal_}
 
 
 @decomposed("randperm")
@@ -171,14 +173,14 @@ def _randperm(n: int, generator: Any = None, dtype: Any = None, **options: Any) 
     """The order of n random 64-bit numbers."""
     x = aten.empty([n], dtype=dtype or torch.int64, **options)
     require(n <= _whole_numbers(x.dtype)[1] + 1, "randperm", f"{x.dtype} cannot count to {n}")
-    return x.copy_(_words(n, x.device, generator).argsort())
+    return x.copy_(random_words(n, x.device, generator).argsort())
 
 
 @decomposed("multinomial")
 def _multinomial(p: Tensor, count: int, replace: bool = False, generator: Any = None) -> Tensor:
     """One draw, or any with replacement, looks up u · total among the exact prefix sums, in
     float64. Else the largest p / e are taken, each e being `exponential_`."""
-    _check_float("multinomial", p)
+    check_float("multinomial", p)
     require(p.dim() in (1, 2) and p.shape[-1], "multinomial", "needs a vector or matrix of weights")
     require(count > 0 and (replace or count <= p.shape[-1]), "multinomial", f"cannot draw {count}")
     is_valid = ((p >= 0) & (p < math.inf)).all() & (p > 0).any(-1).all()
@@ -203,7 +205,7 @@ def _dropout_anywhere(name: str, x: Tensor, p: float, training: bool) -> Tensor:
 @decomposed("native_dropout")
 def _dropout(x: Tensor, p: float, training: bool | None) -> tuple[Tensor, Tensor]:
     """x · (1 / (1 - p)) · keep, with keep as `bernoulli_(1 - p)`; and the same of the gradient."""
-    _check_float("dropout", x)
+    check_float("dropout", x)
     if training is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     keep = happens(_halves(x, None), 1 - p)

@@ -126,6 +126,17 @@ def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     return _without((x - top).exp().sum(dim, True).log() + top, dim, keepdim).to(dtype)
 
 
+@decomposed("_logcumsumexp logcumsumexp")
+def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """In float64, each element takes the `logaddexp` with the one 1, 2, 4, … places before it."""
+    require(x.is_floating_point(), "logcumsumexp", f"the input must be a float, not {x.dtype}")
+    y, distance = torch.atleast_1d(x).movedim(dim, 0).to(torch.float64, copy=True), 1
+    while distance < len(y):
+        y = torch.cat([y[:distance], y[distance:].logaddexp(y[:-distance])])
+        distance *= 2
+    return y.movedim(0, dim).to(x.dtype).reshape(x.shape).contiguous()
+
+
 @decomposed("linalg_cross", unless=has_no_floats)
 def _cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
     """Two products and their difference, in float64."""
@@ -194,6 +205,18 @@ def _median(name: str, x: Tensor, dim: int | None = None, keepdim: bool = False)
     if name == "median":
         place = torch.where(x.isnan().any(dim, True), numbers, place)
     return _at_place(x.sort(dim), dim, keepdim, place)
+
+
+@decomposed("mode", unless=lambda x, *_: not x.numel())
+def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+    """By that sort, the last of the least value that is most frequent."""
+    if x.dim() == 0:
+        return x.clone(), x.new_zeros([], dtype=torch.int64)
+    ordered = x.movedim(dim, -1).sort(-1)
+    places = torch.arange(x.shape[dim], device=x.device)
+    starts = (places * (ordered[0] != ordered[0].roll(1, -1))).cummax(-1).values
+    last = (places - starts).argmax(-1, True).movedim(-1, dim)
+    return _at_place([y.movedim(-1, dim) for y in ordered], dim, keepdim, last)
 
 
 @for_each(rerouted, "_unique _unique2 unique_consecutive unique_dim")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..._core import promotion
 from ..._core.batches import SHORT_FLOATS
-from ..._core.errors import Refusal
+from ..._core.errors import NeedsVariant
 from ..._core.promotion import DIMENSIONED, SUPPORTED, ZERO_DIM
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -54,10 +54,12 @@ class Rule:
 TABLE: dict[str, Rule] = {}
 
 
-def _register(kind: Any, names: str, **fields: Any) -> Callable[[_Function], _Function]:
+def _register(
+    kind: Any, names: str, table: dict[str, Rule] = TABLE, **fields: Any
+) -> Callable[[_Function], _Function]:
     def register(run: _Function) -> _Function:
-        assert TABLE.keys().isdisjoint(names.split()), names
-        TABLE.update(dict.fromkeys(names.split(), Rule(kind, run, **fields)))
+        assert table.keys().isdisjoint(names.split()), names
+        table.update(dict.fromkeys(names.split(), Rule(kind, run, **fields)))
         return run
 
     return register
@@ -66,6 +68,23 @@ def _register(kind: Any, names: str, **fields: Any) -> Callable[[_Function], _Fu
 rerouted = partial(_register, "rerouted")
 decomposed = partial(_register, "decomposed")
 replaced = partial(_register, "replaced")
+
+
+class Variant:
+    """The rules for a kind of tensor. They get a call whose first rule raises NeedsVariant."""
+
+    def __init__(self, dtypes: frozenset[torch.dtype] = SUPPORTED, takes_any: bool = False) -> None:
+        self.rules: dict[str, Rule] = {}
+        self.dtypes = dtypes
+        self.rerouted, self.decomposed, self.replaced = (
+            partial(kind, table=self.rules, dtypes=dtypes, takes_any=takes_any)
+            for kind in (rerouted, decomposed, replaced)
+        )
+
+
+FLOAT64 = Variant()
+COMPLEX = Variant(SUPPORTED | {torch.complex64, torch.complex128})
+SPARSE = Variant(takes_any=True)
 
 
 def for_each(register: Any, names: str, **fields: Any) -> Callable[[_Function], _Function]:
@@ -135,12 +154,18 @@ def wide(x: Tensor) -> Tensor:
     return x if x.dtype in (torch.float32, torch.float64) else x.to(torch.float32)
 
 
-def refuse_float64(*operands: Any) -> None:
+def divert_float64(*operands: Any) -> None:
     first = operands[0]
     if len(operands) == 1 and isinstance(first, Tensor) and first.dtype in SHORT_FLOATS:
         return
     if float_result(*operands) is torch.float64:
-        raise Refusal("it has no exact form in float64; convert to float32")
+        raise NeedsVariant("float64 tensors are not covered; convert to float32", FLOAT64)
+
+
+def divert_complex(*operands: Any) -> None:
+    """`applies` has done that for tensors."""
+    if complex in map(type, operands):
+        raise NeedsVariant("complex numbers are not covered", COMPLEX)
 
 
 def require(condition: Any, op: str, cause: str) -> None:

@@ -7,7 +7,8 @@ _MOVES = """
     _assert_async _assert_scalar _assert_tensor_metadata _chunk_cat _conj_physical
     _cudnn_rnn_flatten_weight _efficientzerotensor _has_same_storage_numel _is_all_true _is_any_true
     _local_scalar_dense _nested_tensor_from_mask_left_aligned _new_zeros_with_same_feature_meta
-    _pack_padded_sequence _pin_memory _unsafe_index _unsafe_view _use_cudnn_rnn_flatten_weight
+    _pack_padded_sequence _pin_memory _unsafe_index _unsafe_masked_index
+    _unsafe_view _use_cudnn_rnn_flatten_weight
     block_diag cat channel_shuffle clone complex conj_physical constant_pad_nd diag_embed
     diagonal_backward embedding empty empty_like empty_permuted empty_strided eye flip full
     full_like gather im2col index index_fill index_select is_pinned is_same_size is_set_to
@@ -25,7 +26,7 @@ _EXACT = """
     adaptive_max_pool3d all any argmax argmin bitwise_and bitwise_left_shift bitwise_not bitwise_or
     bitwise_right_shift bitwise_xor bucketize ceil count_nonzero cummax cummin eq floor frac frexp
     gcd ge gt heaviside isinf isnan isneginf isposinf lcm le logical_and logical_not logical_or
-    logical_xor lt nan_to_num ne nextafter searchsorted sgn sign trunc
+    logical_xor lt nan_to_num ne neg nextafter searchsorted sgn sign trunc
 """
 
 TABLE.update(dict.fromkeys(_MOVES.split(), Rule("unchanged", takes_any=True)))

@@ -1,0 +1,116 @@
+"""Linear algebra, FFTs, CTC, grid_sample and float64 in reproducible(), over torch's time."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, Callable
+
+import torch
+from torch import Tensor, linalg
+from torch.nn import functional
+
+import exact_ops
+from timing import default_device, print_header, print_row, race_long_steps
+
+Case = tuple[str, Callable[[], object]]
+
+
+def with_backward(function: Callable[..., Tensor], *inputs: Tensor) -> Callable[[], object]:
+    inputs = tuple(x.detach().requires_grad_() for x in inputs)
+    g = torch.randn_like(function(*inputs))
+    return lambda: torch.autograd.grad(function(*inputs), inputs, g)
+
+
+def inner_loops(randn: Any, size: int) -> Iterator[Case]:
+    """`size` is 1 on a CPU and 8 on a GPU."""
+    solve = partial(linalg.solve_triangular, upper=False, unitriangular=True)
+    for batch, n, columns in ((128 * size, 64, 128), (1, 1024, 1024), (1, 1024, 1)):
+        operands = randn(batch, n, n) / n, randn(batch, n, columns)
+        name = f"solve_triangular, {batch} of {n} by {columns}"
+        yield name, partial(solve, *operands)
+        yield f"{name}, and backward", with_backward(solve, *operands)
+    for n in (64, 400, 448, 1024, 1009, 4096, 2**20):
+        x = randn(max(size * 2**20 // n, 1), n)
+        yield f"fft of {n}", partial(torch.fft.fft, x.cfloat())
+        yield f"rfft of {n}", partial(torch.fft.rfft, x)
+    yield "fft2 of 512 by 768", partial(torch.fft.fft2, randn(2 * size, 512, 768))
+    audio = randn(size, 480000)
+    window = torch.hann_window(400, device=audio.device)
+    yield (
+        "Whisper's spectrogram",
+        lambda: audio.stft(400, 160, window=window, return_complex=True).abs() ** 2,
+    )
+    for steps, classes, labels in ((500, 32, 100), (200, 1024, 40)):
+        logs, batch = randn(steps, 4 * size, classes).log_softmax(-1), 4 * size
+        targets = torch.randint(1, classes, [batch, labels], device=logs.device)
+        loss = partial(
+            functional.ctc_loss,
+            targets=targets,
+            input_lengths=[steps] * batch,
+            target_lengths=[labels] * batch,
+        )
+        yield f"ctc_loss of {classes} classes, and backward", with_backward(loss, logs)
+    sample = partial(functional.grid_sample, align_corners=False)
+    for batch, channels, side, points in (
+        (2 * size, 32, 100, (5000, 4)),
+        (size, 3, 512, (512, 512)),
+    ):
+        operands = randn(batch, channels, side, side), randn(batch, *points, 2) / 2
+        yield f"grid_sample of {channels} channels", partial(sample, *operands)
+        yield f"grid_sample of {channels} channels, and backward", with_backward(sample, *operands)
+
+
+def factorisations(randn: Any, size: int) -> Iterator[Case]:
+    for batch, n in ((1, 1024), (1, 128), (64 * size, 16)):
+        a, b = randn(batch, n, n), randn(batch, n, 16)
+        square = a @ a.mT + n * torch.eye(n, device=a.device)
+        for function in (linalg.cholesky, linalg.eigh):
+            yield f"{function.__name__[7:]}, {batch} of {n}", partial(function, square)
+        for function in (linalg.lu_factor, linalg.inv, linalg.slogdet, linalg.svd):
+            yield f"{function.__name__[7:]}, {batch} of {n}", partial(function, a)
+        yield f"solve, {batch} of {n}", partial(linalg.solve, a, b)
+        yield f"lstsq, {batch} of {n}", partial(linalg.lstsq, a[..., : n // 2], b)
+
+
+def others(randn: Any, size: int) -> Iterator[Case]:
+    a, x = randn(1024, 1024).double(), randn(size * 2**20)
+    yield "float64 matmul of 1024", partial(torch.mm, a, a)
+    yield "float64 matrix by vector", partial(torch.mv, a, a[0])
+    yield "float64 dot", partial(torch.dot, *[x.double()] * 2)
+    for function in (torch.exp, torch.log, torch.sin, torch.tanh, torch.erf):
+        yield f"float64 {function.__name__}", partial(function, x.double().abs())
+    yield "float64 pow", partial(torch.pow, x.double().abs(), 1.7)
+    positive = x.abs() * 9 + 0.1
+    for function in (torch.lgamma, torch.digamma, torch._standard_gamma, torch.poisson):
+        yield function.__name__, partial(function, positive)
+    yield "fake_quantize", partial(torch.fake_quantize_per_tensor_affine, x, 0.05, 3, -128, 127)
+    nodes = 20000 * size
+    edges = torch.randint(nodes, [2, 16 * nodes], device=x.device)
+    graph = torch.sparse_coo_tensor(edges, randn(16 * nodes), check_invariants=True).coalesce()
+    yield "sparse times dense", partial(torch.sparse.mm, graph, randn(graph.shape[1], 64))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default=default_device())
+    parser.add_argument("--only", default="", help="a regular expression for the cases")
+    given = parser.parse_args()
+    randn, size = partial(torch.randn, device=given.device), 1 if given.device.type == "cpu" else 8
+    print_header("case", "torch, ms", "ours over torch's")
+    for suite in (inner_loops, factorisations, others):
+        for name, step in suite(randn, size):
+            if re.search(given.only, name):
+                steps = {"torch": (nullcontext, step), "ours": (exact_ops.reproducible, step)}
+                for block, _ in steps.values():
+                    with block():
+                        step()
+                times = race_long_steps(steps, given.device)
+                print_row(name, times["torch"] * 1000, times["ours"] / times["torch"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+#include "../routines/array_group.h"
+#include "routine_group.cuh"

@@ -1,0 +1,149 @@
+// A routine is an algorithm that is written once, for every back end. Its bits are the same on all
+// of them because its steps are IEEE operations in a fixed order, or because its result is exact.
+//
+// A back end has `kVectorBytes`, which is 0 on a GPU, and one way to run a kernel:
+//
+//   teams(kernel, items, {members, shared_bytes, cost})   calls kernel(item, team) for each item
+//
+// A team is a block of threads on a GPU, and one thread on the CPU. It has:
+//
+//   each(count, visit), each(rows, columns, visit)   independent calls, and then a barrier
+//   sync()                                           a barrier alone
+//   shared()                                         memory of its own
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "../layout/range.h"
+#include "../layout/view.h"
+#include "../math/line_op.h"
+
+// For a loop of a fixed, small length over a member's lanes; and for one whose loads should
+// overlap.
+#if defined(__CUDA_ARCH__) || defined(SYCL_LANGUAGE_VERSION)
+#define EXACT_EACH_LANE _Pragma("unroll")
+#define EXACT_UNROLL_ON_GPU _Pragma("unroll 8")
+#elif defined(__CUDACC__)
+#define EXACT_EACH_LANE
+#define EXACT_UNROLL_ON_GPU
+#else
+#define EXACT_EACH_LANE _Pragma("omp simd")
+#define EXACT_UNROLL_ON_GPU
+#endif
+
+namespace exact::routines {
+
+struct TeamSize {
+  int64_t members;           // that have work, at most
+  int64_t shared_bytes = 0;  // up to 48 KiB on a GPU
+  int64_t cost = 1;          // of an item, in simple operations
+};
+
+// A batch of matrices, with strides in elements.
+template <class T>
+struct Matrices {
+  T* data;
+  int64_t batch_stride, row_stride, column_stride;
+
+  EXACT_INLINE T& operator()(int64_t batch, int64_t row, int64_t column) const {
+    return data[batch * batch_stride + row * row_stride + column * column_stride];
+  }
+  EXACT_INLINE Matrices from(int64_t row, int64_t column) const {
+    return {&(*this)(0, row, column), batch_stride, row_stride, column_stride};
+  }
+  EXACT_INLINE Matrices transposed() const {
+    return {data, batch_stride, column_stride, row_stride};
+  }
+};
+
+struct Call {
+  std::string name, variant;  // which come as "name" or "name.variant"
+  std::vector<View> tensors;  // the operands, and then the results
+  std::vector<int64_t> options;
+  int64_t sizes[26];  // by their letters in the signature
+  DType dtype;        // that the signature leaves open
+
+  // Memory on the operands' device, which the call may use until its kernels have run.
+  std::function<char*(int64_t bytes)> scratch;
+
+  int64_t operator[](char letter) const { return sizes[letter - 'a']; }
+
+  template <class T>
+  T* data(int which) const {
+    return reinterpret_cast<T*>(tensors[which].data);
+  }
+
+  template <class T>
+  Matrices<T> matrices(int which) const {
+    const int64_t* strides = tensors[which].strides;
+    return {data<T>(which), strides[0], strides[1], strides[2]};
+  }
+
+  template <class T>
+  T* allocate(int64_t count) const {
+    return reinterpret_cast<T*>(scratch(count * sizeof(T)));
+  }
+
+  // Calls visit(T{}) for float32 or float64.
+  template <class Visitor>
+  void visit_dtype(Visitor visit) const {
+    dtype == DType::float64 ? visit(double{}) : visit(float{});
+  }
+};
+
+inline void require(bool holds, const char* cause) {
+  if (!holds) throw std::runtime_error(cause);
+}
+
+EXACT_INLINE int64_t runs_of(int64_t count, int64_t length) {
+  return (count + length - 1) / length;
+}
+
+// The elements that a member of a team takes at once.
+template <class Backend, class T>
+constexpr int lanes(int vectors) {
+  return std::max<int>(Backend::kVectorBytes * vectors / sizeof(T), 1);
+}
+
+template <int Count>
+using Lanes = std::integral_constant<int, Count>;
+
+// Calls visit(Lanes, first) for runs that make up the `Most` elements from `first`, up to `end`.
+template <int Most, class Visitor>
+EXACT_INLINE void in_lanes(int64_t first, int64_t end, Visitor visit) {
+  if constexpr (Most == 1) {
+    visit(Lanes<1>{}, first);
+  } else {
+    if (first + Most <= end) return visit(Lanes<Most>{}, first);
+    if constexpr (Most >= 8) {
+      for (; first + Most / 4 <= end; first += Most / 4) visit(Lanes<Most / 4>{}, first);
+    }
+    for (; first < end; ++first) visit(Lanes<1>{}, first);
+  }
+}
+
+template <class Step>
+struct EachOf {
+  Step step;
+  int64_t count;
+  int32_t width;
+
+  template <class Team>
+  EXACT_INLINE void operator()(int64_t item, const Team& team) const {
+    const int64_t first = item * width;
+    team.each(int(lesser(width, count - first)), [&](int i) EXACT_LAMBDA { step(first + i); });
+  }
+};
+
+// Calls step(i) for each i below `count`, in any order.
+template <class Backend, class Step>
+void each(Backend& backend, const Step& step, int64_t count, int64_t cost) {
+  const int width = kOnGpu ? 128 : std::clamp<int64_t>(16384 / std::max<int64_t>(cost, 1), 1, 1024);
+  backend.teams(EachOf<Step>{step, count, width}, runs_of(count, width), {width, 0, width * cost});
+}
+
+}  // namespace exact::routines

@@ -1,0 +1,124 @@
+// What triangular solves, Cholesky and LU share. Each entry takes its updates as a chain of fused
+// multiply-adds, by ascending pivot, so no way of cutting the work changes a bit.
+#pragma once
+
+#include "call.h"
+
+namespace exact::routines {
+
+// Takes a b from c, where the rows of b and c lie along memory.
+template <class T>
+struct Update {
+  static constexpr int kRows = 4;
+
+  Matrices<T> c, a, b;
+  int64_t batch, rows, columns;
+
+  // Rows past the last repeat it.
+  template <int Count>
+  EXACT_INLINE void subtract(T (&sums)[kRows][Count], int64_t i, int64_t row, int64_t column,
+                             int terms) const {
+    const T *of_a[kRows], *of_b = &b(i, 0, 0) + column;
+    EXACT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const int64_t own = lesser(row + r, rows - 1);
+      const T* from = &c(i, own, 0) + column;
+      of_a[r] = &a(i, own, 0);
+      EXACT_EACH_LANE
+      for (int j = 0; j < Count; ++j) sums[r][j] = from[j];
+    }
+    EXACT_UNROLL_ON_GPU
+    for (int k = 0; k < terms; ++k, of_b += b.row_stride) {
+      EXACT_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const T factor = of_a[r][k * a.column_stride];
+        EXACT_EACH_LANE
+        for (int j = 0; j < Count; ++j) sums[r][j] = libm::fma(-factor, of_b[j], sums[r][j]);
+      }
+    }
+  }
+
+  template <int Count>
+  EXACT_INLINE void store(const T (&sums)[kRows][Count], int64_t i, int64_t row,
+                          int64_t column) const {
+    EXACT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      if (row + r >= rows) break;
+      T* to = &c(i, row + r, 0) + column;
+      EXACT_EACH_LANE
+      for (int j = 0; j < Count; ++j) to[j] = sums[r][j];
+    }
+  }
+};
+
+template <class T, int Most>
+struct SubtractProduct {
+  Update<T> update;
+  int32_t terms;
+  bool is_upper;  // so that what lies below the diagonal may be left
+
+  EXACT_INLINE void operator()(int64_t index) const {
+    const int64_t across = runs_of(update.columns, Most), down = runs_of(update.rows, update.kRows);
+    const int64_t strip = index / across, i = strip / down, row = (strip - i * down) * update.kRows;
+    const int64_t first = (index - strip * across) * Most;
+    if (is_upper && first + Most <= row) return;
+    in_lanes<Most>(first, update.columns, [&](auto lanes, int64_t column) EXACT_LAMBDA {
+      T sums[Update<T>::kRows][decltype(lanes)::value];
+      update.subtract(sums, i, row, column, terms), update.store(sums, i, row, column);
+    });
+  }
+};
+
+// Forward substitution in place: `a` is lower triangular, and `b` is `c`.
+template <class T, int Most>
+struct Substitute {
+  Update<T> update;
+  bool is_unit;
+
+  EXACT_INLINE void operator()(int64_t index) const {
+    constexpr int kRows = Update<T>::kRows;
+    const int64_t across = runs_of(update.columns, Most), i = index / across;
+    in_lanes<Most>(index % across * Most, update.columns,
+                   [&](auto lanes, int64_t column) EXACT_LAMBDA {
+                     for (int row = 0; row < update.rows; row += kRows) {
+                       T sums[kRows][decltype(lanes)::value];
+                       update.subtract(sums, i, row, column, row);
+                       EXACT_UNROLL
+                       for (int r = 0; r < kRows; ++r) {
+                         if (row + r >= update.rows) break;
+                         EXACT_UNROLL
+                         for (int k = 0; k < r; ++k) {
+                           const T factor = update.a(i, row + r, row + k);
+                           EXACT_EACH_LANE
+                           for (int j = 0; j < decltype(lanes)::value; ++j)
+                             sums[r][j] = libm::fma(-factor, sums[k][j], sums[r][j]);
+                         }
+                         if (is_unit) continue;
+                         const T pivot = update.a(i, row + r, row + r);
+                         EXACT_EACH_LANE
+                         for (int j = 0; j < decltype(lanes)::value; ++j)
+                           sums[r][j] = divide(sums[r][j], pivot);
+                       }
+                       update.store(sums, i, row, column);
+                     }
+                   });
+  }
+};
+
+// Solves for the first `width` rows of x, with `triangle`, and takes `below` times those from the
+// `rest` of its rows.
+template <class Backend, class T>
+void eliminate(Backend& backend, Matrices<T> triangle, Matrices<T> below, Matrices<T> x,
+               int64_t batch, int width, int64_t rest, int64_t columns, bool is_unit,
+               bool is_upper = false) {
+  constexpr int kMost = lanes<Backend, T>(2);
+  const int64_t across = batch * runs_of(columns, kMost);
+  each(backend, Substitute<T, kMost>{{x, triangle, x, batch, width, columns}, is_unit}, across,
+       width * width);
+  each(backend,
+       SubtractProduct<T, kMost>{
+           {x.from(width, 0), below, x, batch, rest, columns}, width, is_upper},
+       across * runs_of(rest, Update<T>::kRows), 8 * width);
+}
+
+}  // namespace exact::routines

@@ -1,0 +1,55 @@
+// A dot product of float64 values, rounded once: what redoes a result that an estimate left open.
+#pragma once
+
+#include "../math/sums/long_sum.h"
+#include "../math/sums/rounding.h"
+
+namespace exact::routines {
+
+// Each product is two doubles, unless it overflows or comes near underflow.
+struct DotEstimate {
+  Estimate sum;
+  double special = 0;  // of the terms with an infinite or NaN factor
+
+  EXACT_INLINE void add(double a, double b) {
+    const double product = a * b;
+    special += (is_finite(a) & is_finite(b)) ? 0 : product;
+    sum.add(product), sum.add(libm::fma(a, b, -product));
+    sum.error += ((libm::fabs(product) < 0x1p-960) & (a != 0) & (b != 0)) ? 0x1p-1074 : 0;
+  }
+};
+
+struct ExactDot : FixedSum<-2148, 2048> {
+  EXACT_INLINE void add(double a, double b) {
+    const Decomposed x = Decomposed::of(bits_of(a)), y = Decomposed::of(bits_of(b));
+    const auto half = [](int64_t all, int i) { return i ? all >> 27 : all & ((1 << 27) - 1); };
+    EXACT_KEEP_LOOP
+    for (int i = 0; i < 4; ++i) {
+      FixedSum::add(half(x.significand, i / 2) * half(y.significand, i % 2),
+                    x.exponent + y.exponent + 27 * (i / 2 + i % 2));
+    }
+  }
+};
+
+template <class Terms>
+EXACT_RARE void store_exact_dot(const Terms& terms, DType dtype, void* to) {
+  ExactDot sum;
+  terms.add_to(sum);
+  const FloatFields format = FloatFields::of(dtype);
+  format.store(sum.rounded(1, format), to);
+}
+
+// terms.add_to(sum) calls sum.add(a, b) for each term. A zero is +0, unless it has underflowed.
+template <class Terms>
+EXACT_INLINE void store_dot(const Terms& terms, DType dtype, void* to) {
+  DotEstimate estimate;
+  terms.add_to(estimate);
+  if (estimate.special != 0) {
+    const FloatFields format = FloatFields::of(dtype);
+    const uint64_t infinity = format.infinity() | (estimate.special < 0 ? format.sign() : 0);
+    return format.store(estimate.special == estimate.special ? infinity : format.nan(), to);
+  }
+  if (!store_if_settled<double>(estimate.sum, 1, dtype, to)) store_exact_dot(terms, dtype, to);
+}
+
+}  // namespace exact::routines

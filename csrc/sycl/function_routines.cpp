@@ -1,0 +1,2 @@
+#include "../routines/function_group.h"
+#include "routine_group.h"

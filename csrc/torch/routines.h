@@ -1,0 +1,20 @@
+// From the arguments of _routine_into to a back end.
+#pragma once
+
+#include "../routines/call.h"
+#include "tensor.h"
+
+namespace exact {
+
+using RunRoutine = void(const routines::Call& call, Device device);
+
+void call_routine(StableIValue* stack, RunRoutine* of_functions, RunRoutine* of_arrays);
+
+template <RunRoutine* OfFunctions, RunRoutine* OfArrays>
+void implement_routines(torch::stable::detail::StableLibrary& library) {
+  library.impl("_routine_into", [](StableIValue* stack, uint64_t, uint64_t) {
+    call_routine(stack, OfFunctions, OfArrays);
+  });
+}
+
+}  // namespace exact
