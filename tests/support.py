@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import json
 import math
 import platform
@@ -96,7 +97,10 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda d
 
 
 def each(name, values):
-    return pytest.mark.parametrize(name, values, ids=lambda x: str(x).removeprefix("torch."))
+    def label(value):  # without an address, on which pytest's processes would disagree
+        return value.__name__ if inspect.isroutine(value) else str(value).removeprefix("torch.")
+
+    return pytest.mark.parametrize(name, values, ids=label)
 
 
 def jit_traces(function, example):
