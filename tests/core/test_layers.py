@@ -48,7 +48,7 @@ def test_torchs_private_names_stand_in_one_folder():
             if (
                 ast.unparse(node.value) not in ("self", "ops", "os", "runpy", "sys")
                 and node.attr != "_replace"
-                and path.name not in ("experts.py", "_trainer.py")  # whose are transformers'
+                and path.parts[0] != "integrations"  # whose are other libraries'
             ):
                 found.add(str(path.parent))
         elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):

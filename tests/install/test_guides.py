@@ -18,6 +18,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ import torch
 from filelock import FileLock
 
 import exact_ops
+from engines.engine_support import engine_environment
 from support import ROOT, each, run_python, structured
 
 PAGES = sorted(str(x.relative_to(ROOT)) for x in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -135,8 +137,15 @@ def staged_for_the_hub(tmp_path_factory):
 
 @each("page", [x for x in PAGES if any(not block.settings.get("skip") for block in blocks(x))])
 @pytest.mark.slow
-def test_the_code_runs_and_prints_what_the_page_shows(page, tmp_path, tmp_path_factory):
+def test_the_code_runs_and_prints_what_the_page_shows(
+    page, tmp_path, tmp_path_factory, monkeypatch
+):
     code = "".join(block.text for block in blocks(page))
+    if "vllm" in code:
+        if not all(map(find_spec, ("vllm", "trl"))):
+            pytest.skip("needs vLLM and TRL; .ci/engines installs them")
+        for variable in engine_environment().items():
+            monkeypatch.setenv(*variable)
     for package, use in OPTIONAL_PACKAGES.items():
         if re.search(use, code):
             pytest.importorskip(package, reason="it comes with the test extra")

@@ -69,7 +69,12 @@ def test_the_package_imports_only_itself_torch_and_the_standard_library():
     package = ROOT / "torch-ext" / "exact_ops"
     # That one is imported on request, by a caller who has onnxscript for torch's exporter.
     for path in set(package.rglob("*.py")) - {package / "_transforms/onnx.py"}:
-        for node in ast.walk(ast.parse(path.read_text(), path, feature_version=(3, 9))):
+        tree = ast.parse(path.read_text(), path, feature_version=(3, 9))
+        # An integration imports its library when it is used, and only vLLM loads the plugin.
+        is_integration = "integrations" in path.parts
+        for node in (
+            [] if "_vllm" in path.parts else tree.body if is_integration else ast.walk(tree)
+        ):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.level == 0:

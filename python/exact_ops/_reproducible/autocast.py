@@ -69,10 +69,10 @@ def is_eligible(x: Tensor) -> bool:
     return kind in ("cpu", "cuda", "xpu") and torch.is_autocast_enabled(kind)
 
 
-def _cast(x: Any, dtype: torch.dtype | None) -> Any:
+def autocast(x: Any, dtype: torch.dtype | None = None) -> Any:
     if isinstance(x, Tensor) and is_eligible(x):
         return x.to(dtype or torch.get_autocast_dtype(x.device.type))
-    return [_cast(y, dtype) for y in x] if type(x) is list else x
+    return [autocast(y, dtype) for y in x] if type(x) is list else x
 
 
 def cast(operator: Any, policy: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -88,7 +88,7 @@ def cast(operator: Any, policy: str, args: Sequence[Any], kwargs: dict[str, Any]
         given = {**dict(zip(argument_names(operator), args)), **kwargs}
         if given.get("dtype") is not None:
             return args
-    return _cast(list(args), None if policy == "lower" else torch.float32)
+    return autocast(list(args), None if policy == "lower" else torch.float32)
 
 
 def as_in_caller(function: Callable[..., Any], *args: Any) -> Any:

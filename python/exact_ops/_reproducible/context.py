@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any, Callable, TypeVar
 
@@ -28,6 +28,9 @@ from .settings import Settings, parse_trusted
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+# What other libraries need before the first block.
+PREPARATIONS: list[Callable[[], None]] = []
+
 _preparing = threading.Lock()
 _is_prepared = False
 _FIRST_PROCESS = os.getpid()
@@ -42,7 +45,19 @@ def _prepare_torch() -> None:
             bypasses.close_all()
             following.install()
             carry_into_checkpoints(_arithmetic_of_forward)
+            for prepare in PREPARATIONS:
+                prepare()
             _is_prepared = True
+
+
+@contextmanager
+def outside_block() -> Iterator[None]:
+    """For an engine that enters a block of its own wherever it computes."""
+    with ExitStack() as stack:
+        if block := block_on_stack():
+            stack.callback(block.switch_on)
+            block.switch_off()
+        yield
 
 
 def with_arithmetic(fast: bool) -> reproducible:

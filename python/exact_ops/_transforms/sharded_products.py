@@ -78,7 +78,7 @@ def _fake_grouped_product(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     return a.new_empty(a.shape[0], b.shape[1], dtype=rest[-1])
 
 
-def _local_split_product(
+def local_split_product(
     op: Op, operands: Sequence[Any], terms: int, group: Any, dtype: Any
 ) -> Tensor:
     a, b, bias = operands
@@ -147,7 +147,7 @@ def _product(op: Op, operator: Any, given: Sequence[Any], keywords: Any) -> DTen
         parts = [*map(local, operands, roles)]
         if "terms" in chosen:
             group = mesh.get_group(chosen.index("terms"))
-            result = _local_split_product(op, parts, a.shape[-1], group, given[-1])
+            result = local_split_product(op, parts, a.shape[-1], group, given[-1])
         else:
             result = op.differentiable(*parts[: op.arity], *given[op.arity :])
         whole = torch.empty(shape, device="meta")

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from .._accumulating.seeds import seeded
-
-
-def seed_from(*numbers: object) -> int:
-    return int.from_bytes(sha256(repr(numbers).encode()).digest()[:8], "little")
+from ._sampling import seed_from
 
 
 class _Batches(Dataset[Any]):

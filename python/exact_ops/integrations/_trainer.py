@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import torch
@@ -14,18 +14,15 @@ from .. import _defs, distributed
 from .._accumulating.seeds import seeded
 from .._reproducible.block import running_block
 from .._reproducible.context import reproducible
-from ._loader import seed_from, seeded_loader
+from ._loader import seeded_loader
+from ._mixins import Mixin, mix_in
+from ._sampling import seed_from
 
 _Trainer = TypeVar("_Trainer")
-if TYPE_CHECKING:
-    _Base = Any
-else:
-    _Base = object
-
 _NAME = "exact_ops.integrations.reproducible_trainer"
 
 
-class _Accumulating(_Base):  # type: ignore[misc]
+class _Accumulating(Mixin):
     """Every rank goes through all of a step's batches, as one process would. The step's last call
     of `training_step` runs this rank's share of them."""
 
@@ -113,6 +110,5 @@ def reproducible_trainer(trainer: _Trainer) -> _Trainer:
         raise TypeError(f"{_NAME}: takes a transformers.Trainer, not {kind.__name__}")
     if cause := _what_is_not_covered(trainer):
         raise ValueError(f"{_NAME}: does not cover {cause}")
-    if not issubclass(kind, _Accumulating):
-        trainer.__class__ = type(kind.__name__, (_Accumulating, kind), {})
+    trainer.__class__ = mix_in(_Accumulating, kind)
     return trainer

@@ -15,6 +15,7 @@ from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
 from torch.utils._contextlib import context_decorator as context_decorator
 from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
 
 from .autograd import *  # noqa: F403
 from .compiler import *  # noqa: F403

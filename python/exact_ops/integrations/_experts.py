@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import fast
-from ..._core.after_import import after_import
-from .dynamo import is_fast
+from .. import fast
+from .._core.after_import import after_import
+from .._reproducible.bypasses.dynamo import is_fast
 
 
 def _keep_grouped_experts(generation: Any) -> None:
@@ -42,6 +42,6 @@ def _group_batched_experts(moe: Any) -> None:
     moe._batched_linear = grouped_if_fast
 
 
-def close() -> None:
+def install() -> None:
     after_import("transformers.generation.utils", _keep_grouped_experts)
     after_import("transformers.integrations.moe", _group_batched_experts)
