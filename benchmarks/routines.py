@@ -1,4 +1,4 @@
-"""Linear algebra, FFTs, CTC, grid_sample and float64 in reproducible(), over torch's time."""
+"""Linear algebra, FFTs, CTC, image layers and float64 in reproducible(), over torch's time."""
 
 from __future__ import annotations
 
@@ -94,6 +94,26 @@ def others(randn: Any, size: int) -> Iterator[Case]:
     yield "sparse times dense", partial(torch.sparse.mm, graph, randn(graph.shape[1], 64))
 
 
+def image_layers(randn: Any, size: int) -> Iterator[Case]:
+    """Each with its backward pass."""
+    for name, layout in (("NCHW", torch.contiguous_format), ("NHWC", torch.channels_last)):
+        x = randn(2 * size**2, 96, 56, 56).contiguous(memory_format=layout)
+        for side, stride in ((7, 1), (3, 1), (3, 2)):
+            convolve = partial(functional.conv2d, stride=stride, padding=side // 2, groups=96)
+            step = with_backward(convolve, x, randn(96, 1, side, side))
+            yield f"{name} depthwise {side} by {side}, stride {stride}", step
+        for case, layer in {
+            "avg_pool2d of 2": partial(functional.avg_pool2d, kernel_size=2),
+            "avg_pool2d of 3, stride 1": lambda x: functional.avg_pool2d(x, 3, 1, 1),
+            "nearest upsampling": partial(functional.interpolate, scale_factor=2),
+            "bilinear upsampling": partial(functional.interpolate, scale_factor=2, mode="bilinear"),
+        }.items():
+            yield f"{name} {case}", with_backward(layer, x)
+        yield f"{name} convolution of 96 to 96", with_backward(functional.conv2d, x, randn(96, 96, 3, 3))
+    filtered = with_backward(functional.conv1d, randn(size, 1, 160000), randn(1, 1, 1024))
+    yield "a filter of 1,024 taps", filtered
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default=default_device())
@@ -101,7 +121,7 @@ def main() -> None:
     given = parser.parse_args()
     randn, size = partial(torch.randn, device=given.device), 1 if given.device.type == "cpu" else 8
     print_header("case", "torch, ms", "ours over torch's")
-    for suite in (inner_loops, factorisations, others):
+    for suite in (inner_loops, factorisations, others, image_layers):
         for name, step in suite(randn, size):
             if re.search(given.only, name):
                 steps = {"torch": (nullcontext, step), "ours": (exact_ops.reproducible, step)}

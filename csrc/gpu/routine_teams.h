@@ -37,7 +37,7 @@ struct RoutineTeam {
 
 template <class Kernel>
 struct RoutineTeams {
-  static constexpr int kMostThreads = 256, kLeastBlocks = 1;
+  static constexpr int kMostThreads = 256, kLeastBlocks = routines::kLeastBlocksOf<Kernel>;
 
   struct Job {
     Kernel kernel;

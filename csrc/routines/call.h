@@ -103,6 +103,13 @@ EXACT_INLINE int64_t runs_of(int64_t count, int64_t length) {
   return (count + length - 1) / length;
 }
 
+// Removes the last digit of `index`, in this base, and returns it. Long division is slow.
+EXACT_INLINE int64_t take_digit(uint64_t& index, uint64_t base) {
+  const uint64_t all = index;
+  index = (all | base) >> 32 ? all / base : uint32_t(all) / uint32_t(base);
+  return all - index * base;
+}
+
 // The elements that a member of a team takes at once.
 template <class Backend, class T>
 constexpr int lanes(int vectors) {
@@ -126,8 +133,18 @@ EXACT_INLINE void in_lanes(int64_t first, int64_t end, Visitor visit) {
   }
 }
 
+// The blocks of 256 threads that a processor of a GPU must hold. A kernel can name more, lest its
+// rare path take all the registers.
+template <class Kernel, class = void>
+inline constexpr int kLeastBlocksOf = 1;
+template <class Kernel>
+inline constexpr int kLeastBlocksOf<Kernel, std::void_t<decltype(Kernel::kLeastBlocks)>> =
+    Kernel::kLeastBlocks;
+
 template <class Step>
 struct EachOf {
+  static constexpr int kLeastBlocks = kLeastBlocksOf<Step>;
+
   Step step;
   int64_t count;
   int32_t width;

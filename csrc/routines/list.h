@@ -16,18 +16,22 @@
   X(ctc_paths, "f:tbc* l:bs l:b l:b > d:n", 1) \
   X(ctc_gradient, "f:tbc* l:bs l:b l:b d:n f:b > f:tbc", 2)
 
-#define EXACT_ARRAY_ROUTINES(X)                           \
-  X(float64_product, "d:bmk* d:bkn* d:bmn* > d:bmn", 0)   \
-  X(scattered_product, "l:be l:bs f:be f:bnc > ?:brc", 1) \
-  X(solve_triangular, "f:bnn* > f:bnk+", 2)               \
-  X(cholesky, "> d:bnn+ i:b", 0)                          \
-  X(lu, "> d:bmn+ i:bk i:b", 0)                           \
-  X(permutation, "i:bk > l:bm", 0)                        \
-  X(reduce, "> d:bmn d:bkm d:bk d:bjn d:bj", 1)           \
-  X(reflect, "d:bkm d:bk > d:bnm", 1)                     \
-  X(diagonalise, "d:bn d:bn > d:bn d:bnu d:bnv i:b", 1)   \
-  X(fft, "f:bmic > f:bkid", 5)                            \
-  X(grid_sample, "f:bcdhw* f:bpx > f:bcp", 3)             \
+#define EXACT_ARRAY_ROUTINES(X)                                  \
+  X(float64_product, "d:bmk* d:bkn* d:bmn* > d:bmn", 0)          \
+  X(scattered_product, "l:be l:bs f:be f:bnc > ?:brc", 1)        \
+  X(solve_triangular, "f:bnn* > f:bnk+", 2)                      \
+  X(cholesky, "> d:bnn+ i:b", 0)                                 \
+  X(lu, "> d:bmn+ i:bk i:b", 0)                                  \
+  X(permutation, "i:bk > l:bm", 0)                               \
+  X(reduce, "> d:bmn d:bkm d:bk d:bjn d:bj", 1)                  \
+  X(reflect, "d:bkm d:bk > d:bnm", 1)                            \
+  X(diagonalise, "d:bn d:bn > d:bn d:bnu d:bnv i:b", 1)          \
+  X(fft, "f:bmic > f:bkid", 5)                                   \
+  X(correlate, "f:bgcdhw* f:gmcijk* f:gm* > ?:bgmxyz*", 6)       \
+  X(correlation_weight, "f:bgcdhw* f:bgmxyz* > ?:gmcijk*", 6)    \
+  X(mend_transposed, "?:bgcdhw* ?:gcmijk* ?:gm* > ?:bgmxyz*", 9) \
+  X(resample, "?:anc l:e d:e l:s d:v > ?:amc", 1)                \
+  X(grid_sample, "f:bcdhw* f:bpx > f:bcp", 3)                    \
   X(grid_sample_backward, "f:bcdhw* f:bpx f:bcp* > f:bpx l:be f:be", 3)
 
 namespace exact::routines {

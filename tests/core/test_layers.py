@@ -44,9 +44,9 @@ def test_torchs_private_names_stand_in_one_folder():
     found = set()
     for path, node in nodes():
         if isinstance(node, ast.Attribute) and is_private(node.attr):
-            # Ours, the standard library's, and a named tuple's.
+            # Ours, operators, the standard library's, and a named tuple's.
             if (
-                ast.unparse(node.value) not in ("self", "ops", "os", "runpy", "sys")
+                ast.unparse(node.value) not in ("self", "ops", "aten", "os", "runpy", "sys")
                 and node.attr != "_replace"
                 and path.parts[0] != "integrations"  # whose are other libraries'
             ):

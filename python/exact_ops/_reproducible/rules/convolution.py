@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._core.batches import SHORT_FLOATS
+from ..._core.numbers import holds
+from ..._defs import routines
 from .table import decomposed, in_layout_of, require
+
+# Up to this many results for each group, a product would not pay for its copies of the input.
+_MOST_DIRECT_CHANNELS = 8
 
 
 class _Axis(NamedTuple):
@@ -38,10 +44,72 @@ def _padded(x: Tensor, sides: Sequence[tuple[int, int]]) -> Tensor:
     return functional.pad(x, flat) if any(flat) else x
 
 
+def _padded_for(x: Tensor, axes: Sequence[_Axis], size: Sequence[int]) -> Tensor:
+    needed = [(n - 1) * axis.stride + axis.span for n, axis in zip(size, axes)]
+    return _padded(
+        x, [(a.padding, n - m - a.padding) for a, n, m in zip(axes, needed, x.shape[2:])]
+    )
+
+
+def _is_thin(x: Tensor, other: Tensor, channels: int) -> bool:
+    are_short = x.dtype is other.dtype and x.dtype in SHORT_FLOATS
+    return are_short and holds(channels <= _MOST_DIRECT_CHANNELS)
+
+
+def _in_groups(x: Tensor, dim: int, groups: int) -> Tensor:
+    """With three dimensions of places, as csrc/routines/convolution.h takes it."""
+    x = x.unflatten(dim, (groups, x.shape[dim] // groups))
+    return x[(slice(None),) * 3 + (None,) * (6 - x.dim())]
+
+
+def _bias_in_groups(bias: Any, x: Tensor, groups: int, channels: int) -> Tensor:
+    zeros = bias is None
+    return x.new_zeros(()).expand(groups, channels) if zeros else bias.reshape(groups, channels)
+
+
+def _steps(axes: Sequence[_Axis]) -> list[int]:
+    """The strides, dilations and paddings of three axes."""
+    axes = [*[_Axis(1, 1, 0, 1)] * (3 - len(axes)), *axes]
+    return [getattr(axis, name) for name in ("stride", "dilation", "padding") for axis in axes]
+
+
+def _as_result(grouped: Tensor, size: Sequence[int]) -> Tensor:
+    return grouped.flatten(1, 2)[(slice(None),) * 2 + (0,) * (3 - len(size))]
+
+
+def _correlated_directly(
+    x: Tensor, weight: Tensor, bias: Any, axes: Sequence[_Axis], groups: int, size: Sequence[int]
+) -> Tensor:
+    image = _padded_for(x, axes, size).float()
+    # With the channels innermost, they can be the lanes of a vector.
+    weight = weight.float().movedim(0, -1).contiguous().movedim(-1, 0)
+    bias = _bias_in_groups(bias, x, groups, len(weight) // groups).float()
+    if holds(image.stride(1) < image.stride(-1)):
+        y = x.new_empty(x.shape[0], *size, len(weight)).movedim(-1, 1)
+    else:
+        y = x.new_empty(x.shape[0], len(weight), *size)
+    operands = _in_groups(image, 1, groups), _in_groups(weight, 0, groups), bias
+    (y,) = routines.run("correlate", operands, [_in_groups(y, 1, groups)], *_steps(axes)[:6])
+    return _as_result(y, size)
+
+
+def _weight_gradient(
+    image: Tensor, g: Tensor, weight: Tensor, axes: Sequence[_Axis], groups: int
+) -> Tensor:
+    if not _is_thin(image, g, len(weight) // groups):
+        rows = g.transpose(0, 1).flatten(1).unflatten(0, (groups, -1))
+        return rows.bmm(_patches(image, axes, groups, g.shape[2:]).mT).view(weight.shape)
+    image = _padded_for(image, axes, g.shape[2:])
+    operands = [_in_groups(x, 1, groups) for x in (image.float(), in_layout_of(image, g).float())]
+    result = _in_groups(g.new_empty(weight.shape), 0, groups)
+    return routines.run("correlation_weight", operands, [result], *_steps(axes)[:6])[0].view_as(
+        weight
+    )
+
+
 def _patches(x: Tensor, axes: Sequence[_Axis], groups: int, size: Sequence[int]) -> Tensor:
     """For each group, a column of terms for each place of a result of this size."""
-    needed = [(n - 1) * axis.stride + axis.span for n, axis in zip(size, axes)]
-    x = _padded(x, [(a.padding, n - m - a.padding) for a, n, m in zip(axes, needed, x.shape[2:])])
+    x = _padded_for(x, axes, size)
     for dim, axis in enumerate(axes, 2):
         x = x.unfold(dim, axis.span, axis.stride)[..., :: axis.dilation]
     places, taps = range(2, 2 + len(axes)), range(2 + len(axes), x.dim())
@@ -52,6 +120,8 @@ def _patches(x: Tensor, axes: Sequence[_Axis], groups: int, size: Sequence[int])
 def _correlated(
     x: Tensor, weight: Tensor, bias: Any, axes: Sequence[_Axis], groups: int, size: Sequence[int]
 ) -> Tensor:
+    if _is_thin(x, weight, len(weight) // groups):
+        return _correlated_directly(x, weight, bias, axes, groups, size)
     columns, rows = _patches(x, axes, groups, size), weight.flatten(1).unflatten(0, (groups, -1))
     if bias is not None:  # as one more term
         columns = functional.pad(columns, (0, 0, 0, 1), value=1)
@@ -59,7 +129,7 @@ def _correlated(
     return rows.bmm(columns).view(len(weight), x.shape[0], *size).transpose(0, 1)
 
 
-def _transposed(
+def _by_phases(
     x: Tensor, weight: Tensor, bias: Any, axes: Sequence[_Axis], groups: int, size: Sequence[int]
 ) -> Tensor:
     """A correlation with a channel for each place modulo the stride, which then interleave."""
@@ -86,6 +156,19 @@ def _transposed(
     return y[(..., *(slice(start, start + n) for start, n in zip(starts, size)))]
 
 
+def _transposed(
+    x: Tensor, weight: Tensor, bias: Any, axes: Sequence[_Axis], groups: int, size: Sequence[int]
+) -> Tensor:
+    y = in_layout_of(x, _by_phases(x, weight, bias, axes, groups, size))
+    has_no_zero_terms = all(axis.kernel == axis.stride == axis.dilation == 1 for axis in axes)
+    if has_no_zero_terms or not x.is_floating_point():
+        return y
+    bias = _bias_in_groups(bias, x, groups, weight.shape[1])
+    operands = _in_groups(x, 1, groups), _in_groups(weight, 0, groups), bias
+    (y,) = routines.run("mend_transposed", operands, [_in_groups(y, 1, groups)], *_steps(axes))
+    return _as_result(y, size)
+
+
 @decomposed("convolution _convolution")
 def _convolution(
     x: Tensor,
@@ -99,10 +182,10 @@ def _convolution(
     groups: int,
     *cudnn_options: bool,
 ) -> Tensor:
-    """Each real result, with its bias, rounded once. It holds a copy of the input for each tap of
-    the kernel. Padding is terms of zero, which an infinite factor turns into NaN."""
+    """Each real result, with its bias, rounded once. Padding is terms of zero, which an infinite
+    weight turns into NaN; a transposed convolution has none."""
     shapes = f"the input {list(x.shape)} and the weight {list(weight.shape)}"
-    fits = x.dim() == weight.dim() > 2 and groups > 0 and len(weight) % groups == 0
+    fits = 2 < x.dim() == weight.dim() <= 5 and groups > 0 and len(weight) % groups == 0
     fits = fits and x.shape[1] == (len(weight) if transposed else weight.shape[1] * groups)
     require(fits, "convolution", f"{shapes} do not fit in {groups} groups")
     axes = _axes(weight, stride, padding, dilation)
@@ -145,6 +228,5 @@ def _convolution_backward(
         of_x = in_layout_of(x, back(g, weight, None, axes, groups, x.shape[2:]))
     if wanted[1]:
         image, result = (g, x) if transposed else (x, g)
-        rows = result.transpose(0, 1).flatten(1).unflatten(0, (groups, -1))
-        of_weight = rows.bmm(_patches(image, axes, groups, result.shape[2:]).mT).view(weight.shape)
+        of_weight = _weight_gradient(image, result, weight, axes, groups)
     return of_x, of_weight, g.sum([0, *range(2, g.dim())]) if wanted[2] else None

@@ -39,10 +39,37 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, **options: An
     return index_add(x, dim, index, source, **options)
 
 
+def _are_few(places: Tensor, size: int) -> bool:
+    """Whether sorting them is quicker than a pass over all that they could name."""
+    return holds(16 * places.numel() + 4096 < size)
+
+
 def _last_writers(places: Tensor, size: int) -> Tensor:
     """For each write, the last one to the same place."""
+    if _are_few(places, size):
+        _nothing([size], places.device).index_select(0, places)
+        ascending, order = places.sort(stable=True)
+        return order[torch.searchsorted(ascending, places.contiguous(), right=True) - 1]
     order = _positions(places.shape, places.device)
     return places.new_zeros(size).scatter_reduce_(0, places, order, "amax")[places]
+
+
+def _nothing(shape: Sequence[int], device: torch.device) -> Tensor:
+    """Takes no memory. Indexing it checks the indices."""
+    return torch.zeros((), dtype=torch.bool, device=device).expand(shape)
+
+
+def _flat_places(shape: Sequence[int], indices: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Of what these indices name in a contiguous tensor."""
+    numbers = [y for x in indices for y in (x.nonzero().unbind(1) if _is_mask(x) else [x])]
+    places = aten.index(_nothing(shape, device), indices).long()
+    for size, index in zip(shape, numbers):
+        places = places * size + index.to(device, torch.int64) % max(size, 1)
+    return places
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def _has_no_order(
@@ -63,25 +90,27 @@ def _index_put(
     given: list[Tensor] = []
     dim = 0
     for index in indices:
-        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        spanned = range(dim, dim + (index.dim() if is_mask else 1))
+        spanned = range(dim, dim + (index.dim() if _is_mask(index) else 1))
         if index is not None:
             dims, given = [*dims, *spanned], [*given, index]
         dim = spanned.stop
     target = x.movedim(dims, list(range(len(dims))))
     indexed, rest = target.shape[: len(dims)], target.shape[len(dims) :]
-    rows = aten.index(_positions(indexed, x.device), given)  # which checks the indices
+    rows = _flat_places(indexed, given, x.device)
     # In `values`, the indices' dimensions stand where adjacent indices do, and else first.
     first = dims[0] if dims and dims[-1] - dims[0] < len(dims) else 0
     values = values.to(x.device).expand((*rest[:first], *rows.shape, *rest[first:]))
     values = values.movedim(list(range(first, first + rows.dim())), list(range(rows.dim())))
     values = values.reshape(rows.numel(), *rest)
-    if accumulate:
-        total = index_add(target.reshape(math.prod(indexed), *rest), 0, rows.flatten(), values)
+    places, size = rows.flatten(), math.prod(indexed)
+    if accumulate and not _are_few(places, size):
+        total = index_add(target.reshape(size, *rest), 0, places, values)
         target.copy_(total.view(target.shape))
-    else:
-        winners = _last_writers(rows.flatten(), math.prod(indexed))
-        target.index_put_(given, values[winners].view((*rows.shape, *rest)))  # type: ignore[arg-type]
+        return x
+    winners = _last_writers(places, size)
+    if accumulate:
+        values = index_add(aten.index(target, given).reshape(values.shape), 0, winners, values)
+    target.index_put_(given, values[winners].view((*rows.shape, *rest)))  # type: ignore[arg-type]
     return x
 
 
@@ -112,15 +141,23 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
     return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
 
 
-def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[Tensor, Tensor]:
-    """Each write's place in the flattened `x`, and its value."""
-    places = _positions(x.shape, x.device).gather(dim, index).flatten()
-    if not isinstance(source, Tensor) or not index.numel():
-        return places, x.new_full(places.shape, source if index.numel() else 0)
-    index, source = torch.atleast_1d(index, source)
+def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[list[Tensor], Tensor]:
+    """The writes as `index_put` takes them, for an `x` of at least one dimension."""
+    _nothing(x.shape, x.device).gather(dim, index)
+    rank = max(x.dim(), 1)
+    if not index.numel():
+        return [index.new_empty(0, dtype=torch.int64)] * rank, x.new_empty(0)
+    index = torch.atleast_1d(index)
+    indices = [
+        index if d == dim % rank else _positions([n, *[1] * (rank - 1 - d)], x.device)
+        for d, n in enumerate(index.shape)
+    ]
+    if not isinstance(source, Tensor):
+        return indices, x.new_full(index.shape, source)
+    source = torch.atleast_1d(source)
     fits = index.dim() == source.dim() and all(a <= b for a, b in zip(index.shape, source.shape))
     require(fits and source.dtype is x.dtype, "scatter", "src must cover index, in input's dtype")
-    return places, source[tuple(map(slice, index.shape))].flatten()
+    return indices, source[tuple(map(slice, index.shape))]
 
 
 def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
@@ -131,16 +168,16 @@ def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any
     return has_one_a_line or not isinstance(source, Tensor)
 
 
-@decomposed("scatter", unless=_scatters_alike)
+@decomposed("scatter_", unless=_scatters_alike)
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> Tensor:
     """As `index_put`."""
     if reduce not in (None, "add"):
         raise Refusal(f"reduce={reduce!r} is not covered")
-    places, values = _scattered(x, dim, index, source)
-    return _put(x, places, values, reduce == "add")
+    aten.index_put_(torch.atleast_1d(x), *_scattered(x, dim, index, source), reduce == "add")
+    return x
 
 
-@decomposed("scatter_add", unless=has_no_floats)
+@decomposed("scatter_add_", unless=has_no_floats)
 def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """As `index_put`."""
     return _scatter(x, dim, index, source, "add")
@@ -155,7 +192,8 @@ def _scatter_reduce(
         raise Refusal("reduce='prod' is not covered")
     if reduce not in ("sum", "mean"):
         return x.scatter_reduce(dim, index, source, reduce, include_self=include_self).add_(0)
-    places, values = _scattered(x, dim, index, source)
+    indices, values = _scattered(x, dim, index, source)
+    places, values = _flat_places(x.shape or [1], indices, x.device).flatten(), values.flatten()
     start = x.flatten() if include_self else x.flatten().index_fill(0, places, 0)
     if reduce == "sum":
         return index_add(start, 0, places, values).view(x.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import Any, Callable
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ... import _defs
 from ..._core.errors import Refusal
-from ..._core.torch_private import composite_kernel
+from ..._core.torch_private import composite_kernel, functorch_is_active, is_in_compiler
 from ..._defs.grouped_products import ROUNDED
 from ..._defs.products import MATMUL, result_dtype
 from .table import (
@@ -24,6 +25,7 @@ from .table import (
     rerouted,
 )
 
+_DIFFERENCES_AT_ONCE = 1 << 23
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1), "vdot": (1, 1)}
 
 
@@ -141,9 +143,15 @@ def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) 
 
 @replaced("cdist")
 def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
-    """The norm of each difference, all of which it holds at once."""
+    """The norm of each difference. For a gradient, it holds them all."""
     require(a.shape[-1] == b.shape[-1] and p >= 0, "cdist", "needs rows of one length, and p ≥ 0")
-    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+    a, b = a.unsqueeze(-2), b.unsqueeze(-3)
+    terms = math.prod(torch.broadcast_shapes(a.shape, b.shape))
+    is_tracked = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+    if is_tracked or functorch_is_active() or is_in_compiler() or terms <= _DIFFERENCES_AT_ONCE:
+        return torch.linalg.vector_norm(a - b, p, -1)
+    runs = a.split(max(a.shape[-3] * _DIFFERENCES_AT_ONCE // terms, 1), -3)
+    return torch.cat([torch.linalg.vector_norm(rows - b, p, -1) for rows in runs], -2)
 
 
 @replaced("pdist")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..._defs import routines
 from .convolution import per_axis
 from .table import decomposed, for_each, in_layout_of, require
 
@@ -24,9 +26,21 @@ def _along(values: Tensor, dim: int) -> Tensor:
     return values.view(-1, *[1] * (-1 - dim))
 
 
-def _weighted(x: Tensor, weights: Tensor, dim: int) -> Tensor:
-    weights = _along(weights, dim)
-    return (x * weights).masked_fill(weights == 0, 0)
+def _resample(
+    x: Tensor, dim: int, taps: Sequence[Any], count: int, dtype: torch.dtype, is_backward: bool
+) -> Tensor:
+    """`taps` are as csrc/routines/resample.h takes them. The dimensions keep their order in memory."""
+    is_channels_last = not x.is_contiguous() and x.movedim(1, -1).is_contiguous()
+    dim %= x.dim()
+    if is_channels_last and dim > 1:
+        return _resample(x.movedim(1, -1), dim - 1, taps, count, dtype, is_backward).movedim(-1, 1)
+    slabs, columns = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
+    *taps, divisors = (y if y is None else y.flatten().contiguous() for y in taps)
+    divisors = taps[1].new_empty(0) if divisors is None else divisors
+    operands = x.contiguous().view(slabs, x.shape[dim], columns), *taps, divisors
+    result = x.new_empty(slabs, count, columns, dtype=dtype)
+    (y,) = routines.run("resample", operands, [result], is_backward)
+    return y.view(*x.shape[:dim], count, *x.shape[dim + 1 :])
 
 
 def _resampled(x: Tensor, axes: Sequence[_Taps]) -> Tensor:
@@ -35,32 +49,32 @@ def _resampled(x: Tensor, axes: Sequence[_Taps]) -> Tensor:
         if weights is None:
             y = y.index_select(dim, places)
             continue
-        taps = zip(places.clamp(0, y.shape[dim] - 1).T, weights.T)
-        y = sum(_weighted(y.index_select(dim, place), weight, dim) for place, weight in taps)  # type: ignore[assignment]
-        y = y if divisors is None else y / _along(divisors, dim)
-    return in_layout_of(x, y.to(x.dtype))
+        count, width = places.shape
+        starts = torch.arange(count + 1, device=x.device) * width
+        taps = places.clamp(0, y.shape[dim] - 1), weights, starts, divisors
+        y = _resample(y, dim, taps, count, x.dtype if dim == -1 else torch.float64, False)
+    return in_layout_of(x, y)
 
 
 def _averaged_integers(x: Tensor, axes: Sequence[Any]) -> Tensor:
     y, counts = x.long(), x.new_ones((), dtype=torch.int64)
     for dim, (places, weights, divisors) in enumerate(axes, -len(axes)):
         taps = zip(places.clamp(0, y.shape[dim] - 1).T, weights.long().T)
-        y = sum(_weighted(y.index_select(dim, place), weight, dim) for place, weight in taps)  # type: ignore[assignment]
+        y = sum(y.index_select(dim, place) * _along(weight, dim) for place, weight in taps)  # type: ignore[assignment]
         counts = counts * _along(divisors.long(), dim)
     return in_layout_of(x, y.div(counts, rounding_mode="trunc").to(x.dtype))
 
 
 def _resampled_back(g: Tensor, shape: Sequence[int], axes: Sequence[_Taps]) -> Tensor:
-    y = g.double()
+    y = g
     for dim, (places, weights, divisors) in enumerate(axes, -len(axes)):
-        y = y if divisors is None else y / _along(divisors, dim)
-        if weights is not None:
-            y = torch.cat([_weighted(y, weight, dim) for weight in weights.T], dim)
-            places = places.clamp(0, shape[dim] - 1).T.flatten()
-        size = [*y.shape]
-        size[dim] = shape[dim]
-        y = y.new_zeros(size).index_add(dim, places, y)
-    return in_layout_of(g, y.to(g.dtype))
+        count, width = shape[dim], 1 if weights is None else places.shape[1]
+        targets, order = places.clamp(0, count - 1).flatten().sort()
+        starts = torch.searchsorted(targets, torch.arange(count + 1, device=g.device))
+        weights = torch.ones_like(order).double() if weights is None else weights.flatten()[order]
+        taps = order // width, weights, starts, divisors
+        y = _resample(y, dim, taps, count, g.dtype if dim == -1 else torch.float64, True)
+    return in_layout_of(g, y)
 
 
 def _with_backward(names: str) -> str:

@@ -1,0 +1,116 @@
+"""Convolutions are the real results, rounded once. With whole numbers, torch's float64 is exact."""
+
+import pytest
+import torch
+
+import exact_ops
+from support import assert_all_same, assert_same_bits, each
+
+# The input's shape, the weight's, then stride, padding, dilation and groups.
+CASES = {
+    "depthwise": ((3, 20, 9, 21), (20, 1, 5, 3), 1, 2, 1, 20),
+    "strided": ((2, 9, 11, 10), (18, 1, 3, 3), 2, 1, 1, 9),
+    "thin": ((2, 12, 7, 17), (3, 12, 2, 3), 1, 0, 2, 1),
+    "grouped volumes": ((2, 4, 5, 4, 9), (4, 2, 2, 1, 3), 2, 1, 2, 2),
+    "a long filter": ((2, 1, 4099), (1, 1, 131), 1, 3, 1, 1),
+    "one result": ((1, 3, 701), (1, 3, 701), 1, 0, 1, 1),
+    "many samples": ((67, 2, 23, 19), (2, 1, 3, 3), 1, 1, 1, 2),
+    "wide": ((2, 10, 6, 7), (12, 10, 3, 2), 2, 1, 1, 1),
+}
+
+
+def whole_numbers(shape, most, seed):
+    return torch.randint(-most, most + 1, shape, generator=torch.Generator().manual_seed(seed))
+
+
+def convolve(x, weight, bias, case, transposed=False):
+    *options, groups = CASES[case][2:]
+    options = [[own] * (x.dim() - 2) for own in (*options, 0)]
+    return torch.convolution(x, weight, bias, *options[:3], transposed, options[3], groups)
+
+
+def operands(case, transposed, most):
+    """The input, weight and bias, and the gradient of the result."""
+    shape, of_weight = CASES[case][:2]
+    other = convolve(torch.empty(shape), torch.empty(of_weight), None, case).shape
+    if transposed:
+        shape, other = other, convolve(torch.empty(other), torch.empty(of_weight), None, case, True).shape
+    shapes = shape, of_weight, other[1:2], other
+    return [whole_numbers(own, most, seed).double() for seed, own in enumerate(shapes)]
+
+
+def results(case, transposed, x, weight, bias, g):
+    inputs = [own.detach().requires_grad_() for own in (x, weight, bias)]
+    y = convolve(*inputs, case, transposed)
+    return [y.detach(), *torch.autograd.grad(y, inputs, g)]
+
+
+@each(("dtype", "most"), [(torch.float32, 2**12), (torch.bfloat16, 9), (torch.float16, 11)])
+@each("transposed", [False, True])
+@each("case", CASES)
+def test_results_and_gradients_are_rounded_once(target, case, transposed, dtype, most):
+    """Whole numbers make many ties and zeros."""
+    given = operands(case, transposed, most)
+    expected = [(own + 0).to(dtype) for own in results(case, transposed, *given)]
+    moved = [own.to(target, dtype) for own in given]
+    channels_last = [x.movedim(1, -1).contiguous().movedim(-1, 1) if x.dim() > 1 else x for x in moved]
+    with exact_ops.reproducible():
+        for own in (moved, channels_last):
+            assert_all_same(results(case, transposed, *own), expected)
+
+
+def test_huge_terms_that_cancel_leave_the_small_ones(target):
+    """In the result they come from two channels, and in the weight's gradient from two samples."""
+    x, weight, bias, g = operands("thin", False, 99)
+    x, g = (own.repeat(9, 1, 1, 1) for own in (x, g))
+    weight[:, 1], g[1] = weight[:, 0], g[0]
+    x[:, :2], x[:2] = 0, 0
+    expected = [own.float() for own in results("thin", False, x, weight, bias, g)]
+    x[2:, 0], x[2:, 1], x[0, 2:], x[1, 2:] = 2.0**100, -(2.0**100), 2.0**90, -(2.0**90)
+    with exact_ops.reproducible():
+        found = results("thin", False, *(own.float().to(target) for own in (x, weight, bias, g)))
+    assert_same_bits(found[0][2:], expected[0][2:] + 0)
+    assert_same_bits(found[2][:, 2:], expected[2][:, 2:] + 0)
+
+
+@each("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@each("case", ["strided", "grouped volumes", "wide"])
+def test_an_infinity_reaches_only_its_own_window(target, case, dtype):
+    """In a transposed convolution, and so in the gradient of an input."""
+    for which in (0, 1):
+        given = operands(case, True, 3)[:3]
+        given[which].view(-1)[[0, 17, -1]] = torch.tensor([1, -1, torch.nan]).double() * torch.inf
+        expected = scattered(*given, case).to(dtype)
+        assert expected.isinf().any()
+        with exact_ops.reproducible():
+            found = convolve(*(own.to(target, dtype) for own in given), case, True).cpu()
+        assert_same_bits(found.nan_to_num(0.5), expected.nan_to_num(0.5))
+
+
+def scattered(x, weight, bias, case):
+    """A transposed convolution by its definition: each input adds its window."""
+    stride, padding, dilation, groups = CASES[case][2:]
+    sizes, taps = x.shape[2:], weight.shape[2:]
+    whole = [(n - 1) * stride + (k - 1) * dilation + 1 for n, k in zip(sizes, taps)]
+    y = x.new_zeros(len(x), len(bias), *whole)
+    for tap in torch.ones(taps).nonzero().tolist():
+        factors = weight[(..., *tap)].view(groups, -1, weight.shape[1], *[1] * len(taps))
+        terms = x.unflatten(1, (groups, -1, 1)) * factors
+        window = [slice(k * dilation, k * dilation + n * stride, stride) for k, n in zip(tap, sizes)]
+        y[(..., *window)] += terms.sum(2).flatten(1, 2)
+    inner = [slice(padding, n - padding) for n in whole]
+    return y[(..., *inner)] + bias.view(-1, *[1] * len(taps))
+
+
+def test_no_samples(device):
+    x, weight, bias, g = (own.float().to(device) for own in operands("depthwise", False, 3))
+    with exact_ops.reproducible():
+        y, _, of_weight, _ = results("depthwise", False, x[:0], weight, bias, g[:0])
+    assert y.shape == g[:0].shape
+    assert_same_bits(of_weight, torch.zeros_like(weight))
+
+
+def test_windows_must_fit():
+    image, weight, out = (torch.ones(1, 1, 1, 1, 1, n) for n in (4, 3, 3))
+    with pytest.raises(RuntimeError, match="do not fit the image"):
+        torch.ops.exact._routine_into("correlate", [image, weight, torch.ones(1, 1)], [out], [1] * 6)
