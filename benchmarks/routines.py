@@ -109,7 +109,10 @@ def image_layers(randn: Any, size: int) -> Iterator[Case]:
             "bilinear upsampling": partial(functional.interpolate, scale_factor=2, mode="bilinear"),
         }.items():
             yield f"{name} {case}", with_backward(layer, x)
-        yield f"{name} convolution of 96 to 96", with_backward(functional.conv2d, x, randn(96, 96, 3, 3))
+        yield (
+            f"{name} convolution of 96 to 96",
+            with_backward(functional.conv2d, x, randn(96, 96, 3, 3)),
+        )
     filtered = with_backward(functional.conv1d, randn(size, 1, 160000), randn(1, 1, 1024))
     yield "a filter of 1,024 taps", filtered
 

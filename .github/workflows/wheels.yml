@@ -32,7 +32,7 @@ jobs:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # the runner has no GPU
     steps:
       - uses: actions/checkout@v6
-      - run: .ci/package sdist git editable
+      - run: .ci/package wheel sdist git editable
       - run: pipx run build --sdist
       - uses: actions/upload-artifact@v6
         with:

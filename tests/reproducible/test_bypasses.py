@@ -252,7 +252,7 @@ def test_an_op_that_is_not_covered_gets_torchs_casts_where_it_only_warns():
     x = ordinary([8, 8], torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
         wanted = torch.linalg.eigvals(x)
-        with reproducible(strict=False), pytest.warns(RuntimeWarning, match="eigvals"):
+        with reproducible(strict=False), pytest.warns(RuntimeWarning, match="linalg_eig"):
             assert torch.equal(torch.linalg.eigvals(x), wanted)
 
 

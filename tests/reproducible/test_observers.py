@@ -75,10 +75,10 @@ def test_lazily_conjugated_operands(device):
         assert_same_bits(*(torch.view_as_real(z.resolve_conj()) for z in (ours, wanted)))
 
 
-def test_item_does_not_add_up_a_sparse_tensor_unchecked():
+def test_item_adds_up_a_sparse_tensor_exactly():
     x = torch.sparse_coo_tensor([[0, 0, 0]], [1.0, 2**24, 1], [1], check_invariants=True)
-    with reproducible(), pytest.raises(NotReproducibleError):
-        x.item()
+    with reproducible():
+        assert x.item() == 2**24 + 2
 
 
 def test_the_ops_of_saved_tensor_hooks_are_checked():

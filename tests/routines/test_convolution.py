@@ -34,7 +34,10 @@ def operands(case, transposed, most):
     shape, of_weight = CASES[case][:2]
     other = convolve(torch.empty(shape), torch.empty(of_weight), None, case).shape
     if transposed:
-        shape, other = other, convolve(torch.empty(other), torch.empty(of_weight), None, case, True).shape
+        shape, other = (
+            other,
+            convolve(torch.empty(other), torch.empty(of_weight), None, case, True).shape,
+        )
     shapes = shape, of_weight, other[1:2], other
     return [whole_numbers(own, most, seed).double() for seed, own in enumerate(shapes)]
 
@@ -53,7 +56,9 @@ def test_results_and_gradients_are_rounded_once(target, case, transposed, dtype,
     given = operands(case, transposed, most)
     expected = [(own + 0).to(dtype) for own in results(case, transposed, *given)]
     moved = [own.to(target, dtype) for own in given]
-    channels_last = [x.movedim(1, -1).contiguous().movedim(-1, 1) if x.dim() > 1 else x for x in moved]
+    channels_last = [
+        x.movedim(1, -1).contiguous().movedim(-1, 1) if x.dim() > 1 else x for x in moved
+    ]
     with exact_ops.reproducible():
         for own in (moved, channels_last):
             assert_all_same(results(case, transposed, *own), expected)
@@ -96,7 +101,9 @@ def scattered(x, weight, bias, case):
     for tap in torch.ones(taps).nonzero().tolist():
         factors = weight[(..., *tap)].view(groups, -1, weight.shape[1], *[1] * len(taps))
         terms = x.unflatten(1, (groups, -1, 1)) * factors
-        window = [slice(k * dilation, k * dilation + n * stride, stride) for k, n in zip(tap, sizes)]
+        window = [
+            slice(k * dilation, k * dilation + n * stride, stride) for k, n in zip(tap, sizes)
+        ]
         y[(..., *window)] += terms.sum(2).flatten(1, 2)
     inner = [slice(padding, n - padding) for n in whole]
     return y[(..., *inner)] + bias.view(-1, *[1] * len(taps))
@@ -113,4 +120,6 @@ def test_no_samples(device):
 def test_windows_must_fit():
     image, weight, out = (torch.ones(1, 1, 1, 1, 1, n) for n in (4, 3, 3))
     with pytest.raises(RuntimeError, match="do not fit the image"):
-        torch.ops.exact._routine_into("correlate", [image, weight, torch.ones(1, 1)], [out], [1] * 6)
+        torch.ops.exact._routine_into(
+            "correlate", [image, weight, torch.ones(1, 1)], [out], [1] * 6
+        )

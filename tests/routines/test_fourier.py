@@ -1,5 +1,6 @@
 """FFTs of any length are about as accurate as torch's, and one transform serves all their forms."""
 
+import numpy
 import torch
 
 import exact_ops
@@ -17,7 +18,7 @@ def error(found, real):
 def test_any_length(target, lengths):
     for n in lengths:
         x = torch.view_as_complex(ordinary([2, n, 2]))
-        real = torch.fft.fft(x.cdouble())
+        real = torch.from_numpy(numpy.fft.fft(x.cdouble().numpy()))  # MKL's is rougher on some CPUs
         with exact_ops.reproducible():
             ours, wide = (torch.fft.fft(y.to(target)) for y in (x, x.cdouble()))
             back = torch.fft.ifft(wide)

@@ -52,6 +52,8 @@ using DigitSums = int32_t[3][32];
 template <class Block, bool OwnsKeys, bool IsGeneral>
 class Strip {
  public:
+  static constexpr bool kOwnsKeys = OwnsKeys;
+
   Sequence sequence;
   int head, first_tile;  // the block's
 
