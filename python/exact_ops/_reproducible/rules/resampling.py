@@ -29,7 +29,7 @@ def _along(values: Tensor, dim: int) -> Tensor:
 def _resample(
     x: Tensor, dim: int, taps: Sequence[Any], count: int, dtype: torch.dtype, is_backward: bool
 ) -> Tensor:
-    """`taps` are as csrc/routines/resample.h takes them. The dimensions keep their order in memory."""
+    """`taps` are as csrc/routines/resample.h takes them. A layout of channels last is kept."""
     is_channels_last = not x.is_contiguous() and x.movedim(1, -1).is_contiguous()
     dim %= x.dim()
     if is_channels_last and dim > 1:
