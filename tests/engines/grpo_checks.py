@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 import trl
-from engine_support import prompts
+from engine_support import prompts, tiny_model
 
 import exact_ops
 from exact_ops.integrations import reproducible_grpo
@@ -85,6 +85,10 @@ def check_refusals():
     }.items():
         with pytest.raises(ValueError, match=f"reproducible_grpo: does not cover .*{cause}"):
             trainer_of(ours, "llama", use_vllm=True, **options)
+    model = tiny_model("llama", attention_dropout=0.1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(f"{FOLDER}/llama")
+    with pytest.raises(ValueError, match="attention_dropout"):
+        ours(model, reward, trl.GRPOConfig(f"{FOLDER}/run", use_cpu=True), DATA, None, tokenizer)
     with pytest.raises(TypeError, match=r"takes the class trl\.GRPOTrainer"):
         reproducible_grpo(transformers.Trainer)
     with (

@@ -7,7 +7,7 @@ import torch
 from engine_support import prompts, tiny_model, training_logits
 
 import exact_ops
-from exact_ops.integrations._paging import Pages
+from exact_ops.integrations._paging import Pages, waits_for_host
 from exact_ops.integrations._sampling import draw_tokens, seed_from
 from exact_ops.integrations._vllm.cache import Step, attend_in_cache
 from support import assert_same_bits, each
@@ -72,6 +72,14 @@ def test_a_kept_manager_does_not_serve_another_arithmetic():
     for fast in (False, False, True):
         assert_matches_training(model, fast, generate(model, fast, {}, True))
     assert generate(model, None, {}) == plain
+
+
+def test_only_steps_that_read_nothing_on_the_host_are_captured():
+    dense, experts = tiny_model("llama"), tiny_model("qwen3_moe")
+    assert not waits_for_host(dense, torch.float32, False)
+    assert [waits_for_host(experts, *own) for own in ARITHMETICS] == [True, True, False]
+    experts.set_experts_implementation("eager")
+    assert waits_for_host(experts, torch.bfloat16, True)
 
 
 def test_draws_follow_the_softmax(device):

@@ -61,6 +61,12 @@ def test_the_model_and_the_generator_are_left_as_they_were():
     assert [name for name, own in found.items() if own.holds is None] == ["padding", "decode"]
 
 
+def test_outputs_that_cannot_be_lined_up_hide_no_break():
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Flatten(0, 1))
+    assert broken(invariances(model, torch.randn(3, 4, 5))) == {"batch": "0"}
+    assert invariances(model.eval(), torch.randn(3, 4, 5))["batch"].holds is None
+
+
 def test_errors():
     with pytest.raises(TypeError, match="invariances: model must be a Module"):
         invariances(torch.tanh, torch.ones(2))
@@ -103,3 +109,6 @@ def test_language_models(device, head, monkeypatch):
     assert broken(found) == expected
     assert found["padding"].holds is not None
     assert (found["decode"].holds is None) == (name == "bert")
+    if name == "mamba2":
+        wrapped = invariances(torch.compile(model, backend="eager"), inputs)
+        assert broken(wrapped) == {kind: f"_orig_mod.{own}" for kind, own in expected.items()}

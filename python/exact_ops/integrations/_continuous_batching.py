@@ -101,8 +101,6 @@ class _Manager(Mixin):
         self, model: Any, generation_config: Any, continuous_batching_config: Any, **options: Any
     ) -> None:
         config = copy(continuous_batching_config)
-        if config.seed is None:
-            config.seed = int(torch.randint(2**32 - 1, ()))
         self.switch_to_cb_friendly_attn(model)
         original = self._original_attn_impl
         if model.config._attn_implementation == _ATTENTION:  # which needs no mask
@@ -124,8 +122,9 @@ class _Manager(Mixin):
 
     def _create_batch_processor(self) -> Any:
         processor = super()._create_batch_processor()
-        runner, seed = processor.model_runner, self.continuous_batching_config.seed
-        runner.__class__ = mix_in(_Runner, type(runner), seed=seed)
+        if not isinstance(runner := processor.model_runner, _Runner):
+            # transformers has just seeded torch: alike within a replica, and apart between them.
+            runner.__class__ = mix_in(_Runner, type(runner), seed=torch.initial_seed())
         return processor
 
 

@@ -48,9 +48,15 @@ class _Matching(Mixin):
     def _check(self) -> None:
         args, config = self.args, self.model.config
         has_dropout = any(isinstance(x, torch.nn.Dropout) and x.p for x in self.model.modules())
+        rates = {
+            name
+            for module in self.model.modules()
+            for name, value in vars(module).items()
+            if ("dropout" in name or name == "layerdrop") and isinstance(value, float) and value
+        }
         causes = {
             "dropout; set disable_dropout=True": has_dropout,
-            "dropout; set attention_dropout to 0": getattr(config, "attention_dropout", 0),
+            f"dropout; set {sorted(rates)} to 0 in the model's configuration": rates,
             "Liger's kernels": args.use_liger_kernel,
             "DeepSpeed": self.is_deepspeed_enabled,
             "models with images": config.get_text_config() is not config,
@@ -60,6 +66,7 @@ class _Matching(Mixin):
             options = {*(args.generation_kwargs or ())} - {"seed", "stop", "stop_token_ids"}
             causes |= {
                 "vllm_mode='server'": args.vllm_mode != "colocate",
+                "FSDP with vLLM": self.is_fsdp_enabled,
                 "top_k, top_p or min_p with vLLM": filters,
                 "repetition_penalty with vLLM": args.repetition_penalty != 1,
                 "structured outputs with vLLM": args.vllm_structured_outputs_regex,

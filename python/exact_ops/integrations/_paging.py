@@ -56,7 +56,11 @@ def rotates_by_length(config: Any) -> bool:
 
 def waits_for_host(model: Any, dtype: torch.dtype, has_fast: bool) -> bool:
     """If so, no CUDA graph can hold its step."""
-    has_experts = any(hasattr(module, "num_experts") for module in model.modules())
-    # The correctly rounded grouped product reads its offsets on the host.
-    reads_offsets = has_experts and not (has_fast and dtype is torch.bfloat16)
-    return reads_offsets or rotates_by_length(model.config.get_text_config())
+    modules = [*model.modules()]
+    has_experts = any("expert" in name for module in modules for name in vars(module))
+    # Of all ways to run experts, only the fast grouped product leaves its offsets on the device.
+    ways = {own.config._experts_implementation for own in modules if hasattr(own, "has_gate")}
+    are_grouped = ways == {"grouped_mm"} and has_fast and dtype is torch.bfloat16
+    is_split = any(hasattr(parameter, "device_mesh") for parameter in model.parameters())
+    rotates = rotates_by_length(model.config.get_text_config())
+    return (has_experts and not are_grouped) or is_split or rotates

@@ -88,13 +88,15 @@ def _differ_by_rounding(a: Tensor, b: Tensor) -> bool:
 
 def first_difference(reference: Pass, other: Pass, align: Align) -> str | None:
     """The name of the module in whose own code the passes part."""
-    if not (outputs := _aligned(reference.outputs, other.outputs, align)):
-        raise NotApplicableError("its outputs cannot be lined up")
+    outputs = _aligned(reference.outputs, other.outputs, align)
     # Later steps may absorb a rounding error, on these inputs. But a large difference that leaves
     # no trace is between tensors that only look alike, such as those of two experts.
-    differ = _differ if any(_differ(*pair) for pair in outputs) else _differ_by_rounding
+    are_equal = outputs and not any(_differ(*pair) for pair in outputs)
+    differ = _differ_by_rounding if are_equal else _differ
     for event, (tensors, module) in other.events.items():
         expected = reference.events[event][0] if event in reference.events else []
         if any(differ(*pair) for pair in _aligned(expected, tensors, align)):
             return module
+    if not outputs:
+        raise NotApplicableError("its outputs cannot be lined up")
     return None

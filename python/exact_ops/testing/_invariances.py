@@ -180,6 +180,8 @@ class _Subject:
         if not self.is_causal():  # or `generate` would put another token first
             start["decoder_start_token_id"] = int(tokens[0, 0])
         whole, steps = self.run(((), inputs)), self.passes(self.model.generate, ((), start))
+        if not steps:
+            raise NotApplicableError("its generate method does not call it")
         for last, step in enumerate(steps, prompt - 1):
             yield f"token {last} in generate", whole, step, partial(_step_of, length, last)
 
@@ -189,9 +191,16 @@ def _step_of(length: int, last: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tens
     return _part_of(length, last, 1, a, b) or _part_of(length, 0, last + 1, a, b)
 
 
-def _judge(model: torch.nn.Module, trials: _Trials) -> Invariance:
+def _unwrapped(model: torch.nn.Module) -> tuple[str, torch.nn.Module]:
+    """The transformers model to which a wrapper, such as PEFT's, passes on `generate`."""
+    inner = (own for own in model.named_modules() if hasattr(type(own[1]), "can_generate"))
+    return next(inner, ("", model)) if hasattr(model, "can_generate") else ("", model)
+
+
+def _judge(model: torch.nn.Module, prefix: str, trials: _Trials) -> Invariance:
     for varied, reference, other, align in trials:
         if (name := first_difference(reference, other, align)) is not None:
+            name = f"{prefix}.{name}".strip(".")
             kind = type(model.get_submodule(name)).__name__
             return Invariance(
                 False, name, f"breaks in {name or 'the model'} ({kind}), for {varied}"
@@ -216,8 +225,10 @@ def invariances(model: torch.nn.Module, inputs: Any) -> Invariances:
     with nullcontext() if running_block() else reproducible():
         subject.run(subject.inputs)  # an error here is the caller's
         for name in ("batch", "padding", "layout", "grad mode", "decode"):
+            prefix, inner = _unwrapped(model) if name in ("padding", "decode") else ("", model)
+            trials = getattr(_Subject(inner, *subject.inputs), name.replace(" ", "_"))()
             try:
-                found[name] = _judge(model, getattr(subject, name.replace(" ", "_"))())
+                found[name] = _judge(model, prefix, trials)
             except NotApplicableError as cause:
                 found[name] = Invariance(None, detail=f"not checked, as {cause}")
             except (RuntimeError, ValueError, IndexError) as error:

@@ -35,9 +35,8 @@ def _resample(
     if is_channels_last and dim > 1:
         return _resample(x.movedim(1, -1), dim - 1, taps, count, dtype, is_backward).movedim(-1, 1)
     slabs, columns = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
-    *taps, divisors = (y if y is None else y.flatten().contiguous() for y in taps)
-    divisors = taps[1].new_empty(0) if divisors is None else divisors
-    operands = x.contiguous().view(slabs, x.shape[dim], columns), *taps, divisors
+    tables = [taps[1].new_empty(0) if y is None else y.flatten().contiguous() for y in taps]
+    operands = x.contiguous().view(slabs, x.shape[dim], columns), *tables
     result = x.new_empty(slabs, count, columns, dtype=dtype)
     (y,) = routines.run("resample", operands, [result], is_backward)
     return y.view(*x.shape[:dim], count, *x.shape[dim + 1 :])
