@@ -25,11 +25,13 @@ GPUS = ["cuda", "xpu"]
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+    parser.addoption("--thorough", action="store_true", help="also run those that CI leaves out")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
-        pytest.skip("it is slow; pass --slow")
+    for tier in ("slow", "thorough"):
+        if item.get_closest_marker(tier) and not item.config.getoption(tier):
+            pytest.skip(f"it is {tier}; pass --{tier}")
 
 
 @pytest.hookimpl(wrapper=True)

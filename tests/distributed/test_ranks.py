@@ -76,7 +76,8 @@ def run_ranks(ranks, folder, checks, backend="gloo", device="cpu"):
 
 
 @pytest.mark.parametrize(
-    "ranks", [pytest.param(2, marks=pytest.mark.slow), 3, pytest.param(4, marks=pytest.mark.slow)]
+    "ranks",
+    [pytest.param(2, marks=pytest.mark.thorough), 3, pytest.param(4, marks=pytest.mark.slow)],
 )
 def test_gloo(tmp_path, ranks):
     if dtensors.check_llama in BY_WORLD_SIZE[ranks]:

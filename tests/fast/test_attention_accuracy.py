@@ -86,7 +86,7 @@ def layers_of_a_real_model(length=512):
     return [([x.detach() for x in args], g, options) for (args, _, options), g in zip(calls, found)]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_it_is_as_near_in_each_layer_of_a_real_model():
     layers = layers_of_a_real_model()
     assert len(layers) == 30

@@ -33,7 +33,7 @@ class Model(torch.nn.Module):
 
 
 @pytest.mark.slow
-@each("precision", ["float32", "bfloat16", "autocast"])
+@each("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.thorough), "autocast"])
 def test_training_with_dropout_a_checkpoint_and_dynamic_shapes(precision, device):
     def trained(wrap):
         torch.manual_seed(0)

@@ -93,7 +93,10 @@ def check(op, dtype, device):
 
 @pytest.mark.slow
 @each("part", range(16))
-@each("dtype", FLOATS[:3])
+@each(
+    "dtype",
+    [torch.float32, pytest.param(torch.float64, marks=pytest.mark.thorough), torch.bfloat16],
+)
 def test_each_op(dtype, part, device):
     if dtype.itemsize == 2 and device.type == "cpu":
         pytest.skip("torch's 16-bit results are too rough to compare with")

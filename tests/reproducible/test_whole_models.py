@@ -170,7 +170,9 @@ def pretrained():
 
 
 @pytest.mark.slow
-def test_real_weights_generate_one_text(pretrained, target):
+def test_real_weights_generate_one_text(pretrained, target, request):
+    if "sycl" in request.node.name and not request.config.getoption("thorough"):
+        pytest.skip("it takes minutes on the OpenCL CPU device; pass --thorough")
     tokenizer, model = pretrained
     prompt = tokenizer("The history of floating point", return_tensors="pt").to(target)
     options = {"output_logits": True, "return_dict_in_generate": True, "max_new_tokens": 8}
@@ -219,7 +221,7 @@ TEXTS = (
 )
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_real_weights_lose_little_accuracy_to_fast_products(pretrained, device):
     tokenizer, model = pretrained
     wide, ratios = copy.deepcopy(model.to(device)).float(), []
@@ -240,7 +242,7 @@ def test_real_weights_lose_little_accuracy_to_fast_products(pretrained, device):
     assert torch.stack(ratios).log().mean(0).exp().max() <= 1.25
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_real_weights_learn_as_well_with_fast_products(pretrained, device):
     tokenizer, start = pretrained
     tokens = tokenizer(TEXTS[0], return_tensors="pt").input_ids.to(device)

@@ -289,7 +289,7 @@ def planted(folder, name, right, wrong):
     return csrc
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("bug", BUGS)
 def test_planted_bug_is_caught(bug, tmp_path):
     require("x86_64-linux-gnu-g++")
@@ -332,7 +332,7 @@ PRODUCT_BUGS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("bug", PRODUCT_BUGS)
 def test_planted_bug_in_the_products_is_caught(bug, tmp_path):
     require("x86_64-linux-gnu-g++")

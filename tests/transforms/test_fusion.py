@@ -49,7 +49,7 @@ def compile_roots(prepare="", folder=None):
     return json.loads(process.stdout)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(len(exact_ops.__path__) > 1, reason="an editable install would hide the copy")
 def test_a_changed_lowering_is_not_served_from_the_cache_and_the_probe_finds_it(tmp_path):
     package = tmp_path / "exact_ops"
