@@ -23,11 +23,15 @@ ROUNDS = 12
 
 
 @dataclass(frozen=True)
-class Target:
+class Curve:
     name: str
     meaning: str
     function: Callable[[Real], Real]
     interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Target(Curve):
     # For each format, the degrees of the numerator and of the denominator.
     degrees: dict[str, tuple[int, int]]
 

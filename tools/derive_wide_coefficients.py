@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Callable
 
-from derive_coefficients import Real, literal, over, split
+from derive_coefficients import Curve, Real, literal, over, split
 from mpmath import mp, mpf
 
 USUAL, FINE = 68, 102  # bits
@@ -20,11 +20,7 @@ LOG_ROOT_2_PI = mp.log(2 * mp.pi) / 2
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str
-    meaning: str
-    function: Callable[[Real], Real]
-    interval: tuple[float, float]
+class Target(Curve):
     bits: tuple[int, ...] = (USUAL,)  # a second is for the table Fine<name>
 
 

@@ -36,7 +36,7 @@ torch.library.register_fake(
 def run(
     name: str, operands: Sequence[Tensor], results: list[Tensor], *options: int
 ) -> list[Tensor]:
-    """Returns the results, which are contiguous, and may have been written in place."""
+    """Returns the results: those given, or in a traced graph contiguous copies."""
     operands = [x.detach().resolve_neg() for x in operands]
     numbers = [int(x) if isinstance(x, bool) else x for x in options]
     if is_in_compiler():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from typing import Any, TypeVar
@@ -23,11 +24,11 @@ _TESTED_VERSION = "1.21."
 _SCORES_AT_ONCE = 1 << 25
 
 
-def _score(logits: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """Log-probabilities by a sampler's steps, and entropies."""
+def _score(logits: Tensor, tokens: Tensor, temperature: float, with_entropy: bool) -> list[Tensor]:
+    """Log-probabilities by a sampler's steps, and entropies if asked."""
     logps = (logits.float() / temperature).log_softmax(-1)
-    entropies = -(logps.exp() * logps.nan_to_num()).sum(-1)
-    return logps.gather(1, tokens[:, None])[:, 0], entropies
+    entropies = [-(logps.exp() * logps.nan_to_num()).sum(-1)] if with_entropy else []
+    return [logps.gather(1, tokens[:, None])[:, 0], *entropies]
 
 
 class _Matching(Mixin):
@@ -128,6 +129,7 @@ class _Matching(Mixin):
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """TRL's counts left padding as positions, and has a softmax of its own."""
         scored, aux_losses, size = [], [], batch_size or len(input_ids)
+        score = partial(_score, temperature=self.temperature, with_entropy=compute_entropy)
         for tokens, mask in zip(input_ids.split(size), attention_mask.split(size)):
             with self.accelerator.autocast():
                 outputs = model(
@@ -142,13 +144,13 @@ class _Matching(Mixin):
             logits = outputs.logits[:, -logits_to_keep - 1 : -1].flatten(0, 1)
             rows = max(_SCORES_AT_ONCE // logits.shape[1], 1)
             for own in zip(logits.split(rows), tokens[:, -logits_to_keep:].flatten().split(rows)):
-                scored.append(checkpoint(_score, *own, self.temperature, use_reentrant=False))
+                scored.append(checkpoint(score, *own, use_reentrant=False))
         is_padding = attention_mask[:, -logits_to_keep:] == 0
-        logps, entropies = (
+        logps, *entropies = (
             torch.cat(own).view_as(is_padding).masked_fill(is_padding, 0) for own in zip(*scored)
         )
         aux_loss = torch.stack(aux_losses).mean() if compute_aux_loss else None
-        return logps, entropies if compute_entropy else None, aux_loss
+        return logps, entropies[0] if compute_entropy else None, aux_loss
 
 
 def reproducible_grpo(trainer_class: _Class, *, fast: bool = False) -> _Class:

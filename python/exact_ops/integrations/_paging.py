@@ -42,9 +42,7 @@ def attend(
     q = by_token(query)
     takes_fast = q.dtype is torch.bfloat16 and q.shape[-1] <= LARGEST_FAST_HEAD and is_fast()
     attention = fast.paged_attention if takes_fast else paged_attention
-    starts, lengths, table = pages
-    options = {"query_starts": starts, "key_lengths": lengths, "page_table": table}
-    return attention(q, keys, values, **options, scale=scale, window=window)[None], None
+    return attention(q, keys, values, **pages._asdict(), scale=scale, window=window)[None], None
 
 
 def rotates_by_length(config: Any) -> bool:

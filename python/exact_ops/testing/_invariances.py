@@ -221,12 +221,19 @@ def invariances(model: torch.nn.Module, inputs: Any) -> Invariances:
     subject = _Subject(model, *(((), {**inputs}) if isinstance(inputs, Mapping) else (args, {})))
     if not subject.tensors or not subject.tensors[0].numel():
         raise ValueError(f"{_NAME}: inputs must hold a tensor with at least one sample")
+    path, unwrapped = _unwrapped(model)
+    inner = _Subject(unwrapped, *subject.inputs) if path else subject
+    checks = {
+        "batch": ("", subject.batch()),
+        "padding": (path, inner.padding()),
+        "layout": ("", subject.layout()),
+        "grad mode": ("", subject.grad_mode()),
+        "decode": (path, inner.decode()),
+    }
     found = Invariances()
     with nullcontext() if running_block() else reproducible():
         subject.run(subject.inputs)  # an error here is the caller's
-        for name in ("batch", "padding", "layout", "grad mode", "decode"):
-            prefix, inner = _unwrapped(model) if name in ("padding", "decode") else ("", model)
-            trials = getattr(_Subject(inner, *subject.inputs), name.replace(" ", "_"))()
+        for name, (prefix, trials) in checks.items():
             try:
                 found[name] = _judge(model, prefix, trials)
             except NotApplicableError as cause:

@@ -203,10 +203,7 @@ def _added_product(
     name: str, x: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
     """That product, and then `add`."""
-    product = _product(*products.factors_of(name, a, b))
-    if beta == 0:
-        return product if alpha == 1 else product * alpha
-    return (x if beta == 1 else x * beta).expand_as(product).add(product, alpha=alpha)
+    return products.plus_product(x, _product(*products.factors_of(name, a, b)), beta, alpha)
 
 
 @for_each(COMPLEX.decomposed, "normal_ uniform_")

@@ -35,6 +35,10 @@ def _faked(x: Tensor, scale: Tensor, zero: Tensor, least: int, most: int) -> tup
     return y.to(x.dtype).where(is_number, x), (kept == codes) & is_number
 
 
+def _flag(flag: Tensor, x: Tensor) -> Tensor:
+    return flag.to(x.device).reshape(()) != 0
+
+
 def _along(x: Tensor, axis: int | None, *parameters: Tensor) -> list[Tensor]:
     """For each channel, or without an axis for the whole tensor."""
     fits = axis is None or -x.dim() <= axis < x.dim()
@@ -47,7 +51,7 @@ def _along(x: Tensor, axis: int | None, *parameters: Tensor) -> list[Tensor]:
 
 
 def _switched(x: Tensor, is_on: Tensor, faked: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    is_on = is_on.to(x.device).reshape(()) != 0
+    is_on = _flag(is_on, x)
     return faked[0].where(is_on, x), faked[1] | ~is_on
 
 
@@ -93,10 +97,11 @@ def _learnable(name: str, *args: Any) -> Any:
     axis = rest.pop(0) if "channel" in name else None
     least, most, factor = rest[0], rest[1], rest[2] if len(rest) > 2 else 1
     scale, zero = _along(x, axis, given_scale.float(), given_zero.round().clamp(least, most).long())
-    y, is_inside = _faked(x, scale, zero, least, most)
     if g is None:
-        return y
-    steps = (_codes(x, scale, zero, least, most).clamp(least, most) - zero).to(step_type(x.dtype))
+        return _faked(x, scale, zero, least, most)[0]
+    codes = _codes(x, scale, zero, least, most)
+    kept = codes.clamp(least, most)
+    steps, is_inside = (kept - zero).to(step_type(x.dtype)), (kept == codes) & (x == x)
     slopes = steps - (wide(x) / scale).where(is_inside, 0), torch.where(is_inside, 0, -scale)
     sums = ((wide(g) * slope).sum_to_size(scale.shape) * factor for slope in slopes)
     return g * is_inside, *(
@@ -136,20 +141,16 @@ def _observed(
     require(not is_per_channel or axis < x.dim(), "fake_quantize", "ch_axis is out of range")
     rows = x.movedim(axis, 0).reshape(x.shape[axis], -1) if is_per_channel else x.reshape(1, -1)
     if is_per_channel and not running_min.numel():
-        (
-            running_min.resize_(len(rows)).fill_(torch.inf),
-            running_max.resize_(len(rows)).fill_(-torch.inf),
-        )
-        scale.resize_(len(rows)).fill_(1), zero.resize_(len(rows)).zero_()
+        starts = (running_min, torch.inf), (running_max, -torch.inf), (scale, 1), (zero, 0)
+        for state, start in starts:
+            state.resize_(len(rows)).fill_(start)
     for running, own in zip((running_min, running_max), rows.aminmax(dim=1)):
         own = own.to(running.dtype).view(running.shape)
         moved = running.lerp(own, weight).where(running.isfinite(), own)
-        running.copy_(moved.where(observes.to(x.device).reshape(()) != 0, running))
+        running.copy_(moved.where(_flag(observes, x), running))
     for kept, own in zip(
         (scale, zero), _parameters(running_min, running_max, least, most, is_symmetric)
     ):
-        kept.copy_(
-            own.to(kept.dtype).view(kept.shape).where(is_on.to(x.device).reshape(()) != 0, kept)
-        )
+        kept.copy_(own.to(kept.dtype).view(kept.shape).where(_flag(is_on, x), kept))
     given = _along(x, axis if is_per_channel else None, scale, zero)
     return _switched(x, is_on, _faked(x, given[0], given[1], least, most))

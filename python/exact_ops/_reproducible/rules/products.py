@@ -88,6 +88,13 @@ def factors_of(name: str, a: Tensor, b: Tensor) -> tuple[str, Tensor, Tensor]:
     return {"addmv": "mv", "baddbmm": "bmm"}.get(name, "mm"), a, b
 
 
+def plus_product(x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    """The rest of `addmm` or its like, for a product that has been rounded."""
+    if beta == 0:
+        return product if alpha == 1 else product * alpha
+    return (x if beta == 1 else x * beta).expand_as(product).add(product, alpha=alpha)
+
+
 @for_each(rerouted, "addbmm addmm addmv addr baddbmm", unless=has_no_floats)
 def _added_product(
     name: str,

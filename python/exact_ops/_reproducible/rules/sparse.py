@@ -13,6 +13,7 @@ from ..._core.errors import Refusal
 from ..._core.promotion import SUPPORTED
 from ..._core.torch_private import coo_parts, coo_tensor
 from ..._defs import routines
+from .products import plus_product
 from .table import SPARSE, TABLE, Rule, aten, decomposed, for_each, require, wide
 
 # These round nothing, and leave repeated indices as they are.
@@ -179,10 +180,7 @@ def _added_product(
     """That product, and then `add`."""
     if a.layout is b.layout is x.layout is torch.strided:
         return aten.addmm(x, a, b, beta=beta, alpha=alpha)
-    product = _product(name, a, b)
-    if beta == 0:
-        return product if alpha == 1 else product * alpha
-    return (x if beta == 1 else x * beta).expand_as(product).add(product, alpha=alpha)
+    return plus_product(x, _product(name, a, b), beta, alpha)
 
 
 @for_each(SPARSE.replaced, "linear matmul")
