@@ -64,6 +64,7 @@ add_backend(exact_cpu
     csrc/cpu/array_routines.cpp
     csrc/cpu/attention.cpp
     csrc/cpu/binned_sums.cpp
+    csrc/cpu/convolution_routines.cpp
     csrc/cpu/fast_attention.cpp
     csrc/cpu/fast_products.cpp
     csrc/cpu/fingerprint.cpp
@@ -71,6 +72,7 @@ add_backend(exact_cpu
     csrc/cpu/function_routines.cpp
     csrc/cpu/functions.cpp
     csrc/cpu/isa.cpp
+    csrc/cpu/layer_routines.cpp
     csrc/cpu/products.cpp
     csrc/cpu/quantize.cpp
     csrc/cpu/random.cpp

@@ -55,6 +55,7 @@ class Shape:
 
 
 LLAMA_3_2_1B = Shape(2048, 16, 32, 8, 8192, 128_256, batch=4, length=1024)
+LLAMA_3_8B = Shape(4096, 32, 32, 8, 14336, 128_256, batch=2, length=4096)
 SMOLLM2_135M = Shape(576, 30, 9, 3, 1536, 49_152, batch=1, length=256)
 
 

@@ -1,4 +1,4 @@
-"""Linear algebra, FFTs, CTC, image layers and float64 in reproducible(), over torch's time."""
+"""Linear algebra, FFTs, float64, layers and indexing in reproducible(), over torch's time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from torch import Tensor, linalg
 from torch.nn import functional
 
 import exact_ops
-from timing import default_device, print_header, print_row, race_long_steps
+from timing import default_device, print_header, print_profile, print_row, race_long_steps
 
 Case = tuple[str, Callable[[], object]]
 
@@ -105,26 +105,58 @@ def image_layers(randn: Any, size: int) -> Iterator[Case]:
         for case, layer in {
             "avg_pool2d of 2": partial(functional.avg_pool2d, kernel_size=2),
             "avg_pool2d of 3, stride 1": lambda x: functional.avg_pool2d(x, 3, 1, 1),
+            "max_pool2d of 3, stride 2": lambda x: functional.max_pool2d(x, 3, 2, 1),
             "nearest upsampling": partial(functional.interpolate, scale_factor=2),
             "bilinear upsampling": partial(functional.interpolate, scale_factor=2, mode="bilinear"),
         }.items():
             yield f"{name} {case}", with_backward(layer, x)
-        yield (
-            f"{name} convolution of 96 to 96",
-            with_backward(functional.conv2d, x, randn(96, 96, 3, 3)),
-        )
+        for case, norm in {
+            "batch_norm": lambda x, *affine: functional.batch_norm(x, None, None, *affine, True),
+            "group_norm": lambda x, *affine: functional.group_norm(x, 32, *affine),
+        }.items():
+            yield f"{name} {case}", with_backward(norm, x, randn(96), randn(96))
+        wide = randn(2 * size**2, 128, 28, 28).contiguous(memory_format=layout)
+        for case, convolve, side in (
+            ("1 by 1", functional.conv2d, 1),
+            ("3 by 3", partial(functional.conv2d, padding=1), 3),
+            ("3 by 3, stride 2", partial(functional.conv2d, stride=2, padding=1), 3),
+            ("4 by 4, transposed", partial(functional.conv_transpose2d, stride=2, padding=1), 4),
+        ):
+            yield f"{name} convolution of {case}", with_backward(convolve, wide, randn(128, 128, side, side))
     filtered = with_backward(functional.conv1d, randn(size, 1, 160000), randn(1, 1, 1024))
     yield "a filter of 1,024 taps", filtered
+
+
+def sequences_and_indices(randn: Any, size: int) -> Iterator[Case]:
+    x = randn(16 * size, 8 * size, 512)
+    for kind in (torch.nn.LSTM, torch.nn.GRU):
+        layer = kind(512, 512, 2).to(x.device)
+        yield f"{kind.__name__}, and backward", lambda layer=layer: layer(x)[0].sum().backward()  # type: ignore[misc]
+    for rows, length, k in ((8 * size, 128256, 50), (1024 * size, 128, 8), (1, 2**20 * size, 100)):
+        yield f"topk, {k} of {rows} by {length}", partial(torch.topk, randn(rows, length), k)
+    yield "median of rows", partial(torch.median, randn(128 * size, 4096), 1)
+    weight, index = randn(100000, 128), torch.randint(100000, [512 * size, 64], device=x.device)
+    yield "embedding_bag, and backward", with_backward(partial(functional.embedding_bag, index), weight)
+    table = randn(512 * size, 4096)
+    places = torch.randint(4096, [512 * size, 512], device=x.device)
+    yield "gather, and backward", with_backward(lambda y: y.gather(1, places), table)
+    yield "scatter", partial(torch.scatter, table, 1, places, randn(*places.shape))
+    yield "index_put", partial(torch.index_put, weight, [index.flatten()], randn(index.numel(), 128), True)
+    yield "cdist, and backward", with_backward(torch.cdist, *randn(2, 256 * size, 64))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--only", default="", help="a regular expression for the cases")
+    parser.add_argument("--profile", action="store_true", help="also list each case's top kernels")
+    parser.add_argument("--tf32", action="store_true", help="let cuDNN round float32 to TF32, as by default")
     given = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = given.tf32
+    timed = []
     randn, size = partial(torch.randn, device=given.device), 1 if given.device.type == "cpu" else 8
     print_header("case", "torch, ms", "ours over torch's")
-    for suite in (inner_loops, factorisations, others, image_layers):
+    for suite in (inner_loops, factorisations, others, image_layers, sequences_and_indices):
         for name, step in suite(randn, size):
             if re.search(given.only, name):
                 steps = {"torch": (nullcontext, step), "ours": (exact_ops.reproducible, step)}
@@ -133,6 +165,11 @@ def main() -> None:
                         step()
                 times = race_long_steps(steps, given.device)
                 print_row(name, times["torch"] * 1000, times["ours"] / times["torch"])
+                timed += [(name, step)] * given.profile
+    for name, step in timed:  # last, as the profiler slows every later launch
+        print(f"\nProfile: {name}\n")
+        with exact_ops.reproducible():
+            print_profile(step, given.device)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 import torch
+from torch.autograd import DeviceType
 
 _ROUNDS = 15  # on the CPU, whose times vary far more than a GPU's
 _FEWEST_ROUNDS = 5
@@ -19,6 +20,7 @@ _SECONDS_PER_ROUND = 0.004
 _SECONDS_PER_RACE = 2
 _SECONDS_PER_LONG_ROUND = 0.03
 _SECONDS_FOR_ONE_SAMPLE = 15  # a step that takes longer is timed once
+_PROFILE_ROWS = 16
 
 
 def _seconds(function: Callable[[], object], device: torch.device, calls: int) -> float:
@@ -136,3 +138,25 @@ def print_row(*cells: object) -> None:
 def print_header(*names: str) -> None:
     print_row(*names)
     print_row(*["---"] * len(names))
+
+
+def print_profile(step: Callable[[], object], device: torch.device) -> None:
+    """A GPU's kernels, or the CPU's operators without those that they call."""
+    on_cpu = device.type == "cpu"
+    step()
+    synchronize(device)
+    activity = getattr(torch.profiler.ProfilerActivity, device.type.upper())
+    with torch.profiler.profile(activities=[activity], acc_events=True) as profile:
+        step()
+        synchronize(device)
+    rows = [
+        ((x.self_cpu_time_total if on_cpu else x.self_device_time_total) / 1000, x.count, x.key)
+        for x in profile.key_averages()
+        if on_cpu or x.device_type != DeviceType.CPU
+    ]
+    print_header("ms", "calls", "name")
+    print_row(sum(row[0] for row in rows), sum(row[1] for row in rows), "all")
+    for milliseconds, count, name in sorted(rows, reverse=True)[:_PROFILE_ROWS]:
+        for noise in ("void ", "at::native::", "exact_ops::", "exact::", "cuda::", "gpu::", "routines::", "run_block<", "RoutineTeams<", "(anonymous namespace)::"):
+            name = name if on_cpu else name.replace(noise, "")
+        print_row(milliseconds, count, name[:150])

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, Callable
 
 import torch
-from torch.autograd import DeviceType
 
 import exact_ops
 import invariances
@@ -29,9 +28,9 @@ from timing import (
     default_device,
     peak_memory,
     print_header,
+    print_profile,
     print_row,
     race_long_steps,
-    synchronize,
 )
 
 STEPS = {
@@ -42,7 +41,6 @@ STEPS = {
 }
 CASES = (*STEPS, "matmul", "invariances", "growth")
 OURS = ("torch", "exact-ops", "fast")  # those that are profiled, and whose growth is measured
-_PROFILE_ROWS = 14
 
 Row = dict[str, Any]
 Prepare = Callable[[Contestant], Step]
@@ -156,28 +154,6 @@ def growth(shape: Shape, contestants: Sequence[Contestant], options: Any) -> Ite
                     cell = own.get("failure") or own["seconds"] * 1000
                     print_row(*row.values(), name, cell, *ratios)
                 yield row | {"small": small, "large": large}
-
-
-def print_profile(step: Step, device: torch.device) -> None:
-    """A GPU's kernels, or the CPU's operators without those that they call."""
-    on_cpu = device.type == "cpu"
-    step()
-    synchronize(device)
-    activity = getattr(torch.profiler.ProfilerActivity, device.type.upper())
-    with torch.profiler.profile(activities=[activity], acc_events=True) as profile:
-        step()
-        synchronize(device)
-    rows = [
-        ((x.self_cpu_time_total if on_cpu else x.self_device_time_total) / 1000, x.count, x.key)
-        for x in profile.key_averages()
-        if on_cpu or x.device_type != DeviceType.CPU
-    ]
-    print_header("ms", "calls", "name")
-    print_row(sum(row[0] for row in rows), sum(row[1] for row in rows), "all")
-    for milliseconds, count, name in sorted(rows, reverse=True)[:_PROFILE_ROWS]:
-        for noise in ("void ", "at::native::", "exact_ops::", "exact::", "(anonymous namespace)::"):
-            name = name if on_cpu else name.replace(noise, "")
-        print_row(milliseconds, count, name[:150])
 
 
 def profiles(shape: Shape, contestants: Sequence[Contestant], options: Any) -> None:

@@ -65,6 +65,7 @@ add_backend(exact_cuda
     csrc/cuda/attention.cu
     csrc/cuda/attention_blocks.cu
     csrc/cuda/binned_sums.cu
+    csrc/cuda/convolution_routines.cu
     csrc/cuda/driver.cu
     csrc/cuda/fast_attention.cu
     csrc/cuda/fast_attention_mma.cu
@@ -78,6 +79,7 @@ add_backend(exact_cuda
     csrc/cuda/functions_bfloat16.cu
     csrc/cuda/functions_float16.cu
     csrc/cuda/functions_others.cu
+    csrc/cuda/layer_routines.cu
     csrc/cuda/products.cu
     csrc/cuda/products_few_rows.cu
     csrc/cuda/products_int8.cu

@@ -46,12 +46,14 @@ set(EXACT_SYCL_KERNEL_SOURCES
     csrc/sycl/array_routines.cpp
     csrc/sycl/attention.cpp
     csrc/sycl/binned_sums.cpp
+    csrc/sycl/convolution_routines.cpp
     csrc/sycl/fast_attention.cpp
     csrc/sycl/fast_products.cpp
     csrc/sycl/fingerprint.cpp
     csrc/sycl/formulas.cpp
     csrc/sycl/function_routines.cpp
     csrc/sycl/functions.cpp
+    csrc/sycl/layer_routines.cpp
     csrc/sycl/products.cpp
     csrc/sycl/quantize.cpp
     csrc/sycl/random.cpp

@@ -34,10 +34,13 @@ struct Team {
 
 namespace exact::cpu {
 
-void EXACT_RUN_GROUP(const routines::Call& call, ParallelFor parallel_for) {
+template <routines::Group Which>
+void run_routine(const routines::Call& call, ParallelFor parallel_for) {
   static constexpr decltype(&baseline::run_group) kForEachIsa[] = {EXACT_EACH_ISA(run_group)};
   const DefaultFloatMode mode;
   kForEachIsa[instruction_set()](call, parallel_for);
 }
+
+template void run_routine<EXACT_GROUP>(const routines::Call&, ParallelFor);
 
 }  // namespace exact::cpu

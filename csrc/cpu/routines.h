@@ -5,7 +5,11 @@
 
 namespace exact::cpu {
 
-void run_function_routine(const routines::Call& call, ParallelFor parallel_for);
-void run_array_routine(const routines::Call& call, ParallelFor parallel_for);
+template <routines::Group Which>
+void run_routine(const routines::Call& call, ParallelFor parallel_for);
+
+inline void run_routine(const routines::Call& call, ParallelFor parallel_for) {
+  routines::visit_group(call.group, [&](auto group) { run_routine<group()>(call, parallel_for); });
+}
 
 }  // namespace exact::cpu

@@ -62,6 +62,7 @@ void run_products(const ProductPlan& plan, DeviceStream stream) {
   Path path = forced_path;
   if (path == kAutomatic || (path >= kPortableInt8 && !suits_int8(plan.first)))
     path = choose_path(first, stream.device);
+  if (plan.gather.lines) path = kTiles;
   if (path >= kPortableInt8)
     return run_int8(plan, path == kInt8 && card.architecture == 90, stream);
   gpu::for_each_job(plan, ProductJob::kMostLoops, [&](const ProductJob& job) {

@@ -5,9 +5,12 @@
 
 namespace exact::cuda {
 
-void EXACT_RUN_GROUP(const routines::Call& call, DeviceStream stream) {
+template <routines::Group Which>
+void run_routine(const routines::Call& call, DeviceStream stream) {
   gpu::RoutineBackend<LaunchBlocks> backend{{stream}};
   EXACT_ROUTINES(EXACT_RUN_ROUTINE)
 }
+
+template void run_routine<EXACT_GROUP>(const routines::Call&, DeviceStream);
 
 }  // namespace exact::cuda

@@ -6,7 +6,11 @@
 
 namespace exact::cuda {
 
-void run_function_routine(const routines::Call& call, DeviceStream stream);
-void run_array_routine(const routines::Call& call, DeviceStream stream);
+template <routines::Group Which>
+void run_routine(const routines::Call& call, DeviceStream stream);
+
+inline void run_routine(const routines::Call& call, DeviceStream stream) {
+  routines::visit_group(call.group, [&](auto group) { run_routine<group()>(call, stream); });
+}
 
 }  // namespace exact::cuda

@@ -38,6 +38,28 @@ struct Matrix {
   EXACT_INLINE bool is_along_memory() const { return step_stride == 1 || line_stride != 1; }
 };
 
+// Where the elements of `a` lie if strides cannot say, as for a convolution's windows. Its own strides
+// are then 0, and `b` has its dtype and lies along memory if it does. Along memory, it has aligned
+// quads of adjacent elements.
+struct Gather {
+  // An element's quad is the sum of its line's entry and its step's. Each table has readable
+  // entries up to a multiple of this.
+  static constexpr int kPadding = 64;
+
+  const int32_t *lines = nullptr, *steps = nullptr;
+  bool is_along_memory = true;
+
+  // In elements.
+  EXACT_INLINE int64_t offset(int64_t line, int64_t step) const {
+    return 4 * int64_t(lines[line] + steps[step]) + (is_along_memory ? step : line) % 4;
+  }
+
+  // Both are multiples of 4.
+  EXACT_INLINE Gather from(int64_t line, int64_t step) const {
+    return lines ? Gather{lines + line, steps + step, is_along_memory} : *this;
+  }
+};
+
 // One loop of a batch. The strides count elements.
 struct BatchLoop {
   int64_t size, a, b, bias, out;
@@ -105,6 +127,7 @@ struct ProductPlan {
 
   // Memory on the operands' device, which the call may use until its kernels have run.
   std::function<char*(int64_t bytes)> scratch;
+  Gather gather = {};
 
   int64_t batch_size() const;
   Product operator[](int64_t index) const;

@@ -14,32 +14,38 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "../layout/fast_products.h"
 #include "../layout/range.h"
 #include "../layout/view.h"
 #include "../math/line_op.h"
 
-// For a loop of a fixed, small length over a member's lanes; and for one whose loads should
-// overlap.
+// For a loop of a fixed, small length over a member's lanes; for one whose loads should
+// overlap; and for one over an array that a GPU must keep in registers.
 #if defined(__CUDA_ARCH__) || defined(SYCL_LANGUAGE_VERSION)
 #define EXACT_EACH_LANE _Pragma("unroll")
 #define EXACT_UNROLL_ON_GPU _Pragma("unroll 8")
+#define EXACT_UNROLL_ALL_ON_GPU _Pragma("unroll")
 #elif defined(__CUDACC__)
 #define EXACT_EACH_LANE
 #define EXACT_UNROLL_ON_GPU
+#define EXACT_UNROLL_ALL_ON_GPU
 #else
 #define EXACT_EACH_LANE _Pragma("omp simd")
 #define EXACT_UNROLL_ON_GPU
+#define EXACT_UNROLL_ALL_ON_GPU
 #endif
 
 namespace exact::routines {
 
 struct TeamSize {
   int64_t members;           // that have work, at most
-  int64_t shared_bytes = 0;  // up to 48 KiB on a GPU
+  int64_t shared_bytes = 0;  // up to 63 KiB on a GPU
   int64_t cost = 1;          // of an item, in simple operations
 };
 
@@ -60,17 +66,34 @@ struct Matrices {
   }
 };
 
+// Each is compiled apart.
+enum Group { kFunctions, kArrays, kConvolutions, kLayers };
+
+template <class Visitor>
+void visit_group(Group group, Visitor visit) {
+  if (group == kFunctions) return visit(std::integral_constant<Group, kFunctions>{});
+  if (group == kArrays) return visit(std::integral_constant<Group, kArrays>{});
+  if (group == kConvolutions) return visit(std::integral_constant<Group, kConvolutions>{});
+  visit(std::integral_constant<Group, kLayers>{});
+}
+
 struct Call {
+  Group group;
   std::string name, variant;  // which come as "name" or "name.variant"
   std::vector<View> tensors;  // the operands, and then the results
   std::vector<int64_t> options;
   int64_t sizes[26];  // by their letters in the signature
   DType dtype;        // that the signature leaves open
 
-  // Memory on the operands' device, which the call may use until its kernels have run.
-  std::function<char*(int64_t bytes)> scratch;
+  // Memory on the operands' device. It may be dropped once its last kernel has been launched.
+  std::function<std::shared_ptr<char>(int64_t bytes)> scratch;
+  mutable std::vector<std::shared_ptr<char>> held;
+  std::function<void(FastPlan plan, bool is_fast)> multiply;
 
   int64_t operator[](char letter) const { return sizes[letter - 'a']; }
+
+  // An option that holds the bits of a float64.
+  double number(int which) const { return bit_cast<double>(options[which]); }
 
   template <class T>
   T* data(int which) const {
@@ -83,9 +106,10 @@ struct Call {
     return {data<T>(which), strides[0], strides[1], strides[2]};
   }
 
+  // It lasts as long as the call, or the innermost Temporaries.
   template <class T>
   T* allocate(int64_t count) const {
-    return reinterpret_cast<T*>(scratch(count * sizeof(T)));
+    return reinterpret_cast<T*>(held.emplace_back(scratch(count * sizeof(T))).get());
   }
 
   // Calls visit(T{}) for float32 or float64.
@@ -93,6 +117,16 @@ struct Call {
   void visit_dtype(Visitor visit) const {
     dtype == DType::float64 ? visit(double{}) : visit(float{});
   }
+};
+
+class Temporaries {
+ public:
+  explicit Temporaries(const Call& call) : call_(call), before_(call.held.size()) {}
+  ~Temporaries() { call_.held.resize(before_); }
+
+ private:
+  const Call& call_;
+  size_t before_;
 };
 
 inline void require(bool holds, const char* cause) {
@@ -103,8 +137,13 @@ EXACT_INLINE int64_t runs_of(int64_t count, int64_t length) {
   return (count + length - 1) / length;
 }
 
+inline int64_t power_of_two_from(int64_t least) {
+  return least <= 1 ? 1 : int64_t(1) << (64 - leading_zeros(least - 1));
+}
+
 // Removes the last digit of `index`, in this base, and returns it. Long division is slow.
 EXACT_INLINE int64_t take_digit(uint64_t& index, uint64_t base) {
+  if (base == 1) return 0;
   const uint64_t all = index;
   index = (all | base) >> 32 ? all / base : uint32_t(all) / uint32_t(base);
   return all - index * base;

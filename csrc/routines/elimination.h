@@ -105,6 +105,37 @@ struct Substitute {
   }
 };
 
+// The same with a team for each column, where there are too few to keep a GPU busy.
+template <class T>
+struct SubstituteTogether {
+  Update<T> update;
+  bool is_unit;
+
+  template <class Team>
+  EXACT_INLINE void operator()(int64_t item, const Team& team) const {
+    const int64_t i = item / update.columns, column = item % update.columns;
+    const int size = update.rows, pitch = size | 1;
+    T *triangle = reinterpret_cast<T*>(team.shared()), *x = triangle + size * pitch, *solved = x + size;
+    team.each(size, [&](int k) EXACT_LAMBDA {
+      x[k] = update.c(i, k, column);
+      const bool is_row = update.a.row_stride * update.a.row_stride == 1;
+      EXACT_UNROLL_ON_GPU
+      for (int other = 0; other < size; ++other) {
+        const int r = is_row ? k : other, c = is_row ? other : k;
+        triangle[r * pitch + c] = update.a(i, r, c);
+      }
+    });
+    for (int k = 0; k < size; ++k) {
+      team.each(size - k, [&](int below) EXACT_LAMBDA {
+        const int r = k + below;
+        const T own = is_unit ? x[k] : divide(x[k], triangle[k * pitch + k]);
+        below == 0 ? solved[k] = own : x[r] = libm::fma(-triangle[r * pitch + k], own, x[r]);
+      });
+    }
+    team.each(size, [&](int k) EXACT_LAMBDA { update.c(i, k, column) = solved[k]; });
+  }
+};
+
 // Solves for the first `width` rows of x, with `triangle`, and takes `below` times those from the
 // `rest` of its rows.
 template <class Backend, class T>
@@ -113,8 +144,12 @@ void eliminate(Backend& backend, Matrices<T> triangle, Matrices<T> below, Matric
                bool is_upper = false) {
   constexpr int kMost = lanes<Backend, T>(2);
   const int64_t across = batch * runs_of(columns, kMost);
-  each(backend, Substitute<T, kMost>{{x, triangle, x, batch, width, columns}, is_unit}, across,
-       width * width);
+  const Update<T> first{x, triangle, x, batch, width, columns};
+  if (kOnGpu && across <= 2048) {
+      backend.teams(SubstituteTogether<T>{first, is_unit}, across, {width, int64_t(sizeof(T)) * width * (width + 3)});
+  } else {
+    each(backend, Substitute<T, kMost>{first, is_unit}, across, width * width);
+  }
   each(backend,
        SubtractProduct<T, kMost>{
            {x.from(width, 0), below, x, batch, rest, columns}, width, is_upper},

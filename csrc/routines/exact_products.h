@@ -12,7 +12,7 @@
 #pragma once
 
 #include "call.h"
-#include "exact_dot.h"
+#include "team_sums.h"
 
 namespace exact::routines {
 
@@ -68,10 +68,14 @@ struct WideProduct {
     }
   };
 
+  EXACT_INLINE double addend(int64_t i, int64_t row, int64_t column) const {
+    return bias.data ? bias(i, row, column) : 0;
+  }
+
   // If it is not finite, neither is the estimate.
   EXACT_INLINE double pivot(int64_t i, int64_t row, int64_t column) const {
     const double size = libm::fabs(of_rows[i * rows + row] * of_columns[i * columns + column]);
-    const double bound = 9 * (size * double(terms) + libm::fabs(bias(i, row, column))) + 0x1p-900;
+    const double bound = 9 * (size * double(terms) + libm::fabs(addend(i, row, column))) + 0x1p-900;
     return bit_cast<double>(bits_of(bound) & Format<double>::kExponent) * 1.5;
   }
 
@@ -88,8 +92,8 @@ struct WideProduct {
   // `chains` estimates have been merged into this one.
   EXACT_INLINE void store(int64_t i, int64_t row, int64_t column, double high, double low,
                           double lost, int chains) const {
-    const double own = pivot(i, row, column), addend = bias(i, row, column);
-    add(addend, 1, high, low, lost);
+    const double own = pivot(i, row, column);
+    add(addend(i, row, column), 1, high, low, lost);
     const double left = double(terms / kFlush + chains) * 0x1p-52 * own;
     const bool has_tiny = (of_rows[i * rows + row] < 0) | (of_columns[i * columns + column] < 0);
     const double error = (lost == 0 ? 0 : (2 * kFlush + chains) * 0x1p-53 * (lost + left)) +
@@ -99,17 +103,22 @@ struct WideProduct {
     if (lower == upper) {
       *to = lower;
     } else {
-      store_dot(
-          Terms{&a(i, row, 0), &b(i, 0, column), a.column_stride, b.row_stride, terms, addend},
-          DType::float64, to);
+      redo(terms_of(i, row, column), to);
     }
   }
+
+  EXACT_INLINE Terms terms_of(int64_t i, int64_t row, int64_t column) const {
+    return {&a(i, row, 0), &b(i, 0, column), a.column_stride, b.row_stride, terms, addend(i, row, column)};
+  }
+
+  static EXACT_RARE void redo(Terms terms, double* to) { store_dot(terms, DType::float64, to); }
 };
 
 // For a right operand whose rows lie along memory. A team has a strip of its columns.
 template <int Most>
 struct WideTiles {
   static constexpr int kRows = kOnGpu ? 4 : 2, kTiles = kOnGpu ? 8 : 64, kStrips = kOnGpu ? 32 : 1;
+  static constexpr int kLeastBlocks = 2;
 
   WideProduct product;
 
@@ -172,6 +181,8 @@ struct WideTiles {
 // For few results, or lines that all lie along memory. A team has one result.
 template <int Count>
 struct WideDots {
+  static constexpr int kLeastBlocks = 3;
+
   WideProduct product;
   int32_t members;
 
@@ -213,6 +224,78 @@ struct WideDots {
   }
 };
 
+// For few results of very many terms, where a pivot would leave too few bits. A team has a part of
+// one result.
+template <int Count>
+struct AddPartsOfDots {
+  static constexpr int kLeastBlocks = 4;
+
+  WideProduct product;
+  DotEstimate* parts;
+  int64_t count, length;  // of the parts of a result
+  int32_t members;
+
+  EXACT_INLINE WideProduct::Terms terms_of(uint64_t result, double*& to) const {
+    const int64_t column = take_digit(result, product.columns), row = take_digit(result, product.rows);
+    to = &product.out(result, row, column);
+    return product.terms_of(result, row, column);
+  }
+
+  template <class Team>
+  EXACT_INLINE void operator()(int64_t item, const Team& team) const {
+    double* to;
+    const WideProduct::Terms terms = terms_of(item / count, to);
+    const int64_t first = item % count * length, end = lesser(terms.count, first + length);
+    const DotEstimate sum = merged<DotEstimate>(team, members, [&](int member) EXACT_LAMBDA {
+      double lanes[4][Count] = {};
+      const auto lane = [&](int c) EXACT_LAMBDA { return DotEstimate{{lanes[0][c], lanes[1][c], lanes[2][c]}, lanes[3][c]}; };
+      const auto add = [&](int64_t k, int c) EXACT_LAMBDA {
+        DotEstimate own = lane(c);
+        own.add(terms.a[(k + c) * terms.a_stride], terms.b[(k + c) * terms.b_stride]);
+        lanes[0][c] = own.sum.high, lanes[1][c] = own.sum.low, lanes[2][c] = own.sum.error, lanes[3][c] = own.special;
+      };
+      int64_t k = first + member * Count;
+      EXACT_UNROLL_ON_GPU
+      for (; k <= end - Count; k += members * Count) {
+        EXACT_EACH_LANE
+        for (int c = 0; c < Count; ++c) add(k, c);
+      }
+      for (int c = 0; c < Count - 1 && k + c < end; ++c) add(k, c);
+      DotEstimate all = lane(0);
+      for (int c = 1; c < Count; ++c) all.merge(lane(c));
+      return all;
+    });
+    team.each(1, [&](int) EXACT_LAMBDA { parts[item] = sum; });
+  }
+};
+
+template <int Count>
+struct MergePartsOfDots : AddPartsOfDots<Count> {
+  template <class Team>
+  EXACT_INLINE void operator()(int64_t result, const Team& team) const {
+    DotEstimate sum = merged<DotEstimate>(team, this->members, this->count, [&](int64_t k) EXACT_LAMBDA {
+      return this->parts[result * this->count + k];
+    });
+    team.each(1, [&](int) EXACT_LAMBDA {
+      double* to;
+      const WideProduct::Terms terms = this->terms_of(result, to);
+      sum.add(terms.bias, 1), store_dot(sum, terms, DType::float64, to);
+    });
+  }
+};
+
+template <class Backend>
+void add_long_dots(const Call& call, Backend& backend, const WideProduct& product) {
+  constexpr int kLanes = lanes<Backend, double>(2), kMembers = kOnGpu ? 256 : 1;
+  const int64_t results = product.batch * product.rows * product.columns;
+  const int64_t length = std::max<int64_t>(4096, product.terms / runs_of(kOnGpu ? 1024 : 64, results));
+  const int64_t count = runs_of(product.terms, length);
+  const AddPartsOfDots<kLanes> kernel{product, call.allocate<DotEstimate>(results * count), count, length, kMembers};
+  constexpr int64_t kBytes = kMembers * sizeof(DotEstimate);
+  backend.teams(kernel, results * count, {kMembers, kBytes, 8 * length});
+  backend.teams(MergePartsOfDots<kLanes>{kernel}, results, {kMembers, kBytes, 32 * count});
+}
+
 template <class Backend>
 void float64_product(const Call& call, Backend& backend) {
   const int64_t batch = call['b'], rows = call['m'], columns = call['n'], terms = call['k'];
@@ -227,13 +310,14 @@ void float64_product(const Call& call, Backend& backend) {
                             terms,
                             bounds,
                             bounds + batch * rows};
+  const int64_t results = batch * rows * columns;
+  if (terms > 1 << 14 && results <= (kOnGpu ? 256 : 4)) return add_long_dots(call, backend, product);
   const TeamSize size{BoundLines::kSlices, 8 * BoundLines::kSlices, terms};
   backend.teams(BoundLines{product.a, rows, terms, bounds}, batch * rows, size);
   backend.teams(BoundLines{product.b.transposed(), columns, terms, bounds + batch * rows},
                 batch * columns, size);
 
   constexpr int kLanes = lanes<Backend, double>(2);
-  const int64_t results = batch * rows * columns;
   const bool are_few =
       terms >= 64 && (columns < 4 || (kOnGpu && results < 8 * terms && results < 1 << 15));
   if (are_few || (product.b.column_stride != 1 && columns > 1)) {
@@ -241,7 +325,7 @@ void float64_product(const Call& call, Backend& backend) {
     return backend.teams(WideDots<kLanes>{product, members}, results,
                          {members, 24 * members * kLanes, terms});
   }
-  const WideTiles<kLanes> kernel{product};
+  const WideTiles<kOnGpu ? 2 : kLanes> kernel{product};
   backend.teams(kernel, batch * kernel.down() * kernel.across(), {256, 0, 256 * terms});
 }
 

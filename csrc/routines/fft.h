@@ -38,6 +38,7 @@ struct Signal {
 // One of Stockham's passes, whose radix is a whole short transform: see Pass.
 template <class T>
 struct Stage {
+  static constexpr int kLeastBlocks = 4, kAtOnce = 4;
   static constexpr int kGap =
       kOnGpu ? 0 : 272;  // between the planes, or they would share cache sets
 
@@ -53,10 +54,12 @@ struct Stage {
   int32_t length, done, size, lines_of_team;
   uint8_t radices[12];  // and then a zero
 
+  EXACT_INLINE int plane_size() const { return Planes<T>::place(size * lines_of_team) + kGap; }
+
   template <class Team>
   EXACT_INLINE void operator()(int64_t item, const Team& team) const {
     const int width = int(lesser(lines_of_team, lines - item * lines_of_team));
-    const int apart = length / size, plane = size * lines_of_team + kGap;
+    const int apart = length / size, plane = plane_size();
     T* memory = reinterpret_cast<T*>(team.shared());
     Line* own = reinterpret_cast<Line*>(memory + 4 * plane);
     Pass<T> pass{{memory, memory + plane},
@@ -67,15 +70,17 @@ struct Stage {
                  size,
                  width};
     team.each(width, [&](int l) EXACT_LAMBDA {
-      const int64_t index = item * lines_of_team + l, i = index % inner, b = index / inner / apart;
-      const int first = int(index / inner % apart), q = first % done;
+      uint64_t rest = item * lines_of_team + l;
+      const int64_t i = take_digit(rest, inner);
+      const int first = take_digit(rest, apart), q = first % done;
+      const int64_t b = rest;
       const int first_out = q + (first - q) * size;
       own[l] = {in.data + ((b * in.length + first) * inner + i) * in.parts,
                 out.data + ((b * out.length + first_out) * inner + i) * out.parts,
                 first,
                 first_out,
-                int(runs_of(in.length - first, apart)),
-                int(runs_of(out.length - first_out, done)),
+                (int(in.length) - first + apart - 1) / apart,
+                (int(out.length) - first_out + done - 1) / done,
                 first - q};
     });
     in.is_plain() ? load<true>(team, own, width, pass.from)
@@ -96,22 +101,31 @@ struct Stage {
                 : store<kPlain>(team, own, width, pass.from);
   }
 
-  // Calls visit(line, l, k) for the first `count` elements of each line, in about the order of
+  // Calls write(line, l, k, read(line, l, k)) for the first `count` elements of each line, in about the order of
   // memory.
-  template <class Team, class Visitor>
+  template <class Team, class Read, class Write>
   static EXACT_INLINE void each_element(const Team& team, const Line* lines, int width, int count,
-                                        bool is_along, Visitor visit) {
+                                        bool is_along, Read read, Write write) {
     if constexpr (kOnGpu) {
-      team.each(is_along ? width : count, is_along ? count : width,
+      // A member has a few, so that their loads overlap.
+      const int few = (count + kAtOnce - 1) / kAtOnce;
+      team.each(is_along ? width : few, is_along ? few : width,
                 [&](int row, int column) EXACT_LAMBDA {
-                  const int l = is_along ? row : column;
-                  visit(lines[l], l, is_along ? column : row);
+                  const int l = is_along ? row : column, first = is_along ? column : row;
+                  const Line line = lines[l];
+                  Complex<T> values[kAtOnce];
+                  EXACT_UNROLL
+                  for (int i = 0; i < kAtOnce; ++i) values[i] = read(line, l, lesser_of(first + i * few, count - 1));
+                  EXACT_UNROLL
+                  for (int i = 0; i < kAtOnce; ++i) {
+                    if (first + i * few < count) write(line, l, first + i * few, values[i]);
+                  }
                 });
     } else {
       const int run = is_along ? 32 : 8;
       team.each(int(runs_of(count, run)), width, [&](int row, int l) EXACT_LAMBDA {
         const Line line = lines[l];
-        for (int k = row * run, end = int(lesser(count, k + run)); k < end; ++k) visit(line, l, k);
+        for (int k = row * run, end = int(lesser(count, k + run)); k < end; ++k) write(line, l, k, read(line, l, k));
       });
     }
   }
@@ -123,12 +137,13 @@ struct Stage {
     const int64_t stride = apart * inner * from.parts;
     if (IsPlain && from.is_swapped) to = {to.imaginary, to.real};
     each_element(team, lines, width, size, inner * apart == 1,
-                 [=](const Line& line, int l, int k) EXACT_LAMBDA {
+                 [=](const Line& line, int, int k) EXACT_LAMBDA {
                    Complex<T> x{0, 0};
-                   if (k < line.kept_in) {
-                     x = {line.in[k * stride], from.parts == 2 ? line.in[k * stride + 1] : 0};
-                     if constexpr (!IsPlain) x = from.prepared(x, line.first_in + k * apart);
-                   }
+                   if (k < line.kept_in) x = {line.in[k * stride], from.parts == 2 ? line.in[k * stride + 1] : 0};
+                   return x;
+                 },
+                 [=](const Line& line, int l, int k, Complex<T> x) EXACT_LAMBDA {
+                   if (!IsPlain && k < line.kept_in) x = from.prepared(x, line.first_in + k * apart);
                    to.set(k * width + l, x);
                  });
   }
@@ -140,21 +155,22 @@ struct Stage {
   EXACT_INLINE void store(const Team& team, const Line* lines, int width, Planes<T> from) const {
     const Signal<T> to = out;
     const Complex<T>* turns = roots;
-    const int step = done, count = Kind == kTurned ? size : int(runs_of(to.length, step));
+    const int step = done, count = Kind == kTurned ? size : (int(to.length) + step - 1) / step;
     const int64_t stride = step * inner * to.parts;
     if (Kind == kPlain && to.is_swapped) from = {from.imaginary, from.real};
     each_element(team, lines, width, count, inner * step == 1,
                  [=](const Line& line, int l, int j) EXACT_LAMBDA {
+                   return Kind == kTurned ? from[j * width + l] * turns[line.turn * j] : from[j * width + l];
+                 },
+                 [=](const Line& line, int, int j, Complex<T> x) EXACT_LAMBDA {
                    if (Kind != kTurned && j >= line.kept_out) return;
-                   Complex<T> x = from[j * width + l];
-                   if constexpr (Kind == kTurned) x = x * turns[line.turn * j];
                    if constexpr (Kind == kFactored) {
                      x = x * to.factors[line.first_out + j * step];
                      if (to.is_swapped) x = x.swapped();
                    }
                    if constexpr (Kind != kTurned) x = x * to.scale;
-                   line.out[j * stride] = x.real;
-                   if (Kind == kTurned || to.parts == 2) line.out[j * stride + 1] = x.imaginary;
+                   if (Kind != kTurned && to.parts == 1) return void(line.out[j * stride] = x.real);
+                   *reinterpret_cast<Complex<T>*>(line.out + j * stride) = x;
                  });
   }
 };
@@ -266,8 +282,7 @@ class Fourier {
       radices.resize(std::size(stage.radices));
       std::copy_n(radices.begin(), std::size(stage.radices), stage.radices);
       const int64_t elements = stage.size * stage.lines_of_team;
-      const int64_t bytes = stage.lines_of_team * (of_line + sizeof(typename Stage<T>::Line)) +
-                            4 * stage.kGap * sizeof(T);
+      const int64_t bytes = stage.lines_of_team * sizeof(typename Stage<T>::Line) + 4 * stage.plane_size() * sizeof(T);
       backend_.teams(stage, runs_of(stage.lines, stage.lines_of_team),
                      {elements / 2, bytes, 16 * elements});
       stage.done *= stage.size;
@@ -289,6 +304,7 @@ void fft(const Call& call, Backend& backend) {
           "the operand or the result does not fit");
   call.visit_dtype([&](auto stored) {
     using T = decltype(stored);
+    require(call['d'] == 1 || uintptr_t(call.data<T>(1)) % alignof(Complex<T>) == 0, "the result is misaligned");
     const bool is_inverse = call.options[1];
     const double divisor = call.options[4] ? std::sqrt(double(call.options[3])) : call.options[3];
     const Signal<T> in{call.data<T>(0), call['m'], int32_t(call['c']),

@@ -72,9 +72,12 @@ template <class T>
 struct Planes {
   T *real, *imaginary;
 
-  EXACT_INLINE Complex<T> operator[](int i) const { return {real[i], imaginary[i]}; }
+  // A GPU leaves gaps, or elements that are a power of two apart would share a bank.
+  static constexpr EXACT_INLINE int place(int i) { return kOnGpu ? i + (uint32_t(i) >> 5) : i; }
+
+  EXACT_INLINE Complex<T> operator[](int i) const { return {real[place(i)], imaginary[place(i)]}; }
   EXACT_INLINE void set(int i, const Complex<T>& x) const {
-    real[i] = x.real, imaginary[i] = x.imaginary;
+    real[place(i)] = x.real, imaginary[place(i)] = x.imaginary;
   }
 };
 
@@ -84,7 +87,7 @@ template <class T>
 struct Pass {
   Planes<T> from, to;
   const Complex<T>* roots;
-  int64_t step;  // from one root of this pass's length to the next
+  int32_t step;  // from one root of this pass's length to the next
   int radix, count, width;
 
   template <int Radix>
@@ -143,14 +146,14 @@ struct Pass {
   EXACT_INLINE void find_pair(int p, int j, int q) const {
     const int first = q + width * p, apart = width * count;
     T even[2][Count], odd[2][Count] = {};
-    const T* planes[] = {from.real + first, from.imaginary + first};
+    const T* planes[] = {from.real, from.imaginary};
     EXACT_EACH_LANE
-    for (int i = 0; i < Count; ++i) even[0][i] = planes[0][i], even[1][i] = planes[1][i];
+    for (int i = 0; i < Count; ++i) even[0][i] = from[first + i].real, even[1][i] = from[first + i].imaginary;
     for (int k = 1, turn = j; 2 * k < radix; ++k, turn += turn + j < radix ? j : j - radix) {
       const T cosine = roots[turn * count * step].real, sine = roots[turn * count * step].imaginary;
       EXACT_UNROLL
       for (int part = 0; part < 2; ++part) {
-        const T *a = planes[part] + k * apart, *b = planes[part] + (radix - k) * apart;
+        const T *a = planes[part] + from.place(first + k * apart), *b = planes[part] + from.place(first + (radix - k) * apart);
         EXACT_EACH_LANE
         for (int i = 0; i < Count; ++i) {
           even[part][i] = libm::fma(a[i] + b[i], cosine, even[part][i]);
@@ -162,7 +165,7 @@ struct Pass {
       const int output = side ? radix - j : j;
       const T sign = side ? -1 : 1, c = roots[p * output * step].real,
               s = roots[p * output * step].imaginary;
-      T *real = to.real + q + width * (radix * p + output),
+      T *real = to.real + to.place(q + width * (radix * p + output)),
         *imaginary = real + (to.imaginary - to.real);
       EXACT_EACH_LANE
       for (int i = 0; i < Count; ++i) {

@@ -6,4 +6,4 @@
 #include "list.h"
 
 #define EXACT_ROUTINES EXACT_FUNCTION_ROUTINES
-#define EXACT_RUN_GROUP run_function_routine
+#define EXACT_GROUP routines::kFunctions

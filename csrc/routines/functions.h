@@ -5,7 +5,7 @@
 #include "../math/wide/incomplete_gamma.h"
 #include "../math/wide/reparameterization.h"
 #include "../math/wide/samplers.h"
-#include "call.h"
+#include "any_float.h"
 
 // X(name, call). These are for float64 alone, and have no branch.
 // clang-format off
@@ -75,21 +75,8 @@ void run_elementary(const Call& call, Backend& backend) {
                 runs_of(call['n'], Kernel::kRun), {Kernel::kRun, 0, 16 * Kernel::kRun});
 }
 
-// A vector of any float dtype.
-struct Floats {
-  char* data;
-  DType dtype;
-
-  Floats(const View& view) : data(view.data), dtype(view.dtype) {}
-
-  EXACT_INLINE double operator[](int64_t i) const {
-    if (dtype == DType::float64) return reinterpret_cast<const double*>(data)[i];
-    float value;
-    visit_short_float(dtype, [&](auto stored) EXACT_LAMBDA {
-      value = widen(reinterpret_cast<const decltype(stored)*>(data)[i]);
-    });
-    return value;
-  }
+struct Floats : AnyFloats {
+  using AnyFloats::AnyFloats;
 
   // Rounded once.
   EXACT_INLINE void set(int64_t i, wide::Pair value) const {

@@ -1,10 +1,10 @@
 // The routines by name, in groups that are compiled apart.
 //
 // A signature has a word for each operand and, after the arrow, for each result. Some results come
-// in with values. A word is a dtype, a colon and a letter for each size. The
-// dtype is d for float64, l for int64 or i for int32. All that have f are float32 or float64 alike,
-// and ? is any float dtype. A tensor must be
-// contiguous, unless its word ends in *, or in + for a last stride of 1.
+// in with values. A word is a dtype, a colon and a letter for each size. The dtype is d for
+// float64, l for int64, i for int32 or b for bool. All that have f are float32 or float64 alike, and
+// ? is any float dtype. A tensor must be contiguous, unless its word ends in *, or in + for a last
+// stride of 1. If it ends in ?, any empty tensor stands for none.
 #pragma once
 
 #include "call.h"
@@ -27,31 +27,40 @@
   X(reflect, "d:bkm d:bk > d:bnm", 1)                            \
   X(diagonalise, "d:bn d:bn > d:bn d:bnu d:bnv i:b", 1)          \
   X(fft, "f:bmic > f:bkid", 5)                                   \
-  X(correlate, "f:bgcdhw* f:gmcijk* f:gm* > ?:bgmxyz*", 6)       \
-  X(correlation_weight, "f:bgcdhw* f:bgmxyz* > ?:gmcijk*", 6)    \
-  X(mend_transposed, "?:bgcdhw* ?:gcmijk* ?:gm* > ?:bgmxyz*", 9) \
-  X(resample, "?:anc l:e d:e l:s d:v > ?:amc", 1)                \
   X(grid_sample, "f:bcdhw* f:bpx > f:bcp", 3)                    \
   X(grid_sample_backward, "f:bcdhw* f:bpx f:bcp* > f:bpx l:be f:be", 3)
 
-namespace exact::routines {
+#define EXACT_CONVOLUTION_ROUTINES(X) \
+  X(convolve, "?:bcdhw* ?:mnijk* ?:m? > ?:bmxyz*", 11) \
+  X(convolve_transposed, "?:bmxyz* ?:mnijk* ?:c? > ?:bcdhw*", 11) \
+  X(convolution_weight, "?:bcdhw* ?:bmxyz* > ?:mnijk*", 11)
 
-enum Group { kFunctions, kArrays };
+#define EXACT_LAYER_ROUTINES(X) \
+  X(activation, "?:n ?:n > ?:n", 2) \
+  X(fake_quantize, "?:aci f:c l:c l:e? > ?:aci b:aci", 2) \
+  X(norm, "?:abc ?:w? ?:w? > ?:abc f:s f:s ?:w? ?:w?", 5) \
+  X(norm_backward, "?:abc ?:abc ?:w? ?:s ?:s > ?:abc? f:w f:w", 4) \
+  X(resample, "?:adhwc > ?:axyzc", 12) \
+  X(max_pool, "?:adhwc > ?:axyzc l:axyzc", 12) \
+  X(max_pool_backward, "?:axyzc l:axyzc > ?:adhwc", 12) \
+  X(recur, "?:snk ?:kh ?:k? > ?:tnh ?:tnh? ?:tnh? ?:sng", 0) \
+  X(recur_backward, "?:snh ?:kh ?:tnh ?:tnh? ?:sng > ?:snk ?:snk? ?:nh ?:nh?", 0) \
+  X(select, "?:rn ?:rk > l:rk", 2)
+
+namespace exact::routines {
 
 struct Listed {
   const char *name, *signature;
   size_t options;
-  Group group;
 };
 
-inline constexpr Listed kListed[] = {
-#define X(name, signature, options) {#name, signature, options, kFunctions},
-    EXACT_FUNCTION_ROUTINES(X)
+#define X(name, signature, options) {#name, signature, options},
+// By Group.
+inline const std::vector<Listed> kListed[] = {{EXACT_FUNCTION_ROUTINES(X)},
+                                              {EXACT_ARRAY_ROUTINES(X)},
+                                              {EXACT_CONVOLUTION_ROUTINES(X)},
+                                              {EXACT_LAYER_ROUTINES(X)}};
 #undef X
-#define X(name, signature, options) {#name, signature, options, kArrays},
-        EXACT_ARRAY_ROUTINES(X)
-#undef X
-};
 
 }  // namespace exact::routines
 

@@ -94,18 +94,18 @@ struct Band {
 
 struct Diagonalise {
   static constexpr int kStrip = kOnGpu ? 128 : 512, kLanes = kOnGpu ? 1 : kStrip,
-                       kMostShared = 1400;
+                       kMostShared = 1300;
   static constexpr int kBatch = kOnGpu ? 16 : 1;  // of loads in flight
 
   struct State {
     double tolerance;
-    int32_t low, high;
+    int32_t low[2], high[2];  // of the last two sweeps
   };
 
   const double *diagonal, *beside;
   double *values, *vectors[2];
   int32_t* failures;
-  double* spare;  // 4 n for each team, if that is too much for shared memory
+  double* spare;  // 6 n for each team, if that is too much for shared memory
   int64_t widths[2];
   int32_t size;
   bool is_bidiagonal;
@@ -123,7 +123,7 @@ struct Diagonalise {
     const int64_t start = (strip - (is_left ? 0 : strips_of_left())) * kStrip;
     double* rows = (is_left ? vectors[0] : vectors[1]) + i * size * width + start;
     State& state = *reinterpret_cast<State*>(team.shared());
-    double* d = spare ? spare + item * 4 * size : reinterpret_cast<double*>(&state + 1);
+    double* d = spare ? spare + item * 6 * size : reinterpret_cast<double*>(&state + 1);
     Band band{d, d + size, reinterpret_cast<Rotation*>(d + 2 * size), 0, size - 1};
     team.each(size, [&](int k) EXACT_LAMBDA {
       d[k] = diagonal[i * size + k], band.e[k] = beside[i * size + k];
@@ -134,13 +134,21 @@ struct Diagonalise {
         largest = libm::fabs(d[k]) > largest ? libm::fabs(d[k]) : largest;
       state.tolerance = largest * 0x1p-53;
     });
-    for (int64_t sweeps = 0; band.high > 0 && sweeps < 30 * int64_t(size); ++sweeps) {
-      team.each(1, [&](int) EXACT_LAMBDA { sweep(band, state, is_left); });
-      band.low = state.low, band.high = state.high;
-      const int columns = int(lesser(kStrip, width - start));
-      team.each(int(runs_of(columns, kLanes)), [&](int member) EXACT_LAMBDA {
-        rotate(band, rows + member, width, kOnGpu ? 1 : columns);
+    // While the others apply a sweep's rotations, a member of a warp of its own finds the next.
+    const int columns = int(lesser(kStrip, width - start)), turners = int(runs_of(columns, kLanes));
+    const int finder = kOnGpu ? int(runs_of(turners, 32)) * 32 : turners;
+    Rotation* const rotations = band.rotations;
+    for (int64_t sweeps = 0;; ++sweeps) {
+      const bool goes_on = band.high > 0 && sweeps < 30 * int64_t(size);
+      const int turn = sweeps % 2;
+      Band next = band;
+      next.rotations = rotations + turn * size;
+      team.each(finder + 1, [&](int member) EXACT_LAMBDA {
+        if (member == finder && goes_on) sweep(next, state, turn, is_left);
+        if (member < turners && sweeps > 0) rotate(band, rows + member, width, kOnGpu ? 1 : columns);
       });
+      if (!goes_on) break;
+      band = next, band.low = state.low[turn], band.high = state.high[turn];
     }
     team.each(strip == 0 ? size : 0, [&](int k) EXACT_LAMBDA {
       values[i * size + k] = d[k];
@@ -148,7 +156,7 @@ struct Diagonalise {
     });
   }
 
-  EXACT_INLINE void sweep(Band band, State& state, bool is_left) const {
+  EXACT_INLINE void sweep(Band band, State& state, int turn, bool is_left) const {
     const double tolerance = state.tolerance;
     const auto is_zero = [=](double x) EXACT_LAMBDA { return !(libm::fabs(x) > tolerance); };
     while (band.high > 0 && is_zero(band.e[band.high - 1])) --band.high;
@@ -156,7 +164,7 @@ struct Diagonalise {
     EXACT_UNROLL_ON_GPU
     for (band.low = band.high; band.low > 0 && !is_zero(band.e[band.low - 1]);)
       is_singular |= is_zero(band.d[--band.low]);
-    state.low = band.low, state.high = band.high;
+    state.low[turn] = band.low, state.high[turn] = band.high;
     if (band.high == 0) return;
     if (!is_bidiagonal) return band.sweep_symmetric();
     if (!is_singular) return band.sweep_bidiagonal(is_left);
@@ -200,11 +208,11 @@ void diagonalise(const Call& call, Backend& backend) {
                      {call['u'], call['v']}, int32_t(size),
                      call.options[0] != 0};
   const int64_t items = call['b'] * kernel.strips();
-  if (size > kernel.kMostShared) kernel.spare = call.allocate<double>(items * 4 * size);
+  if (size > kernel.kMostShared) kernel.spare = call.allocate<double>(items * 6 * size);
   backend.teams(
       kernel, items,
-      {lesser(kernel.kStrip, std::max(call['u'], call['v'])),
-       int64_t(sizeof(Diagonalise::State)) + (kernel.spare ? 0 : 32 * size), 64 * size * size});
+      {lesser(kernel.kStrip, std::max(call['u'], call['v'])) + 32,
+       int64_t(sizeof(Diagonalise::State)) + (kernel.spare ? 0 : 48 * size), 64 * size * size});
 }
 
 }  // namespace exact::routines

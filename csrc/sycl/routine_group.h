@@ -5,11 +5,14 @@
 
 namespace exact::xpu {
 
-void EXACT_RUN_GROUP(const routines::Call& call, void* handle) {
+template <routines::Group Which>
+void run_routine(const routines::Call& call, void* handle) {
   with_checked_queue(handle, /*needs_float64=*/true, [&](sycl::queue& queue) {
     gpu::RoutineBackend<LaunchBlocks> backend{{queue}};
     EXACT_ROUTINES(EXACT_RUN_ROUTINE)
   });
 }
+
+template void run_routine<EXACT_GROUP>(const routines::Call&, void*);
 
 }  // namespace exact::xpu

@@ -5,7 +5,11 @@
 
 namespace exact::xpu {
 
-void run_function_routine(const routines::Call& call, void* queue);
-void run_array_routine(const routines::Call& call, void* queue);
+template <routines::Group Which>
+void run_routine(const routines::Call& call, void* queue);
+
+inline void run_routine(const routines::Call& call, void* queue) {
+  routines::visit_group(call.group, [&](auto group) { run_routine<group()>(call, queue); });
+}
 
 }  // namespace exact::xpu

@@ -72,12 +72,8 @@ void run_binned_sums(const BinnedPlan& plan, Device) {
   cpu::run_binned_sums(plan, on_torch_threads);
 }
 
-void run_function_routine(const routines::Call& call, Device) {
-  cpu::run_function_routine(call, on_torch_threads);
-}
-
-void run_array_routine(const routines::Call& call, Device) {
-  cpu::run_array_routine(call, on_torch_threads);
+void run_routine(const routines::Call& call, Device) {
+  cpu::run_routine(call, on_torch_threads);
 }
 
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
@@ -94,7 +90,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CPU, library) {
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
-  implement_routines<run_function_routine, run_array_routine>(library);
+  implement_routines<run_routine, run_products, run_fast_products>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

@@ -72,14 +72,9 @@ void run_binned_sums(const BinnedPlan& plan, Device device) {
                     [&](cuda::DeviceStream stream) { cuda::run_binned_sums(plan, stream); });
 }
 
-void run_function_routine(const routines::Call& call, Device device) {
+void run_routine(const routines::Call& call, Device device) {
   on_current_stream(device,
-                    [&](cuda::DeviceStream stream) { cuda::run_function_routine(call, stream); });
-}
-
-void run_array_routine(const routines::Call& call, Device device) {
-  on_current_stream(device,
-                    [&](cuda::DeviceStream stream) { cuda::run_array_routine(call, stream); });
+                    [&](cuda::DeviceStream stream) { cuda::run_routine(call, stream); });
 }
 
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
@@ -97,7 +92,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, CUDA, library) {
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
-  implement_routines<run_function_routine, run_array_routine>(library);
+  implement_routines<run_routine, run_products, run_fast_products>(library);
 }
 
 EXACT_LIBRARY_FRAGMENT(TORCH_EXTENSION_NAME, library) {

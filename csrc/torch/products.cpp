@@ -116,16 +116,6 @@ void check_dtypes(const ProductOperator& op, const Inputs& inputs, DType result)
   require(first == second || size_of(first) != size_of(second), "float16 and bfloat16 do not mix");
 }
 
-void run(const ProductOperator& op, FastPlan plan, Device device, ProductKernels kernels) {
-  const Scratch scratch(plan, device);
-  if (!plan.groups.ends) plan.simplify();
-  if (!op.is_fast) return kernels.rounded(plan, device);
-  // A launch takes one loop.
-  std::sort(plan.batch.begin(), plan.batch.end(),
-            [](const BatchLoop& a, const BatchLoop& b) { return a.size > b.size; });
-  kernels.fast(plan, device);
-}
-
 void call(const ProductOperator& op, bool into, StableIValue* stack, ProductKernels kernels) {
   using torch::stable::detail::to;
   const bool is_linear = op.third == op.kBias, is_grouped = op.third == op.kOffsets;
@@ -183,13 +173,23 @@ void call(const ProductOperator& op, bool into, StableIValue* stack, ProductKern
     FastPlan plan = is_grouped ? plan_groups(a, b, groups, out) : plan_products(a, b, bias, out);
     plan.first.hiding.in_a = op.third == op.kHides && to<bool>(stack[2]);
     if (is_unrounded) plan.first.out.element_bytes = sizeof(Bounded);
-    run(op, std::move(plan), device, kernels);
+    multiply(std::move(plan), op.is_fast, device, kernels);
     if (into && made) cast_result(out, given, device, kernels.cast);
   }
   if (!into) stack[0] = made.release();
 }
 
 }  // namespace
+
+void multiply(FastPlan plan, bool is_fast, Device device, ProductKernels kernels) {
+  const Scratch scratch(plan, device);
+  if (!plan.groups.ends && !plan.gather.lines) plan.simplify();
+  if (!is_fast) return kernels.rounded(plan, device);
+  // A launch takes one loop.
+  std::sort(plan.batch.begin(), plan.batch.end(),
+            [](const BatchLoop& a, const BatchLoop& b) { return a.size > b.size; });
+  kernels.fast(plan, device);
+}
 
 void call_product(const ProductOperator& op, bool into, StableIValue* stack,
                   ProductKernels kernels) {

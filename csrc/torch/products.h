@@ -46,6 +46,7 @@ struct ProductKernels {
   RunPlan* cast;
 };
 
+void multiply(FastPlan plan, bool is_fast, Device device, ProductKernels kernels);
 void call_product(const ProductOperator& op, bool into, StableIValue* stack,
                   ProductKernels kernels);
 void call_largest_quanta(StableIValue* stack, RunFastProducts* run);

@@ -2,18 +2,18 @@
 #pragma once
 
 #include "../routines/call.h"
-#include "tensor.h"
+#include "products.h"
 
 namespace exact {
 
 using RunRoutine = void(const routines::Call& call, Device device);
 
-void call_routine(StableIValue* stack, RunRoutine* of_functions, RunRoutine* of_arrays);
+void call_routine(StableIValue* stack, RunRoutine* run, ProductKernels products);
 
-template <RunRoutine* OfFunctions, RunRoutine* OfArrays>
+template <RunRoutine* Run, RunProducts* Products, RunFastProducts* Fast>
 void implement_routines(torch::stable::detail::StableLibrary& library) {
   library.impl("_routine_into", [](StableIValue* stack, uint64_t, uint64_t) {
-    call_routine(stack, OfFunctions, OfArrays);
+    call_routine(stack, Run, {Products, Fast, nullptr});
   });
 }
 

@@ -54,12 +54,8 @@ void run_binned_sums(const BinnedPlan& plan, Device device) {
   xpu::run_binned_sums(plan, current_queue(device));
 }
 
-void run_function_routine(const routines::Call& call, Device device) {
-  xpu::run_function_routine(call, current_queue(device));
-}
-
-void run_array_routine(const routines::Call& call, Device device) {
-  xpu::run_array_routine(call, current_queue(device));
+void run_routine(const routines::Call& call, Device device) {
+  xpu::run_routine(call, current_queue(device));
 }
 
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {
@@ -76,7 +72,7 @@ EXACT_LIBRARY_IMPL(TORCH_EXTENSION_NAME, XPU, library) {
   implement_adam<run_adam>(library);
   implement_fingerprint<run_fingerprint>(library);
   implement_binned_sums<run_binned_sums>(library);
-  implement_routines<run_function_routine, run_array_routine>(library);
+  implement_routines<run_routine, run_products, run_fast_products>(library);
 }
 
 }  // namespace exact

@@ -44,7 +44,10 @@ def test_memory_does_not_grow_with_the_tensor(name):
     assert max(event.cpu_memory_usage for event in profile.function_events) < 2**16
 
 
-def test_cdist_in_runs_of_rows_has_the_bits_of_one_pass():
-    a, b = torch.randn(2, 150, 128), torch.randn(260, 128)
+@each("reduce", ["sum", "mean"])
+def test_an_expanded_index_has_the_bits_of_its_copy(device, reduce):
+    x, source = torch.full([7, 3], -0.0, device=device), VALUES.to(device).repeat(3, 1).T
+    index = INDEX.to(device)[:, None].expand(-1, 3)
     with exact_ops.reproducible():
-        assert_same_bits(torch.cdist(a, b), torch.cdist(a.requires_grad_(), b))
+        assert_same_bits(*(x.scatter_reduce(0, own, source, reduce) for own in (index, index.contiguous())))
+        assert_same_bits(*(x.scatter_add(0, own, source) for own in (index, index.contiguous())))

@@ -16,6 +16,10 @@ CASES = {
     "one result": ((1, 3, 701), (1, 3, 701), 1, 0, 1, 1),
     "many samples": ((67, 2, 23, 19), (2, 1, 3, 3), 1, 1, 1, 2),
     "wide": ((2, 10, 6, 7), (12, 10, 3, 2), 2, 1, 1, 1),
+    "several tiles, as they lie": ((3, 20, 9, 8), (72, 20, 2, 3), 1, 0, 2, 1),
+    "wide groups": ((2, 24, 40), (20, 12, 5), 3, 2, 2, 2),
+    "one tap": ((2, 12, 5, 7), (16, 12, 1, 1), 2, 0, 1, 1),
+    "patches": ((2, 3, 8, 12), (16, 3, 4, 4), 4, 0, 1, 1),
 }
 
 
@@ -79,7 +83,7 @@ def test_huge_terms_that_cancel_leave_the_small_ones(target):
 
 
 @each("dtype", [torch.bfloat16, torch.float32, torch.float64])
-@each("case", ["strided", "grouped volumes", "wide"])
+@each("case", ["strided", "grouped volumes", "wide", "wide groups"])
 def test_an_infinity_reaches_only_its_own_window(target, case, dtype):
     """In a transposed convolution, and so in the gradient of an input."""
     for which in (0, 1):
@@ -117,9 +121,27 @@ def test_no_samples(device):
     assert_same_bits(of_weight, torch.zeros_like(weight))
 
 
-def test_windows_must_fit():
-    image, weight, out = (torch.ones(1, 1, 1, 1, 1, n) for n in (4, 3, 3))
-    with pytest.raises(RuntimeError, match="do not fit the image"):
-        torch.ops.exact._routine_into(
-            "correlate", [image, weight, torch.ones(1, 1)], [out], [1] * 6
-        )
+def test_terms_that_cancel_in_gathered_windows(target):
+    x, weight, bias, g = operands("wide", False, 99)
+    weight[:, 1], x[:, :2] = weight[:, 0], 0
+    x[1], g[1] = x[0], -g[0]
+    expected = results("wide", False, x, weight, bias, g)
+    x[:, 0], x[:, 1] = 2.0**100, -(2.0**100)
+    with exact_ops.reproducible():
+        found = results("wide", False, *(own.float().to(target) for own in (x, weight, bias, g)))
+    assert_all_same(found, [own.float() + 0 for own in expected])
+
+
+@each("groups", [1, 16])
+def test_no_copy_is_made_for_each_tap(groups):
+    x, weight = torch.ones(2, 16, 64, 64), torch.ones(16, 16 // groups, 7, 7)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile, exact_ops.reproducible():
+        y = torch.conv2d(x.requires_grad_(), weight.requires_grad_(), None, 1, 3, 1, groups)
+        y.backward(y)
+    assert max(event.cpu_memory_usage for event in profile.function_events) < 4 * x.nbytes
+
+
+def test_channels_must_fit():
+    image, weight, out = (torch.ones(1, n, 1, 1, 3) for n in (4, 3, 1))
+    with pytest.raises(RuntimeError, match="do not fit the groups"):
+        torch.ops.exact._routine_into("convolve", [image, weight, torch.ones(0)], [out], [1] * 11)

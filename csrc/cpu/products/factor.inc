@@ -48,19 +48,36 @@ inline constexpr int kFloatsInStep = 2 * kFloatsInRegister;
 // Terms that `read_across` takes at a time.
 inline constexpr int kTermsAcross = 4;
 
+// A run along a line, or across the lines. Along memory, it is whole quads.
+inline void gather_run(const Matrix& matrix, Gather gather, int line, int64_t step, bool is_along,
+                       int count, float* __restrict to) {
+  visit_run<float>({matrix.data, matrix.dtype, 1}, [&](const auto* data) {
+    if (is_along != gather.is_along_memory) {
+      for (int i = 0; i < count; ++i)
+        to[i] = widen(data[gather.offset(line + i * !is_along, step + i * is_along)]);
+      return;
+    }
+    const int32_t* entries = is_along ? gather.steps + step : gather.lines + line;
+    data += 4 * int64_t(is_along ? gather.lines[line] : gather.steps[step]);
+    for (int i = 0; i < count; i += 4) {
+      for (int j = 0; j < 4; ++j) to[i + j] = widen(data[4 * int64_t(entries[i]) + j]);
+    }
+  });
+}
+
 class Factor {
  public:
   static constexpr int kMostLines = std::max(kTileRows, kColumnsAcross);
 
   // With `magnitudes`, the elements lose their signs.
-  void start(const Matrix& matrix, int lines, int64_t terms, bool magnitudes) {
-    matrix_ = matrix, lines_ = lines, terms_ = terms, magnitudes_ = magnitudes;
+  void start(const Matrix& matrix, Gather gather, int lines, int64_t terms, bool magnitudes) {
+    matrix_ = matrix, gather_ = gather, lines_ = lines, terms_ = terms, magnitudes_ = magnitudes;
     std::fill_n(along_, lines, LineSummary{});
     for (int i = 0; i < ceil_div(lines, kFloatsInRegister); ++i) across_[i].clear();
   }
 
   int lines() const { return lines_; }
-  bool is_along_memory() const { return matrix_.is_along_memory(); }
+  bool is_along_memory() const { return gather_.lines ? gather_.is_along_memory : matrix_.is_along_memory(); }
 
   LineScale scale(int line) const {
     LineSummary summary = along_[line];
@@ -71,8 +88,7 @@ class Factor {
   // Calls use(i, elements) for four registers at a time, which start at term first + i.
   template <class Use>
   EXACT_INLINE void read_along(int line, int64_t first, int count, Use use) {
-    const Strided run{matrix_.at(line, first), matrix_.dtype, matrix_.step_stride};
-    const float* floats = read(run, count, buffers_[0]);
+    const float* floats = read(line, first, true, count, buffers_[0]);
     // Hardware does not see where the run of a later line begins.
     const int64_t bytes = matrix_.element_bytes;
     const char* later = matrix_.at(line + (count > kHeldElements / 2 ? 1 : 4), first);
@@ -94,8 +110,7 @@ class Factor {
     const float* floats[kTermsAcross];
     const char* later[kTermsAcross];
     for (int t = 0; t < kTermsAcross; ++t) {
-      const Strided run{matrix_.at(0, first + t), matrix_.dtype, 1};
-      floats[t] = first + t < terms_ ? read(run, lines_, buffers_[t]) : kZeros;
+      floats[t] = first + t < terms_ ? read(0, first + t, false, lines_, buffers_[t]) : kZeros;
       later[t] = matrix_.at(0, first + t + 2 * kTermsAcross);
     }
     const int64_t bytes = matrix_.element_bytes;
@@ -126,9 +141,9 @@ class Factor {
       const float* floats[kFloatsInRegister];
       const char* later[kFloatsInRegister];
       for (int k = 0; k < kFloatsInRegister; ++k) {
-        const Strided run{matrix_.at(line + k, first), matrix_.dtype, matrix_.step_stride};
-        floats[k] = line + k < lines_ ? read(run, count, buffers_[0] + k * kPanelTerms) : kZeros;
-        later[k] = run.data + to_later;
+        float* buffer = buffers_[0] + k * kPanelTerms;
+        floats[k] = line + k < lines_ ? read(line + k, first, true, count, buffer) : kZeros;
+        later[k] = matrix_.at(line + k, first) + to_later;
       }
       LaneSummaries summaries = across_[line / kFloatsInRegister];
       for (int i = 0; i < count; i += kFloatsInRegister) {
@@ -154,15 +169,22 @@ class Factor {
   static constexpr int kLongestRun = std::max(kMostLines, kHeldElements);
   static inline const float kZeros[kLongestRun] = {};
 
-  EXACT_INLINE const float* read(Strided run, int count, float* buffer) const {
-    if (count % kFloatsInStep == 0 && !magnitudes_) return read_run(run, count, buffer);
-    convert_run(run, count, buffer);
+  EXACT_INLINE const float* read(int line, int64_t step, bool is_along, int count, float* buffer) const {
+    const Strided run{matrix_.at(line, step), matrix_.dtype, is_along ? matrix_.step_stride : 1};
+    if (gather_.lines) {
+      gather_run(matrix_, gather_, line, step, is_along, count, buffer);
+    } else if (count % kFloatsInStep == 0 && !magnitudes_) {
+      return read_run(run, count, buffer);
+    } else {
+      convert_run(run, count, buffer);
+    }
     std::fill(buffer + count, buffer + round_up(count, kFloatsInStep), 0);
     for (int i = 0; magnitudes_ && i < count; ++i) buffer[i] = std::fabs(buffer[i]);
     return buffer;
   }
 
   Matrix matrix_;
+  Gather gather_;
   int lines_;
   int64_t terms_;
   bool magnitudes_;

@@ -2,18 +2,19 @@
 
 // Calls add(a's floats, b's floats, count) for runs that make up the result's terms.
 template <class Add>
-EXACT_INLINE void walk_terms(const Product& product, int row, int column, Add add) {
+EXACT_INLINE void walk_terms(const Product& product, Gather gather, int row, int column, Add add) {
   alignas(kCacheLine) float buffers[2][kRun];
   for (int64_t first = 0; first < product.terms; first += kRun) {
     const int count = std::min<int64_t>(kRun, product.terms - first);
     const auto read = [&](const Matrix& own, int line, float* buffer) {
       return read_run({own.at(line, first), own.dtype, own.step_stride}, count, buffer);
     };
-    add(read(product.a, row, buffers[0]), read(product.b, column, buffers[1]), count);
+    if (gather.lines) gather_run(product.a, gather, row, first, true, count, buffers[0]);
+    add(gather.lines ? buffers[0] : read(product.a, row, buffers[0]), read(product.b, column, buffers[1]), count);
   }
 }
 
-inline __attribute__((noinline)) void repair(const Product& product, int row, int column) {
+inline __attribute__((noinline)) void repair(const Product& product, Gather gather, int row, int column) {
   constexpr int kLanes = 16;
   const Hiding hiding = product.hiding;
   const double bias = product.bias.data ? product.bias.read(row, column) : 0;
@@ -21,7 +22,7 @@ inline __attribute__((noinline)) void repair(const Product& product, int row, in
 
   Estimate estimate{bias};
   double highs[kLanes] = {}, lows[kLanes] = {}, errors[kLanes] = {};
-  walk_terms(product, row, column, [&](const float* a, const float* b, int count) {
+  walk_terms(product, gather, row, column, [&](const float* a, const float* b, int count) {
     int i = 0;
     for (; i + kLanes <= count; i += kLanes) {
 #pragma omp simd
@@ -38,7 +39,7 @@ inline __attribute__((noinline)) void repair(const Product& product, int row, in
 
   ExactProductSum sum;
   sum.add(bias);
-  walk_terms(product, row, column, [&](const float* a, const float* b, int count) {
+  walk_terms(product, gather, row, column, [&](const float* a, const float* b, int count) {
     for (int i = 0; i < count; ++i) sum.add(hiding.term(a[i], b[i]));
   });
   store_exact(sum, 1, product.out.dtype, to);

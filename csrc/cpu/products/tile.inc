@@ -2,8 +2,8 @@
 
 class Tile {
  public:
-  void run(const Product& product) {
-    product_ = product, is_tight_ = false;
+  void run(const Product& product, Gather gather) {
+    product_ = product, gather_ = gather, is_tight_ = false;
     pitch_ = round_up(product.columns, 2 * kPanelLines);
     add_up(totals_);
     for (int row = 0; row < product.rows; ++row) row_scales_[row] = a_.scale(row);
@@ -22,7 +22,7 @@ class Tile {
     });
     for (int row = 0; row < product.rows; ++row) {
       for (int column = 0; open_in_row_[row] && column < product.columns; ++column) {
-        if (is_open_[row * pitch_ + column]) repair(product, row, column);
+        if (is_open_[row * pitch_ + column]) repair(product, gather, row, column);
       }
     }
   }
@@ -33,8 +33,8 @@ class Tile {
                 kFewRows * (kColumnsAcross + 2 * kPanelLines) <= kMostResults);
 
   void add_up(double* to) {
-    a_.start(product_.a, product_.rows, product_.terms, is_tight_);
-    b_.start(product_.b, product_.columns, product_.terms, is_tight_);
+    a_.start(product_.a, gather_, product_.rows, product_.terms, is_tight_);
+    b_.start(product_.b, {}, product_.columns, product_.terms, is_tight_);
     if (product_.terms == 0) std::fill_n(to, product_.rows * pitch_, 0);
     depth_ = product_.rows <= kFewRows ? few_rows_.multiply(a_, b_, product_.terms, to, pitch_)
                                        : panels_.multiply(a_, b_, product_.terms, to, pitch_);
@@ -74,7 +74,9 @@ class Tile {
   template <class T>
   int64_t store() {
     const int count = product_.columns;
-    const bool hides = product_.hiding.any();
+    // Beside finite factors, an absent term is as good as a zero.
+    const bool hides = product_.hiding.in_b ||
+                       (product_.hiding.in_a && *std::max_element(norms_, norms_ + count) >= 0x1p160);
     int64_t all = 0;
     for (int row = 0; row < product_.rows; ++row) {
       const double* values = bound_row(row);
@@ -95,6 +97,7 @@ class Tile {
   }
 
   Product product_;
+  Gather gather_;
   int pitch_;
   int64_t depth_;
   bool is_tight_;  // whether the bounds rest on `magnitudes_`

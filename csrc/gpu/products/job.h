@@ -15,6 +15,7 @@ struct Work {
   int64_t pitch;          // of those
   uint32_t down, across;  // the tile's place among the others
   int64_t first_result;   // counted through the whole batch
+  Gather gather;
 };
 
 struct ProductJob {
@@ -28,6 +29,7 @@ struct ProductJob {
   int factor_alignment[2], out_alignment;
 
   ProductHints hints;
+  Gather gather;
 
   uint32_t tile_rows, tile_columns, down, across;
   uint32_t parts = 1;
@@ -91,7 +93,8 @@ struct ProductJob {
               first.columns,
               own_down,
               own_across,
-              first_result};
+              first_result,
+ {}};
     Product& own = work.product;
     int64_t of_range = row / ProductHints::kRows;
     EXACT_UNROLL
@@ -110,6 +113,7 @@ struct ProductJob {
       }
     }
     own.a.data = own.a.at(0, skipped), own.b.data = own.b.at(0, skipped);
+    work.gather = gather.from(row, skipped);
     own.terms = end > skipped ? end - skipped : 0;
     return work;
   }
@@ -128,7 +132,8 @@ template <class Visitor>
 void for_each_job(const ProductPlan& plan, int most_loops, Visitor visit) {
   const int count = std::min<int>(plan.batch.size(), most_loops);
   for (int64_t index = 0; index < plan.batch_size();) {
-    const ProductJob job(plan[index], plan.batch.data(), count);
+    ProductJob job(plan[index], plan.batch.data(), count);
+    job.gather = plan.gather;
     visit(job);
     index += job.batch;
   }

@@ -118,8 +118,9 @@ class OpenResults {
 
   // Calls sum.add(term) for this member's terms. Many loads are in flight, as each is a miss.
   template <int Loads, class Sum>
-  static EXACT_INLINE void add_terms(const Product& product, Position at, const Team<Block>& team,
+  static EXACT_INLINE void add_terms(const Work& work, Position at, const Team<Block>& team,
                                      Sum& sum) {
+    const Product& product = work.product;
     const int64_t terms = product.terms;
     const int step = team.size();
     EXACT_KEEP_LOOP
@@ -136,7 +137,18 @@ class OpenResults {
                                   : read_as(static_cast<const uint16_t*>(from));
       };
       uint32_t a[Loads], b[Loads];
-      read(product.a, at.row, a), read(product.b, at.column, b);
+      if (work.gather.lines) {
+        EXACT_UNROLL
+        for (int i = 0; i < Loads; ++i) {
+          const int64_t offset = work.gather.offset(at.row, lesser(first + i * step, terms - 1));
+          a[i] = i * step >= left               ? 0
+                 : product.a.element_bytes == 4 ? reinterpret_cast<uint32_t*>(product.a.data)[offset]
+                                                : reinterpret_cast<uint16_t*>(product.a.data)[offset];
+        }
+      } else {
+        read(product.a, at.row, a);
+      }
+      read(product.b, at.column, b);
       EXACT_UNROLL
       for (int i = 0; i < Loads; ++i)
         sum.add(product.hiding.term(product.a.widened(a[i]), product.b.widened(b[i])));
@@ -147,7 +159,8 @@ class OpenResults {
   // The fewer results there are, the more threads share each.
   static EXACT_RARE void repair_listed(const ProductJob& job, uint32_t index, Block block,
                                        uint32_t count) {
-    Product product = job.work(index).product;
+    const Work work = job.work(index);
+    const Product& product = work.product;
     uint32_t bits = block_bits(block);
     while (bits > 3 && (count << bits > block.threads() || 16 << bits > product.terms)) --bits;
     const Team<Block> team(block, {block.threads(), 0, bits});
@@ -156,14 +169,14 @@ class OpenResults {
       const uint32_t own = first + team.number(0);
       const Position at = list(block)[own < count ? own : first];
       Estimate estimate;
-      if (own < count) add_terms<16>(product, at, team, estimate);
+      if (own < count) add_terms<16>(work, at, team, estimate);
       team.merge(estimate);
       bool is_open = own < count && team.member() == 0;
       char* to = product.out.at(at.row, at.column);
       if (is_open) is_open = !store_if_settled<float>(estimate, 1, product.out.dtype, to);
       if (!team.any(is_open)) continue;
       ExactProductSum sum;
-      add_terms<4>(product, at, team, sum);
+      add_terms<4>(work, at, team, sum);
       team.merge(sum);
       if (is_open) store_exact(sum, 1, product.out.dtype, to);
     }

@@ -30,7 +30,8 @@ inline TileChoice choose_parts(ProductJob job, int processors) {
 template <class Launch>
 void schedule_tiles(ProductJob job, int64_t parts, const ProductPlan& plan, const Launch& launch) {
   job.set_tile(kTileSide, kTileSide), job.set_parts(parts, kTermsOfStage);
-  launch_in_parts<Tiles>(job, plan, launch);
+  job.gather.lines ? launch_in_parts<Tiles<true>>(job, plan, launch)
+ : launch_in_parts<Tiles<false>>(job, plan, launch);
 }
 
 }  // namespace exact::gpu

@@ -34,24 +34,27 @@ class Stage {
     visit_layout(matrix, [&](auto layout) EXACT_LAMBDA { read(layout, side, g, c, to); });
   }
 
-  // For a piece that is whole and aligned, in four vectors of `Bytes` that are `stride` apart.
+  // One of the four vectors of a piece that is whole and aligned.
   template <int Bytes>
-  EXACT_INLINE void start_copy(int place, const char* from, int64_t stride) {
-    EXACT_UNROLL
-    for (int i = 0; i < 4; ++i, from += stride) {
-      uint32_t* to = slots_[i * Bytes / sizeof(Slot)][place].words + i * Bytes % sizeof(Slot) / 4;
+  EXACT_INLINE void start_copy(int place, int i, const char* from) {
+    uint32_t* to = vector_at<Bytes>(place, i);
 #if __CUDA_ARCH__ >= 800
-      const uint32_t address = __cvta_generic_to_shared(to);
-      if constexpr (Bytes == 16) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
-      } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(address), "l"(from));
-      }
-#else
-      using Vector = Pack<uint32_t, Bytes / 4>;
-      *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from);
-#endif
+    const uint32_t address = __cvta_generic_to_shared(to);
+    if constexpr (Bytes == 16) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
+    } else {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(address), "l"(from));
     }
+#else
+    using Vector = Pack<uint32_t, Bytes / 4>;
+    *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from);
+#endif
+  }
+
+  template <int Bytes>
+  EXACT_INLINE void start_copies(int place, const char* from, int64_t stride) {
+    EXACT_UNROLL
+    for (int i = 0; i < 4; ++i, from += stride) start_copy<Bytes>(place, i, from);
   }
 
   EXACT_RARE void copy(int place, const Matrix& matrix, const char* from, int lines,
@@ -67,19 +70,32 @@ class Stage {
     });
   }
 
+  // Zeros for one of those vectors.
+  template <int Bytes>
+  EXACT_INLINE void clear(int place, int i) {
+    *reinterpret_cast<Pack<uint32_t, Bytes / 4>*>(vector_at<Bytes>(place, i)) = {};
+  }
+
  private:
+  template <int Bytes>
+  EXACT_INLINE uint32_t* vector_at(int place, int i) {
+    return slots_[i * Bytes / sizeof(Slot)][place].words + i * Bytes % sizeof(Slot) / 4;
+  }
+
   using Slot = Pack<uint32_t, 4>;
 
   Slot slots_[4][kTileThreads];
 };
 
 // One thread's way through its lines of a factor.
+template <bool Gathers>
 class StageFiller {
  public:
-  EXACT_INLINE StageFiller(const ProductJob& job, const Product& tile, int thread)
-      : matrix_(thread < kTileSide ? job.first.a : job.first.b) {
+  EXACT_INLINE StageFiller(const ProductJob& job, const Work& work, int thread)
+      : matrix_(thread < kTileSide ? job.first.a : job.first.b), job_(job) {
+    const Product& tile = work.product;
     const int side = thread / kTileSide, own = thread % kTileSide;
-    const bool is_along = matrix_.is_along_memory();
+    const bool is_along = Gathers ? job.gather.is_along_memory : matrix_.is_along_memory();
     const int g = is_along ? own / 4 : own % 16, c = is_along ? own % 4 : own / 16;
     place_ = Stage::place(side, is_along, g, c);
     // Past the tile's edge, any lines will do.
@@ -91,13 +107,19 @@ class StageFiller {
     stage_stride_ = kTermsOfStage * matrix_.step_stride * matrix_.element_bytes;
     vector_stride_ =
         is_along ? matrix_.line_stride * matrix_.element_bytes : stage_stride_ / kTermsOfStage;
+    if (Gathers && side == 0) {
+      const Gather tables = work.gather.from(line, 4 * c);
+      first_line_ = tables.lines - job.gather.lines, first_step_ = tables.steps - job.gather.steps;
+    }
   }
 
   // Call it for each stage in turn, and on past the last.
   EXACT_INLINE void start(int number, int stages, bool is_float32, Stage& stage) {
-    if (__builtin_expect(number < whole_, 1)) {
-      is_float32 ? stage.start_copy<16>(place_, next_, vector_stride_)
-                 : stage.start_copy<8>(place_, next_, vector_stride_);
+    if (Gathers && place_ < kTileSide) {
+      if (number < stages) is_float32 ? gather<16>(number, stage) : gather<8>(number, stage);
+    } else if (__builtin_expect(number < whole_, 1)) {
+      is_float32 ? stage.start_copies<16>(place_, next_, vector_stride_)
+                 : stage.start_copies<8>(place_, next_, vector_stride_);
     } else if (number < stages) {
       stage.copy(place_, matrix_, next_, lines_, terms_ - int64_t(number) * kTermsOfStage);
     }
@@ -115,10 +137,26 @@ class StageFiller {
   }
 
  private:
+  // The entries of a quad are equal, so vector i has entry i of both tables.
+  template <int Bytes>
+  EXACT_INLINE void gather(int number, Stage& stage) const {
+    const Gather& tables = job_.gather;
+    const auto lines = load_aligned<4>(tables.lines + first_line_);
+    const auto steps = load_aligned<4>(tables.steps + first_step_ + number * kTermsOfStage);
+    const int left = int(terms_) - number * kTermsOfStage;
+    EXACT_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const char* from = next_ + int64_t(lines.get(i) + steps.get(i)) * Bytes;
+      i < left ? stage.start_copy<Bytes>(place_, i, from) : stage.clear<Bytes>(place_, i);
+    }
+  }
+
   const Matrix& matrix_;
+  const ProductJob& job_;
   const char* next_;
   int64_t terms_, stage_stride_, vector_stride_;
   int place_, lines_, whole_;  // stages whose piece is whole and aligned
+  int first_line_ = 0, first_step_ = 0;
 };
 
 }  // namespace exact::gpu

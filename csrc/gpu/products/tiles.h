@@ -22,7 +22,7 @@ struct TileMemory {
   LineScale scales[2][kTileSide];
 };
 
-template <class Block>
+template <class Block, bool Gathers>
 class Tile {
  public:
   EXACT_INLINE Tile(const ProductJob& job, Block block)
@@ -63,12 +63,12 @@ class Tile {
   // The terms, into `totals`, or with `is_tight` their magnitudes.
   EXACT_INLINE void add_up(bool is_tight) {
     constexpr int kStages = TileMemory::kStages;
-    const Product tile = job_.work(opaque(block_.index())).product;
-    StageFiller filler(job_, tile, thread_);
+    const Work work = job_.work(opaque(block_.index()));
+    StageFiller<Gathers> filler(job_, work, thread_);
     clear_sums();
     for (int i = 0; !is_tight && i < 16; ++i) memory_.totals[i / 4][i % 4][thread_] = {};
     LineSummary summaries[4];
-    const int stages = (tile.terms + kTermsOfStage - 1) / kTermsOfStage;
+    const int stages = (work.product.terms + kTermsOfStage - 1) / kTermsOfStage;
     const auto is_float32 = [&](auto a, auto b) EXACT_LAMBDA {
       return thread_ < kTileSide ? is_wide(a) : is_wide(b);
     };
@@ -83,7 +83,7 @@ class Tile {
       visit_layouts([&](const auto& a, const auto& b) EXACT_LAMBDA {
         EXACT_KEEP_LOOP
         for (; stage < end; ++stage) {
-          filler.wait_for_all_but<kStages - 2>(), block_.sync();
+          filler.template wait_for_all_but<kStages - 2>(), block_.sync();
           filler.start(stage + kStages - 1, stages, is_float32(a, b), memory_.stages[turn]);
           turn = turn + 1 == kStages ? 0 : turn + 1;
           multiply(memory_.stages[turn], a, b, is_tight, summaries);
@@ -106,15 +106,19 @@ class Tile {
   template <class Visitor>
   EXACT_INLINE void visit_layouts(Visitor visit) const {
 #if __CUDA_ARCH__ >= 800
-    visit_layout(job_.first.a, [&](auto a) EXACT_LAMBDA {
-      using A = typename decltype(a)::Stored;
-      visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
-        using B = typename decltype(b)::Stored;
-        if constexpr (std::is_same_v<A, B> || sizeof(A) != sizeof(B)) visit(a, b);
-      });
+    visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
+      if constexpr (Gathers) {
+        visit(b, b);
+      } else {
+        visit_layout(job_.first.a, [&](auto a) EXACT_LAMBDA {
+          using A = typename decltype(a)::Stored;
+          using B = typename decltype(b)::Stored;
+          if constexpr (std::is_same_v<A, B> || sizeof(A) != sizeof(B)) visit(a, b);
+        });
+      }
     });
 #else
-    visit(job_.first.a, job_.first.b);
+    visit(Gathers ? job_.first.b : job_.first.a, job_.first.b);
 #endif
   }
 
@@ -196,12 +200,18 @@ class Tile {
   }
 
   // Returns a bit for each open result, 8 to a row.
-  EXACT_INLINE uint32_t store(const Work& work, bool is_tight) const {
+  EXACT_INLINE uint32_t store(Work work, bool is_tight) const {
     const int64_t terms = work.product.terms;
     const double depth = lesser(terms, kTermsOfSum) + terms / kTermsOfSum;
     LineScale columns[8];
     EXACT_UNROLL
     for (int j = 0; j < 8; ++j) columns[j] = memory_.scales[1][first_column() + j];
+    if constexpr (Gathers) {  // beside finite factors, an absent term is as good as a zero
+      bool are_finite = true;
+      EXACT_UNROLL
+      for (int j = 0; j < 8; ++j) are_finite &= columns[j].norm < 0x1p160;
+      work.product.hiding.in_a &= !are_finite;
+    }
     uint32_t open = 0;
     EXACT_KEEP_LOOP
     for (int i = 0; i < 4; ++i) {
@@ -231,6 +241,7 @@ class Tile {
   double sums_[2][4][4];  // as the tensor cores hold them
 };
 
+template <bool Gathers>
 struct Tiles {
   using Job = ProductJob;
   static constexpr int kMostThreads = kTileThreads, kLeastBlocks = 3;
@@ -239,7 +250,7 @@ struct Tiles {
 
   template <class Block>
   static EXACT_INLINE void run(const Job& job, Block block) {
-    if (!job.is_wanted || job.is_wanted[block.index()]) Tile<Block>(job, block).run();
+    if (!job.is_wanted || job.is_wanted[block.index()]) Tile<Block, Gathers>(job, block).run();
   }
 };
 

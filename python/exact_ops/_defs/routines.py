@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 
 import torch
@@ -37,12 +38,17 @@ def run(
     name: str, operands: Sequence[Tensor], results: list[Tensor], *options: int
 ) -> list[Tensor]:
     """Returns the results: those given, or in a traced graph contiguous copies."""
-    operands = [x.detach().resolve_neg() for x in operands]
+    operands = [x.detach().resolve_neg() if x.requires_grad or x.is_neg() else x for x in operands]
     numbers = [int(x) if isinstance(x, bool) else x for x in options]
     if is_in_compiler():
         return ops._routine.default(name, operands, [x.detach() for x in results], numbers)
     ops._routine_into.default(name, operands, results, numbers)
     return results
+
+
+def bits_of(number: float) -> int:
+    """A float as an option."""
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 def _vectors(operands: Sequence[Tensor], count: int) -> tuple[torch.Size, list[Tensor]]:

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 
 from .._core.errors import NeedsVariant, Refusal
-from .._core.torch_private import FakeTensor, TorchDispatchMode, run_under
+from .._core.torch_private import FakeTensor, TorchDispatchMode, is_in_compiler, run_under
 from . import autocast, buckets
 from .overlap import separated
 from .rules.forms import rule_for, variant_rule_for
@@ -76,6 +76,9 @@ def in_variant(need: NeedsVariant, operator: Any, run: Callable[[Rule], Any]) ->
 def _by_rule(rule: Rule, mode: Any, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
     if rule.only_moves or not applies(rule, args, kwargs):
         return operator(*args, **kwargs)
+    # A compiler can fuse the steps with their neighbours.
+    if rule.kernel and not is_in_compiler() and (found := rule.kernel(*args, **kwargs)) is not None:
+        return found
     if rule.kind == "rerouted":
         return rule.run(*args, **kwargs)
     if rule.kind == "unknown":

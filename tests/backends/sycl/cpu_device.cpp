@@ -72,13 +72,8 @@ void run_binned_sums(const BinnedPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
-void run_function_routine(const routines::Call& call, Device) {
-  xpu::run_function_routine(call, &cpu_queue());
-  cpu_queue().wait_and_throw();
-}
-
-void run_array_routine(const routines::Call& call, Device) {
-  xpu::run_array_routine(call, &cpu_queue());
+void run_routine(const routines::Call& call, Device) {
+  xpu::run_routine(call, &cpu_queue());
   cpu_queue().wait_and_throw();
 }
 
@@ -101,7 +96,7 @@ void serve_cpu_tensors(bool on) {
   implement_adam<run_adam>(*library);
   implement_fingerprint<run_fingerprint>(*library);
   implement_binned_sums<run_binned_sums>(*library);
-  implement_routines<run_function_routine, run_array_routine>(*library);
+  implement_routines<run_routine, run_products, run_fast_products>(*library);
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ dispatch_mode_at = _C._get_dispatch_stack_at
 functorch_is_active = _C._are_functorch_transforms_active
 functorch_interpreter = _C._functorch.peek_interpreter_stack
 is_batched = _C._functorch.is_batchedtensor
+has_storage = _C._has_storage  # which no batched tensor has
 unwrapped = _C._functorch.get_unwrapped
 is_functorch_wrapper = _C._functorch.is_functorch_wrapped_tensor
 any_autocast_is_on = _C._is_any_autocast_enabled

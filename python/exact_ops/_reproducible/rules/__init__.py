@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     complex_numbers,
     convolution,
     ctc,
+    embeddings,
     fake_quantize,
     float64,
     fourier,
@@ -29,6 +30,7 @@ from . import (  # noqa: F401
     samplers,
     solving,
     sparse,
+    sorting,
     special,
     unchanged,
 )

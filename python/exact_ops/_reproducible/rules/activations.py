@@ -2,24 +2,48 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..._core.batches import SHORT_FLOATS
 from ..._core.op import OPS
+from ..._defs import routines
 from ..._defs.steps import Arithmetic
 from .table import (
+    TABLE,
     decomposed,
     divert_float64,
     float_result,
     for_each,
     has_no_floats,
+    layout_of,
     pointwise,
     require,
     rerouted,
     wide,
 )
+
+
+def _in_one_pass(name: str, *args: Any, approximate: str = "none", out: Any = None) -> Any:
+    """The kernels of csrc/routines/layers/activations.h, for operands of one dtype and shape."""
+    count = 1 + name.endswith("backward")
+    first, x, numbers = args[0], args[count - 1], [*args[count:], 0, 0]
+    if x.dtype not in SHORT_FLOATS or (first.dtype, first.shape) != (x.dtype, x.shape):
+        return None
+    if name == "leaky_relu" and len(args) == 1:
+        numbers[0] = 0.01
+    if approximate not in ("none", "tanh") or (name.startswith("leaky") and not numbers[0] > 0):
+        return None
+    result = out if out is not None and out.is_contiguous(memory_format=layout_of(out)) else torch.empty_like(x)
+    operands = [y if y.stride() == result.stride() else torch.empty_like(result).copy_(y) for y in args[:count]]
+    vectors = [y.as_strided([y.numel()], [1]) for y in (*operands, result)]
+    name = "gelu_tanh_backward" if approximate == "tanh" else name
+    routines.run(f"activation.{name}", [vectors[0], vectors[-2]], vectors[-1:], *map(routines.bits_of, numbers[:2]))
+    return result if out is None or out is result else out.copy_(result)
 
 
 @for_each(rerouted, "gelu_backward sigmoid_backward silu_backward tanh_backward")
@@ -197,3 +221,10 @@ def _glu_backward(g: Tensor, x: Tensor, dim: int) -> Tensor:
     a, b = x.tensor_split(2, dim)
     of_a = g * b.sigmoid()
     return torch.cat([of_a, of_a * (-b).sigmoid() * a], dim)
+
+
+for _name in """
+    gelu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh_backward
+    leaky_relu leaky_relu_backward sigmoid_backward silu_backward tanh_backward
+""".split():
+    TABLE[_name] = replace(TABLE[_name], kernel=partial(_in_one_pass, _name))

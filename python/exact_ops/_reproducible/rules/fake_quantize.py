@@ -7,11 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.batches import SHORT_FLOATS
 from ..._core.torch_private import assert_on_device
-from ..._defs import quantize
-from .table import decomposed, for_each, require, step_type, wide
+from ..._defs import quantize, routines
+from .table import aten, decomposed, for_each, require, step_type, wide
 
 _LEAST_SCALE = 6.1e-5  # as in torch, so that a scale stays normal in float16
+_BAD_ZERO_POINT = "zero_point must lie between quant_min and quant_max"
+
+
+def _check_zero_point(zero: Tensor, least: int, most: int) -> None:
+    assert_on_device((zero.clamp(least, most) == zero).all(), f"fake_quantize: {_BAD_ZERO_POINT}")
 
 
 def _codes(x: Tensor, scale: Tensor, zero: Tensor, least: int, most: int) -> Tensor:
@@ -20,10 +26,7 @@ def _codes(x: Tensor, scale: Tensor, zero: Tensor, least: int, most: int) -> Ten
     require(least <= most, "fake_quantize", "quant_min must not exceed quant_max")
     if zero.is_floating_point():
         return (wide(x) / scale + zero).round()
-    assert_on_device(
-        ((zero >= least) & (zero <= most)).all(),
-        "fake_quantize: zero_point must lie between quant_min and quant_max",
-    )
+    _check_zero_point(zero, least, most)
     limits = {"min": max(least - 1, -(2**31)), "max": min(most + 1, 2**31 - 1)}
     return quantize(x.detach(), scale.detach(), torch.int32, zero_point=zero, **limits)  # type: ignore[arg-type]
 
@@ -55,7 +58,33 @@ def _switched(x: Tensor, is_on: Tensor, faked: tuple[Tensor, Tensor]) -> tuple[T
     return faked[0].where(is_on, x), faked[1] | ~is_on
 
 
-@decomposed("fake_quantize_per_tensor_affine_cachemask")
+def _in_one_pass(x: Tensor, scale: Any, zero: Any, *rest: Any) -> tuple[Tensor, Tensor] | None:
+    """csrc/routines/layers/fake_quantize.h, for the three ops below. `rest` may start with a switch
+    or an axis."""
+    *first, least, most = rest
+    if x.dtype not in SHORT_FLOATS or not -(2**16) <= least <= most <= 2**16:
+        return None
+    axis = first[0] if first and isinstance(first[0], int) else None
+    if isinstance(zero, Tensor):
+        if axis is not None and zero.is_floating_point():
+            return None
+        scale, zero = (y.flatten().contiguous() for y in _along(x, axis, scale.float(), zero.long()))
+        _check_zero_point(zero, least, most)
+    else:
+        require(least <= zero <= most, "fake_quantize", _BAD_ZERO_POINT)
+        scale, zero = x.new_full([1], scale, dtype=torch.float32), x.new_full([1], zero, dtype=torch.int64)
+    switch = _flag(first[0], x).long().view(1) if first and axis is None else zero[:0]
+    y = torch.empty_like(x)
+    mask = torch.empty_like(y, dtype=torch.bool)
+    length = y.numel() if len(scale) == 1 else y.stride(axis)
+    shape = y.numel() // max(len(scale) * length, 1), len(scale), length
+    own = x if x.stride() == y.stride() else y.copy_(x)
+    views = [z.as_strided([z.numel()], [1]).view(shape) for z in (own, y, mask)]
+    routines.run("fake_quantize", [views[0], scale, zero, switch], views[1:], least, most)
+    return y, mask
+
+
+@decomposed("fake_quantize_per_tensor_affine_cachemask", kernel=_in_one_pass)
 def _per_tensor(x: Tensor, scale: float, zero: int, least: int, most: int) -> tuple[Tensor, Tensor]:
     """(`quantize`(x) - zero_point) · scale, with a float32 scale. So x / scale is rounded once, and
     saturates. A NaN stays. A float zero_point is added to the rounded quotient first."""
@@ -63,7 +92,7 @@ def _per_tensor(x: Tensor, scale: float, zero: int, least: int, most: int) -> tu
     return _faked(x, *given, least, most)
 
 
-@decomposed("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+@decomposed("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams", kernel=_in_one_pass)
 def _per_tensor_of_tensors(
     x: Tensor, scale: Tensor, zero: Tensor, is_on: Tensor, *bounds: int
 ) -> Any:
@@ -71,7 +100,7 @@ def _per_tensor_of_tensors(
     return _switched(x, is_on, _faked(x, scale, zero, *bounds))
 
 
-@decomposed("fake_quantize_per_channel_affine_cachemask")
+@decomposed("fake_quantize_per_channel_affine_cachemask", kernel=_in_one_pass)
 def _per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, *bounds: int) -> Any:
     scale, zero = _along(x, axis, scale.float(), zero)
     return _faked(x, scale, zero, *bounds)
@@ -152,5 +181,8 @@ def _observed(
         (scale, zero), _parameters(running_min, running_max, least, most, is_symmetric)
     ):
         kept.copy_(own.to(kept.dtype).view(kept.shape).where(_flag(is_on, x), kept))
-    given = _along(x, axis if is_per_channel else None, scale, zero)
-    return _switched(x, is_on, _faked(x, given[0], given[1], least, most))
+    if not is_per_channel:
+        per_tensor = aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams
+        return per_tensor(x, scale, zero, is_on, least, most)
+    faked = aten.fake_quantize_per_channel_affine_cachemask(x, scale, zero, axis, least, most)
+    return _switched(x, is_on, faked)

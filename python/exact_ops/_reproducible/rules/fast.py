@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ... import fast
 from ..._defs.attention import LARGEST_FAST_HEAD
+from .fast_convolution import convolution, has_few_channels
 from .products import by_form_of_groups, in_order_of
 from .table import Rule
 
@@ -49,6 +50,8 @@ def _addmm(
 
 
 FAST = {
+    "convolution": Rule("replaced", convolution, has_few_channels),
+    "_convolution": Rule("replaced", convolution, has_few_channels),
     "linear": Rule("replaced", _linear, _are_not_bfloat16),
     "addmm": Rule("replaced", _addmm, _is_no_layer),
     "scaled_dot_product_attention": Rule("replaced", _attention, _is_not_for_fast_attention),
@@ -56,3 +59,6 @@ FAST = {
         "replaced", partial(by_form_of_groups, fast.matmul, fast.grouped_mm), _are_not_bfloat16
     ),
 }
+# In inference mode these would reach the block whole, and their `convolution` would not come here.
+for _name in "_convolution_mode conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d".split():
+    FAST[_name] = Rule("composite", NotImplemented, _are_not_bfloat16)

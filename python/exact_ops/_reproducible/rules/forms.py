@@ -73,7 +73,12 @@ def _in_place(name: str, rule: Rule, is_pointwise: bool) -> Rule:
 
     if rule.run is None:
         return replace(rule, kind="rerouted", run=run, unless=unless) if is_pointwise else rule
-    return replace(rule, run=run, unless=rule.unless and unless)
+    kernel = rule.kernel and partial(_kernel_in_place, rule.kernel)
+    return replace(rule, run=run, unless=rule.unless and unless, kernel=kernel)
+
+
+def _kernel_in_place(kernel: Any, target: Tensor, *args: Any) -> Any:
+    return kernel(target, *args, out=target)
 
 
 def _on_copy(rule: Rule, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -102,7 +107,8 @@ def _with_out(name: str, names: tuple[str, ...], rule: Rule) -> Rule:
         first = split(args, kwargs)[0]  # any other holds indices
         return _computes_in(first.dtype, args) and _leaves_to_torch(rule, args, kwargs)
 
-    return replace(rule, kind="rerouted" if rule.run is None else rule.kind, run=run, unless=unless)
+    kind = "rerouted" if rule.run is None else rule.kind
+    return replace(rule, kind=kind, run=run, unless=unless, kernel=None)
 
 
 def _for_each_element(operator: Any, name: str, *args: Any, **kwargs: Any) -> list[Tensor] | None:

@@ -1,4 +1,4 @@
-"""Repeated indices, and embeddings"""
+"""Repeated indices"""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from ..._core.errors import Refusal
 from ..._core.numbers import holds
-from ..._core.torch_private import assert_on_device
 from ..._defs import index_add
 from ..overlap import overlaps_itself
 from .arithmetic import ready_to_cast
@@ -22,7 +21,6 @@ from .table import (
     for_each,
     has_no_floats,
     in_layout_of,
-    replaced,
     require,
     rerouted,
     wide,
@@ -160,6 +158,17 @@ def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[list[Te
     return indices, source[tuple(map(slice, index.shape))]
 
 
+def _index_of_rows(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor | None:
+    """The index as a vector, if it was expanded from one over whole slices, as in graph networks."""
+    if not (isinstance(source, Tensor) and -x.dim() <= dim < x.dim() == index.dim() > 1):
+        return None
+    others = [d for d in range(x.dim()) if d != dim % x.dim()]
+    is_expanded = all(holds(index.stride(d) == 0) and holds(index.shape[d] == x.shape[d] > 0) for d in others)
+    if not (is_expanded and source.shape == index.shape and source.dtype is x.dtype):
+        return None
+    return index[tuple(0 if d in others else slice(None) for d in range(x.dim()))]
+
+
 def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
     """Whether the order of the writes is of no account."""
     if reduce:
@@ -173,6 +182,8 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None
     """As `index_put`."""
     if reduce not in (None, "add"):
         raise Refusal(f"reduce={reduce!r} is not covered")
+    if reduce and (rows := _index_of_rows(x, dim, index, source)) is not None:
+        return x.index_add_(dim, rows, source)
     aten.index_put_(torch.atleast_1d(x), *_scattered(x, dim, index, source), reduce == "add")
     return x
 
@@ -192,16 +203,18 @@ def _scatter_reduce(
         raise Refusal("reduce='prod' is not covered")
     if reduce not in ("sum", "mean"):
         return x.scatter_reduce(dim, index, source, reduce, include_self=include_self).add_(0)
-    indices, values = _scattered(x, dim, index, source)
-    places, values = _flat_places(x.shape or [1], indices, x.device).flatten(), values.flatten()
-    start = x.flatten() if include_self else x.flatten().index_fill(0, places, 0)
+    start, places = x, _index_of_rows(x, dim, index, source)
+    if places is None:
+        indices, values = _scattered(x, dim, index, source)
+        places = _flat_places(x.shape or [1], indices, x.device).flatten()
+        start, source, dim = x.flatten(), values.flatten(), 0
+    start = start if include_self else start.index_fill(dim, places.long(), 0)
     if reduce == "sum":
-        return index_add(start, 0, places, values).view(x.shape)
-    counts = places.new_full(start.shape, include_self).index_add(
-        0, places, torch.ones_like(places)
-    )
-    total = index_add(wide(start), 0, places, wide(values))
-    return (total / counts.clamp(min=1).to(total.dtype)).to(x.dtype).view(x.shape)
+        return index_add(start, dim, places, source).view(x.shape)
+    counts = places.new_full([start.shape[dim]], include_self).index_add(0, places, torch.ones_like(places))
+    counts = counts.clamp(min=1).view(-1, *[1] * (start.dim() - 1 - dim % start.dim()))
+    total = index_add(wide(start), dim, places, wide(source))
+    return (total / counts.to(total.dtype)).to(x.dtype).view(x.shape)
 
 
 @decomposed("index_reduce")
@@ -227,59 +240,6 @@ def _masked_index_put(x: Tensor, mask: Tensor, indices: Any, values: Tensor) -> 
         if x.numel()
         else x.clone()
     )
-
-
-@decomposed("embedding_dense_backward")
-def _embedding_backward(
-    g: Tensor, index: Tensor, rows: int, padding: int, by_count: bool
-) -> Tensor:
-    """The exact sum of each row's gradients, over their count if asked."""
-    index, g = index.flatten().long(), g.reshape(index.numel(), g.shape[-1])
-    total = g.new_zeros(rows, g.shape[1]).index_add_(0, index, g)
-    if padding >= 0:
-        total[padding] = 0
-    return total / index.bincount(None, rows).clamp(min=1)[:, None] if by_count else total
-
-
-@decomposed("embedding_renorm_")
-def _embedding_renorm(weight: Tensor, index: Tensor, most: float, p: float) -> Tensor:
-    """`renorm` of the rows that are named."""
-    return weight.index_put_((index.flatten(),), weight[index.flatten()].renorm(p, 0, most))
-
-
-@replaced("embedding_bag")
-def _embedding_bag(
-    weight: Tensor,
-    index: Tensor,
-    offsets: Tensor,
-    by_count: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    scales: Tensor | None = None,
-    has_last_offset: bool = False,
-    padding: int | None = None,
-) -> tuple[Tensor, ...]:
-    """`embedding`, times any weights, and then `scatter_reduce`."""
-    count = len(offsets) - has_last_offset
-    is_valid = (offsets[:1] == 0).all() & (offsets <= len(index)).all()
-    assert_on_device(
-        is_valid, "embedding_bag: offsets must run from 0 to at most the input's length"
-    )
-    bags = torch.searchsorted(offsets.long(), _positions(index.shape, index.device), right=True) - 1
-    if padding is not None:
-        bags = bags.masked_fill(index == padding % len(weight), count)
-    rows = functional.embedding(index, weight, scale_grad_by_freq=by_count, sparse=sparse)
-    rows = rows if scales is None else rows * scales[:, None]
-    bags, zeros = bags[:, None].expand_as(rows), weight.new_zeros(count + 1, weight.shape[1])
-    kind = ("sum", "mean", "amax")[mode]
-    reduced = zeros.scatter_reduce(0, bags, rows, kind, include_self=False)
-    if kind == "amax":  # the first of the largest gets the gradient
-        order = _positions([len(rows), 1], rows.device).masked_fill(
-            rows < reduced.gather(0, bags), len(rows)
-        )
-        first = order.new_full(zeros.shape, len(rows)).scatter_reduce(0, bags, order, "amin")
-        reduced = torch.cat([rows, zeros[:1]]).gather(0, first)
-    return reduced[:count], *(index.new_empty(0) for _ in range(3))
 
 
 def _added_back(g: Tensor, shape: Sequence[int], dims: int, move: Callable[..., Tensor]) -> Tensor:
@@ -323,11 +283,7 @@ def _col2im(
     return functional.pad(total, [-padding[1]] * 2 + [-padding[0]] * 2)
 
 
-@for_each(
-    decomposed,
-    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
-    "adaptive_max_pool2d_backward adaptive_max_pool3d_backward",
-)
+@for_each(decomposed, "adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
 def _max_pool_backward(name: str, g: Tensor, x: Tensor, *options: Any) -> Tensor:
     """The exact sum over the copies of each element."""
     dims = 2 if "2d" in name else 3
@@ -341,17 +297,3 @@ def _max_unpool(x: Tensor, index: Tensor, size: list[int], *options: Any) -> Ten
     require(x.shape == index.shape, "max_unpool", "needs an index for each element")
     x, index = x.flatten(-len(size)), index.flatten(-len(size))
     return x.new_zeros(*x.shape[:-1], math.prod(size)).scatter(-1, index, x).unflatten(-1, size)
-
-
-@for_each(rerouted, "max_pool2d_with_indices max_pool3d_with_indices")
-def _max_pool(name: str, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    """torch's for a contiguous input. Its others give a window of -inf another index."""
-    # With one channel, a contiguous tensor can have the strides of channels_last.
-    plain = x.contiguous().view(-1).view(x.shape)
-    return tuple(in_layout_of(x, y) for y in getattr(aten, name)(plain, *options))
-
-
-@replaced("max_pool1d")
-def _max_pool1d(*args: Any) -> Tensor:
-    """`max_pool1d_with_indices`."""
-    return aten.max_pool1d_with_indices(*args)[0]

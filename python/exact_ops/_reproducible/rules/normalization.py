@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import _defs
+from ..._defs import routines
 from ..._ops import ops
 from .reductions import moments
 from .table import (
@@ -17,7 +18,7 @@ from .table import (
     decomposed,
     divert_float64,
     for_each,
-    in_layout_of,
+    layout_of,
     replaced,
     require,
     rerouted,
@@ -61,44 +62,6 @@ def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tens
     return x.softmax(dim, dtype=dtype).masked_fill((x == -math.inf).all(dim, True), 0)
 
 
-def _statistics(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the scale, and in float64 the variance."""
-    variance, mean = moments(x, dims)
-    return mean.to(step_type(x.dtype)), (variance + eps).rsqrt().to(step_type(x.dtype)), variance
-
-
-def _affine(n: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    n = n if weight is None else n * weight
-    return n if bias is None else n + bias
-
-
-def _gradients(
-    g: Tensor,
-    x: Tensor,
-    statistics: tuple[Tensor, Tensor],
-    weight: Tensor | None,
-    dims: list[int] | None,
-    across: list[int],
-) -> tuple[Tensor, Tensor, Tensor]:
-    """`dims` are those of the statistics, unless constant. The weight is shared `across`."""
-    mean, scale = statistics
-    g, n = wide(g), (wide(x) - mean) * scale
-    h = _affine(g, weight, None)
-    if dims is not None:
-        h = h - h.mean(dims, True) - n * (h * n).mean(dims, True)
-    # Autograd casts these to the dtype of the weight.
-    of_weight, of_bias = (y.sum(across) if across else y.clone() for y in (g * n, g))
-    return (h * scale).to(x.dtype), of_weight, of_bias
-
-
-def _by_channel(x: Tensor, *values: Tensor | None) -> list[Any]:
-    fits = x.dim() > 1 and all(y is None or y.numel() == x.shape[1] for y in values)
-    require(
-        fits, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}"
-    )
-    return [None if y is None else wide(y).reshape(-1, *[1] * (x.dim() - 2)) for y in values]
-
-
 def _only(wanted: Sequence[bool], *gradients: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(x if used else None for x, used in zip(gradients, wanted))
 
@@ -113,7 +76,61 @@ def _batch_norm_anywhere(*args: Any) -> Tensor:
     return args[0].clone() if args[0].shape == (0,) else aten.native_batch_norm(*args[:8])[0]
 
 
-@decomposed("native_batch_norm")
+def _slabs(x: Tensor, shape: Sequence[int], is_last: bool) -> Tensor:
+    """As (samples, channels, places), or with the last two exchanged."""
+    if is_last:
+        return x.movedim(1, -1).contiguous().view(shape[0], shape[2], shape[1])
+    return x.contiguous().view(*shape)
+
+
+def _shaped_as(x: Tensor, slabs: Tensor, is_last: bool) -> Tensor:
+    return slabs.view(x.shape[0], *x.shape[2:], x.shape[1]).movedim(-1, 1) if is_last else slabs.view(x.shape)
+
+
+def _shape_and_layout(x: Tensor) -> tuple[list[int], bool]:
+    require(x.is_floating_point(), "norm", f"the input must be a float, not {x.dtype}")
+    require(x.dim() > 1, "norm", "the input needs a dimension for the channels")
+    return [*x.shape[:2], math.prod(x.shape[2:])], layout_of(x) is not torch.contiguous_format
+
+
+def _by_channel(x: Tensor, *values: Tensor | None) -> list[Tensor]:
+    if any(y is not None and y.numel() != x.shape[1] for y in values):
+        require(False, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}")
+    return [x.new_empty(0) if y is None else y.flatten().contiguous() for y in values]
+
+
+def _normalised(
+    x: Tensor, groups: int, affine: Sequence[Any], running: Sequence[Any], training: bool, eps: float, momentum: float = 0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """By csrc/routines/layers/norms.h. Without groups, each channel has its statistics."""
+    shape, is_last = _shape_and_layout(x)
+    slabs, count = _slabs(x, shape, is_last), shape[0] * groups if groups else shape[1]
+    statistics = [x.new_empty(count, dtype=step_type(x.dtype)) for _ in range(2)]
+    results = [slabs.new_empty(slabs.shape), *statistics, *_by_channel(x, *running)]
+    options = is_last, groups, training, routines.bits_of(eps), routines.bits_of(momentum)
+    y, mean, scale, *moved = routines.run("norm", [slabs, *_by_channel(x, *affine)], results, *options)
+    for given, own in zip(running, moved):
+        if training and given is not None and own is not given:
+            given.copy_(own.view(given.shape))
+    return _shaped_as(x, y, is_last), mean, scale
+
+
+def _gradients(
+    g: Tensor, x: Tensor, groups: int, weight: Any, statistics: Sequence[Tensor], training: bool, eps: float, wanted: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    """Autograd casts those of the weight and the bias to their dtype."""
+    shape, is_last = _shape_and_layout(x)
+    require(g.shape == x.shape, "norm", "the gradient must have the shape of the input")
+    step = step_type(x.dtype)
+    slabs = [_slabs(y, shape, is_last) for y in (g, x)]
+    statistics = [(y.to(step) if training else y).flatten().contiguous() for y in statistics]
+    results = [x.new_empty(slabs[0].shape if wanted[0] else 0), *(x.new_empty(shape[1], dtype=step) for _ in range(2))]
+    options = is_last, groups, training, routines.bits_of(eps)
+    of_x, *sums = routines.run("norm_backward", [*slabs, *_by_channel(x, weight), *statistics], results, *options)
+    return _only(wanted, _shaped_as(x, of_x, is_last) if wanted[0] else of_x, *sums)
+
+
+@rerouted("native_batch_norm")
 def _batch_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -126,24 +143,10 @@ def _batch_norm(
 ) -> tuple[Tensor, ...]:
     """n · weight + bias, with n = (x - mean) · scale. The mean, and scale = rsqrt(var + eps), are
     worked out in float64. Running statistics move by `lerp`."""
-    require(x.is_floating_point(), "batch_norm", f"the input must be a float, not {x.dtype}")
-    weight, bias, mean, variance = _by_channel(x, weight, bias, running_mean, running_variance)
-    if training:
-        mean, scale, variance = _statistics(x, [0, *range(2, x.dim())], eps)
-        count = x.numel() // max(x.shape[1], 1)
-        for running, own in (
-            (running_mean, mean),
-            (running_variance, variance * count / (count - 1)),
-        ):
-            if running is not None and count:
-                move_running(running, own.flatten(), momentum)
-    else:
-        require(mean is not None and variance is not None, "batch_norm", "needs running statistics")
-        scale = (variance.double() + eps).rsqrt().to(step_type(x.dtype))
-    y = _affine((wide(x) - mean) * scale, weight, bias).to(x.dtype)
-    return in_layout_of(x, y), *(
-        z.flatten()[: None if training else 0].clone() for z in (mean, scale)
-    )
+    running = running_mean, running_variance
+    require(training or all(y is not None for y in running), "batch_norm", "needs running statistics")
+    y, *statistics = _normalised(x, 0, (weight, bias), running, training, eps, momentum)
+    return y, *(statistics if training else [own.new_empty(0) for own in statistics])
 
 
 @for_each(
@@ -158,7 +161,7 @@ def _batch_norm_of_graphs(name: str, x: Tensor, weight: Any, bias: Any, *rest: A
     return (*found, x.new_empty(0, dtype=torch.uint8)) if name.endswith("update") else found
 
 
-@decomposed("native_batch_norm_backward")
+@rerouted("native_batch_norm_backward")
 def _batch_norm_backward(
     g: Tensor,
     x: Tensor,
@@ -172,25 +175,21 @@ def _batch_norm_backward(
     wanted: list[bool],
 ) -> tuple[Tensor | None, ...]:
     """(h - mean(h) - n · mean(h · n)) · scale, with h = g · weight; sum(g · n); sum(g)."""
-    if not training:
-        mean, scale = running_mean, (running_variance.double() + eps).rsqrt().to(step_type(x.dtype))
-    weight, mean, scale = _by_channel(x, weight, mean, scale)
-    dims = [0, *range(2, x.dim())]
-    return _only(wanted, *_gradients(g, x, (mean, scale), weight, dims if training else None, dims))
+    statistics = (mean, scale) if training else (running_mean, running_variance)
+    return _gradients(g, x, 0, weight, statistics, training, eps, wanted)
 
 
-@decomposed("native_group_norm")
+@rerouted("native_group_norm")
 def _group_norm(
     x: Tensor, weight: Any, bias: Any, count: int, channels: int, size: int, groups: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `native_batch_norm`."""
-    rows = x.reshape(count, groups, channels // groups * size)
-    mean, scale, _ = _statistics(rows, [2], eps)
-    y = _affine(((wide(rows) - mean) * scale).reshape(x.shape), *_by_channel(x, weight, bias))
-    return in_layout_of(x, y.to(x.dtype)), mean.squeeze(2), scale.squeeze(2)
+    require(groups > 0, "group_norm", "there must be a group")
+    y, *statistics = _normalised(x, groups, (weight, bias), (None, None), True, eps)
+    return y, statistics[0].view(count, groups), statistics[1].view(count, groups)
 
 
-@decomposed("native_group_norm_backward")
+@rerouted("native_group_norm_backward")
 def _group_norm_backward(
     g: Tensor,
     x: Tensor,
@@ -204,13 +203,7 @@ def _group_norm_backward(
     wanted: list[bool],
 ) -> tuple[Tensor | None, ...]:
     """As `native_batch_norm`."""
-    shape = count, groups, channels // groups, size
-    weight = None if weight is None else wide(weight).reshape(groups, -1, 1)
-    statistics = mean.reshape(count, groups, 1, 1), scale.reshape(count, groups, 1, 1)
-    of_x, *others = _gradients(
-        g.reshape(shape), x.reshape(shape), statistics, weight, [2, 3], [0, 3]
-    )
-    return _only(wanted, in_layout_of(x, of_x.reshape(x.shape)), *(y.flatten() for y in others))
+    return _gradients(g, x, groups, weight, (mean, scale), True, 0, wanted)
 
 
 @decomposed("native_layer_norm")
@@ -218,17 +211,19 @@ def _layer_norm(
     x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float
 ) -> tuple[Tensor, ...]:
     """The exact op's result. Its statistics and gradients are as `native_batch_norm`'s."""
-    y = aten.layer_norm(x, shape, weight, bias, eps)
-    return y, *_statistics(x, list(range(-len(shape), 0)), eps)[:2]
+    variance, mean = moments(x, list(range(-len(shape), 0)))
+    statistics = (y.to(step_type(x.dtype)) for y in (mean, (variance + eps).rsqrt()))
+    return aten.layer_norm(x, shape, weight, bias, eps), *statistics
 
 
-@decomposed("native_layer_norm_backward")
+@rerouted("native_layer_norm_backward")
 def _layer_norm_backward(
     g: Tensor, x: Tensor, shape: list[int], mean: Tensor, scale: Tensor, weight: Any, *rest: Any
 ) -> tuple[Tensor | None, ...]:
     """The exact op's result. Its statistics and gradients are as `native_batch_norm`'s."""
-    dims, first = list(range(x.dim())), x.dim() - len(shape)
-    return _only(rest[-1], *_gradients(g, x, (mean, scale), weight, dims[first:], dims[:first]))
+    rows = math.prod(x.shape[: x.dim() - len(shape)]), math.prod(shape)
+    found = _gradients(g.reshape(rows), x.reshape(rows), 1, weight, (mean, scale), True, 0, rest[-1])
+    return tuple(y if y is None else y.view(own) for y, own in zip(found, (x.shape, shape, shape)))
 
 
 @replaced("_weight_norm")

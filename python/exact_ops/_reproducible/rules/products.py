@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ... import _defs
 from ..._core.errors import Refusal
-from ..._core.torch_private import composite_kernel, functorch_is_active, is_in_compiler
+from ..._core.torch_private import composite_kernel, functorch_is_active, in_forward_mode, is_in_compiler
 from ..._defs.grouped_products import ROUNDED
 from ..._defs.products import MATMUL, result_dtype
 from .table import (
@@ -148,17 +148,43 @@ def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) 
     return aten.linear((a[..., None] * b[..., None, :]).flatten(-2), weight.flatten(1), bias)
 
 
+def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
+    return torch.linalg.vector_norm(a - b, p, -1)
+
+
+class _Distances(torch.autograd.Function):
+    """`_distances` for some rows at a time. A row's gradient is a sum over all of the other side."""
+
+    @staticmethod
+    def forward(ctx: Any, b: Tensor, a: Tensor, p: float, runs: int) -> Tensor:
+        ctx.save_for_backward(b, a)
+        ctx.p, ctx.runs = p, runs
+        return torch.cat([_distances(rows, b, p) for rows in a.chunk(runs, -3)], -2)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+        (b, a), is_tracked = ctx.saved_tensors, torch.is_grad_enabled()
+
+        def gradient(x: Tensor, dim: int, of: Callable[[Tensor], Tensor]) -> Tensor:
+            with torch.enable_grad():
+                parts = zip(x.chunk(ctx.runs, dim), g.chunk(ctx.runs, dim + 1))
+                found = [torch.autograd.grad(of(rows), rows, own, create_graph=is_tracked)[0] for rows, own in parts]
+            return torch.cat(found, dim)
+
+        of_b = gradient(b, -2, lambda rows: _distances(a, rows, ctx.p)) if ctx.needs_input_grad[0] else None
+        of_a = gradient(a, -3, lambda rows: _distances(rows, b, ctx.p)) if ctx.needs_input_grad[1] else None
+        return of_b, of_a, None, None
+
+
 @replaced("cdist")
 def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
-    """The norm of each difference. For a gradient, it holds them all."""
+    """The norm of each difference."""
     require(a.shape[-1] == b.shape[-1] and p >= 0, "cdist", "needs rows of one length, and p ≥ 0")
     a, b = a.unsqueeze(-2), b.unsqueeze(-3)
     terms = math.prod(torch.broadcast_shapes(a.shape, b.shape))
-    is_tracked = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if is_tracked or functorch_is_active() or is_in_compiler() or terms <= _DIFFERENCES_AT_ONCE:
-        return torch.linalg.vector_norm(a - b, p, -1)
-    runs = a.split(max(a.shape[-3] * _DIFFERENCES_AT_ONCE // terms, 1), -3)
-    return torch.cat([torch.linalg.vector_norm(rows - b, p, -1) for rows in runs], -2)
+    if functorch_is_active() or in_forward_mode() or is_in_compiler() or terms <= _DIFFERENCES_AT_ONCE:
+        return _distances(a, b, p)
+    return _Distances.apply(b, a, p, -(-terms // _DIFFERENCES_AT_ONCE))
 
 
 @replaced("pdist")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .fused_recurrence import has_kernel, longest_run, run_fused
 from .table import aten, for_each, replaced
 
 _State = list[Tensor]
@@ -41,13 +43,26 @@ def _direction(
 ) -> tuple[Tensor, _State]:
     of_input, of_state, *rest = parameters
     input_bias, state_bias = rest[:2] if len(rest) > 1 else (None, None)
-    steps, outputs = aten.linear(x, of_input, input_bias).split(sizes), []
-    for inputs in reversed(steps) if back else steps:
-        new = _step(name, inputs, [y[: len(inputs)] for y in state], of_state, state_bias)
-        if len(rest) % 2:
-            new[0] = aten.linear(new[0], rest[-1])
-        outputs.append(new[0])
-        state = [torch.cat([y, old[len(y) :]]) for y, old in zip(new, state)]
+    inputs, projection, outputs = aten.linear(x, of_input, input_bias), rest[len(rest) // 2 * 2 :], []
+    is_fused = not projection and has_kernel(inputs, of_state, state_bias, *state)
+    most = longest_run(of_state) if is_fused else 1
+    runs = []
+    for size, steps in groupby(sizes) if is_fused else ((size, [size]) for size in sizes):
+        count = len([*steps])
+        runs += [(min(most, count - first), size) for first in range(0, count, most)]
+    parts = [*zip(runs, inputs.split([count * size for count, size in runs]))]
+    for (count, size), own in reversed(parts) if back else parts:
+        first = [y[:size] for y in state]
+        if is_fused:
+            own = own.view(count, size, own.shape[-1])
+            output, new = run_fused(_step, name, own.flip(0) if back else own, first, of_state, state_bias)
+            outputs.append((output.flip(0) if back else output).flatten(0, 1))
+        else:
+            new = _step(name, own, first, of_state, state_bias)
+            if projection:
+                new[0] = aten.linear(new[0], *projection)
+            outputs.append(new[0])
+        state = [torch.cat([y, old[size:]]) for y, old in zip(new, state)]
     return torch.cat(outputs[::-1] if back else outputs), state
 
 

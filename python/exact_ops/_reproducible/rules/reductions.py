@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting"""
+"""Reductions and scans"""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.batches import SHORT_FLOATS
 from ..._core.errors import Refusal
 from ..._core.op import OPS
 from ..._defs.steps import Arithmetic
@@ -62,7 +61,7 @@ def moments(x: Tensor, dim: Any, correction: float = 0) -> tuple[Tensor, Tensor]
     return (deviations * deviations).sum(dim, True) / max(count - correction, 0), mean
 
 
-def _without(x: Tensor, dim: Any, keepdim: bool) -> Tensor:
+def without(x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     return x if keepdim else x.squeeze(dim) if dim else x.squeeze()
 
 
@@ -74,7 +73,7 @@ def _variance(
     require(x.is_floating_point(), name, f"the input must be a float, not {x.dtype}")
     spread, mean = moments(x, dim, 1 if correction is None else correction)
     spread = spread.sqrt() if name.startswith("std") else spread
-    spread, mean = (_without(y, dim, keepdim).to(x.dtype) for y in (spread, mean))
+    spread, mean = (without(y, dim, keepdim).to(x.dtype) for y in (spread, mean))
     return (spread, mean) if name.endswith("mean") else spread
 
 
@@ -96,7 +95,7 @@ def _norm(
     if abs(p) != math.inf:
         unit = unit.masked_fill((unit == 0) | unit.isinf(), 1)
         unit = unit * (size / unit).pow(p).sum(dim, True).pow(1 / p)
-    return _without(unit, dim, keepdim).to(x.dtype)
+    return without(unit, dim, keepdim).to(x.dtype)
 
 
 @decomposed("dist")
@@ -123,7 +122,7 @@ def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     dtype = float_result(x)
     x = x.to(step_type(dtype))
     top = x.amax(dim, True).nan_to_num(0, 0, 0) if x.numel() else 0
-    return _without((x - top).exp().sum(dim, True).log() + top, dim, keepdim).to(dtype)
+    return without((x - top).exp().sum(dim, True).log() + top, dim, keepdim).to(dtype)
 
 
 @decomposed("_logcumsumexp logcumsumexp")
@@ -143,80 +142,6 @@ def _cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
     require(a.shape[dim] == b.shape[dim] == 3, "cross", "the dimension must have 3 elements")
     x, y = a.double(), b.double()
     return (x.roll(-1, dim) * y.roll(1, dim) - x.roll(1, dim) * y.roll(-1, dim)).to(a.dtype)
-
-
-@rerouted("sort")
-def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
-    """Stable. The two zeros tie, and NaNs tie above all else."""
-    keys = (x + 0).masked_fill_(x.isnan(), math.nan) if x.is_floating_point() else x
-    order = keys.sort(dim=dim, descending=descending, stable=True).indices
-    return x.gather(dim, order), order
-
-
-def _ranks(x: Tensor, dim: int, descending: bool) -> Tensor:
-    """Integers, all different, that sort as `_sort` orders `x`: its bits, above its position."""
-    bits = (x.float() + 0).masked_fill_(x.isnan(), math.nan).view(torch.int32)
-    signed = torch.where(bits < 0, -(bits & 2**31 - 1), bits).long()
-    positions = torch.arange(x.shape[dim], device=x.device)
-    positions = positions.view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
-    return (signed * 2**32).add_(positions, alpha=-1 if descending else 1)
-
-
-@rerouted("topk")
-def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    """By that sort."""
-    require(0 <= k <= (x.shape[dim] if x.dim() else 1), "topk", f"k = {k} is out of range")
-    size = x.shape[dim] if x.dim() else 1
-    # As for a vocabulary. Symbolic sizes take the sort, which spares a compiled graph a guard.
-    if x.dtype in SHORT_FLOATS and type(size) is type(k) is int and 1024 + 16 * k <= size < 2**31:
-        order = _ranks(x, dim, largest).topk(k, dim, largest).indices.contiguous()
-        return x.gather(dim, order), order
-    return tuple(
-        y.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format) if x.dim() else y
-        for y in _sort(x, dim, largest)
-    )
-
-
-def _at_place(ordered: Any, dim: int, keepdim: bool, place: Tensor) -> tuple[Tensor, ...]:
-    return tuple(_without(y.gather(dim, place), [dim], keepdim) for y in ordered)
-
-
-@decomposed("kthvalue")
-def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    """By that sort."""
-    require(1 <= k <= (x.shape[dim] if x.dim() else 1), "kthvalue", f"k = {k} is out of range")
-    place = torch.full_like(x.isnan().any(dim, True), k - 1, dtype=torch.int64)
-    return _at_place(x.sort(dim), dim, keepdim, place)
-
-
-def _is_empty(x: Tensor, dim: int | None = None, keepdim: bool = False) -> bool:
-    return not x.numel() and (dim is not None or x.is_floating_point())
-
-
-@for_each(decomposed, "median nanmedian", unless=_is_empty)
-def _median(name: str, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """By that sort."""
-    if dim is None:
-        if not x.numel():
-            raise Refusal("the median of no integers is a NaN that each device casts its own way")
-        return _median(name, x.flatten(), 0)[0]
-    numbers = (x == x).sum(dim, True)
-    place = (numbers - 1).clamp(min=0) // 2
-    if name == "median":
-        place = torch.where(x.isnan().any(dim, True), numbers, place)
-    return _at_place(x.sort(dim), dim, keepdim, place)
-
-
-@decomposed("mode", unless=lambda x, *_: not x.numel())
-def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    """By that sort, the last of the least value that is most frequent."""
-    if x.dim() == 0:
-        return x.clone(), x.new_zeros([], dtype=torch.int64)
-    ordered = x.movedim(dim, -1).sort(-1)
-    places = torch.arange(x.shape[dim], device=x.device)
-    starts = (places * (ordered[0] != ordered[0].roll(1, -1))).cummax(-1).values
-    last = (places - starts).argmax(-1, True).movedim(-1, dim)
-    return _at_place([y.movedim(-1, dim) for y in ordered], dim, keepdim, last)
 
 
 @for_each(rerouted, "_unique _unique2 unique_consecutive unique_dim")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
 from typing import Any, Callable, Literal, TypeVar
@@ -37,6 +37,8 @@ class Rule:
     run: Any = None
     # Whether torch's kernel will do for these arguments.
     unless: Callable[..., bool] | None = None
+    # Tried before `run`, whose bits it has: one kernel, or None if there is none for these arguments.
+    kernel: Callable[..., Any] | None = None
     # Whether tensors of any dtype, layout and device may be given.
     takes_any: bool = False
     dtypes: frozenset[torch.dtype] = SUPPORTED
@@ -174,9 +176,22 @@ def require(condition: Any, op: str, cause: str) -> None:
         raise RuntimeError(f"{op}: {cause}")
 
 
+def layout_of(x: Tensor) -> torch.memory_format:
+    """channels_last if `x` is, as torch's kernels for images keep it."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+    is_last = layout and not x.is_contiguous() and x.is_contiguous(memory_format=layout)
+    return layout if layout and is_last else torch.contiguous_format
+
+
 def in_layout_of(like: Tensor, result: Tensor) -> Tensor:
-    """channels_last if `like` is, as torch's kernels for images give it."""
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(like.dim())
-    if layout and like.is_contiguous(memory_format=layout) and not like.is_contiguous():
-        return result.contiguous(memory_format=layout)
-    return result.contiguous()
+    return result.contiguous(memory_format=layout_of(like))
+
+
+def empty_in_layout_of(like: Tensor, shape: Sequence[int], dtype: Any = None) -> Tensor:
+    return torch.empty(
+        shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout_of(like)
+    )
+
+
+def per_axis(values: Sequence[int], count: int) -> list[int]:
+    return [*values] * (count if len(values) == 1 else 1)

@@ -1,0 +1,2 @@
+#include "../routines/convolution_group.h"
+#include "routine_group.h"

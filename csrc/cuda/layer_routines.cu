@@ -1,0 +1,2 @@
+#include "../routines/layer_group.h"
+#include "routine_group.cuh"

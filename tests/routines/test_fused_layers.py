@@ -1,0 +1,125 @@
+"""A kernel that stands for a formula has the bits of that formula's steps."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import pytest
+import torch
+from routine_calls import normal
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils._pytree import tree_leaves
+
+import exact_ops
+from exact_ops._reproducible import dispatch
+from exact_ops._reproducible.rules import embeddings, fused_recurrence, products, recurrent
+from support import assert_all_same, assert_same_bits, each
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+ACTIVATIONS = {
+    **{name: getattr(functional, name) for name in ("gelu", "hardsigmoid", "hardswish", "leaky_relu", "relu6", "silu")},
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "in place": lambda x: functional.hardswish(x.clone()[::2], inplace=True),
+    "fake_quantize": lambda x: torch.fake_quantize_per_tensor_affine(x, 0.375, 3, -8, 7),
+}
+
+
+def results(function, *inputs, **options):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    with exact_ops.reproducible():
+        found = tree_leaves(function(*inputs))
+        slopes = [normal(y.shape, 1).to(y) for y in found]
+        return [*found, *torch.autograd.grad(found, inputs, slopes, **options)]
+
+
+def without_kernels():
+    rule_for = dispatch.rule_for
+    return patch.object(dispatch, "rule_for", lambda op: replace(rule_for(op), kernel=None))
+
+
+@each("dtype", DTYPES)
+@each("name", ACTIVATIONS)
+def test_activations_of_every_16_bit_pattern(target, name, dtype):
+    """In float32 those are its upper halves, with other bits below."""
+    x = torch.arange(-(2**15), 2**15 - 3, dtype=torch.int32)
+    x = (x * 65536 + x * x % 65536 * (x % 3)).view(dtype) if dtype is torch.float32 else x.short().view(dtype)
+    with without_kernels():
+        wanted = results(ACTIVATIONS[name], x.to(target))
+    for own, other in zip(results(ACTIVATIONS[name], x.to(target)), wanted, strict=True):
+        assert_same_bits(own, other, any_nan=True)
+
+
+def called_twice(kind, dtype, device, autocast=False):
+    """So that a weight's gradients join those of another use. Once, the rows have many lengths."""
+    layer = getattr(torch.nn, kind)(5, 9, 2, bidirectional=True).to(device, dtype)
+    names = [name for name, _ in layer.named_parameters()]
+
+    def run(x, *weights):
+        call = partial(torch.func.functional_call, layer, dict(zip(names, weights)))
+        with torch.autocast(x.device.type, torch.bfloat16) if autocast else nullcontext():
+            y, state = call((pack_padded_sequence(x, [7, 7, 5, 2]),))
+            return y.data, call((x, state))
+
+    weights = [normal(y.shape, k) / 3 for k, y in enumerate(layer.parameters())]
+    return run, *(y.to(device, dtype) for y in (normal([7, 4, 5]), *weights))
+
+
+def in_steps():
+    return patch.object(recurrent, "has_kernel", lambda *_: False)
+
+
+@each("dtype", [torch.float32, torch.bfloat16, "autocast"])
+@each("kind", ["LSTM", "GRU", "RNN"])
+def test_recurrent_layers(target, kind, dtype):
+    given = called_twice(kind, torch.float32 if dtype == "autocast" else dtype, target, dtype == "autocast")
+    with in_steps():
+        wanted = results(*given)
+    with patch.object(fused_recurrence, "_MOST_STEPS", 3):
+        assert_all_same(results(*given), wanted)
+
+
+def test_second_derivatives_of_a_recurrent_layer_need_torchs_switch(device):
+    run, *inputs = called_twice("LSTM", torch.float32, device)
+    inputs = [x.requires_grad_() for x in inputs]
+    with exact_ops.reproducible():
+        with torch.backends.cudnn.flags(enabled=False):
+            wanted = torch.autograd.grad(run(*inputs)[1][0].sum(), inputs, create_graph=True)
+        found = torch.autograd.grad(run(*inputs)[1][0].sum(), inputs, create_graph=True)
+        assert_all_same(found, wanted)
+        assert torch.autograd.grad(wanted[0].square().sum(), inputs[0])[0].any()
+        with pytest.raises(RuntimeError, match=r"cudnn.flags\(enabled=False\)"):
+            found[0].square().sum().backward()
+
+
+def test_a_recurrent_layer_takes_a_batch_of_gradients(device):
+    run, *inputs = called_twice("GRU", torch.float32, device)
+    inputs, slopes = [x.requires_grad_() for x in inputs], normal([2, 21, 18]).to(device)
+    with exact_ops.reproducible():
+        y = run(*inputs)[0]
+        wanted = torch.autograd.grad(y, inputs, slopes[1], retain_graph=True)
+        found = torch.vmap(lambda g: torch.autograd.grad(y, inputs, g))(slopes)
+    assert_all_same([x[1] for x in found], wanted)
+
+
+@each("dtype", [torch.float32, torch.bfloat16])
+@each("mode", ["sum", "mean"])
+def test_bags_by_runs_of_columns(device, mode, dtype):
+    index, offsets = torch.arange(900, device=device) ** 2 % 7, torch.tensor([0, 3, 3, 700], device=device)
+    scales = normal([900], 2).to(device, dtype) if mode == "sum" else None
+    bags = partial(functional.embedding_bag, index, offsets=offsets, mode=mode, per_sample_weights=scales, padding_idx=1)
+    weight = normal([7, 40]).to(device, dtype)
+    with patch.object(embeddings, "mode_to_go_around", lambda _: None):
+        wanted = results(bags, weight)
+    with patch.object(embeddings, "_ELEMENTS_AT_ONCE", 1):
+        assert_all_same(results(bags, weight), wanted)
+
+
+def test_distances_by_runs_of_rows(device):
+    a, b = normal([2, 9, 5]).to(device), normal([7, 5], 1).to(device)
+    wanted = results(torch.cdist, a, b)
+    with patch.object(products, "_DIFFERENCES_AT_ONCE", 200):
+        assert_all_same(results(torch.cdist, a, b), wanted)
