@@ -6,6 +6,7 @@ import itertools
 import os
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -149,11 +150,15 @@ def print_profile(step: Callable[[], object], device: torch.device) -> None:
     with torch.profiler.profile(activities=[activity], acc_events=True) as profile:
         step()
         synchronize(device)
-    rows = [
-        ((x.self_cpu_time_total if on_cpu else x.self_device_time_total) / 1000, x.count, x.key)
-        for x in profile.key_averages()
-        if on_cpu or x.device_type != DeviceType.CPU
-    ]
+    times: dict[str, list[float]] = defaultdict(list)
+    last_end = 0
+    for x in sorted(profile.events(), key=lambda x: x.time_range.end):
+        if on_cpu:
+            times[x.key].append(x.self_cpu_time_total)
+        elif x.device_type != DeviceType.CPU:  # a kernel may start early, and wait for the last
+            times[x.key].append(x.time_range.end - max(x.time_range.start, last_end))
+            last_end = x.time_range.end
+    rows = [(sum(own) / 1000, len(own), name) for name, own in times.items()]
     print_header("ms", "calls", "name")
     print_row(sum(row[0] for row in rows), sum(row[1] for row in rows), "all")
     for milliseconds, count, name in sorted(rows, reverse=True)[:_PROFILE_ROWS]:

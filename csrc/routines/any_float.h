@@ -86,8 +86,16 @@ struct AnyFloats {
     int64_t row_stride = 0, stride = 1;
   };
 
+  // Or a caller's loop would keep the offset of each element in registers.
+  static EXACT_INLINE void hide_strides([[maybe_unused]] Patch& patch) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+l"(patch.row_stride));
+#endif
+  }
+
   template <class F, int Rows, int Count>
   EXACT_INLINE void load(Patch patch, F (&to)[Rows][Count]) const {
+    if (Rows > 1) hide_strides(patch);
     visit<F>([&](auto* values) EXACT_LAMBDA {
       using Own = Vector<std::remove_pointer_t<decltype(values)>, Count>;
       values += patch.first;
@@ -114,6 +122,7 @@ struct AnyFloats {
 
   template <class F, int Rows, int Count>
   EXACT_INLINE void store(Patch patch, const F (&from)[Rows][Count]) const {
+    if (Rows > 1) hide_strides(patch);
     visit<F>([&](auto* values) EXACT_LAMBDA {
       using T = std::remove_pointer_t<decltype(values)>;
       values += patch.first;

@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -135,6 +136,19 @@ inline void require(bool holds, const char* cause) {
 
 EXACT_INLINE int64_t runs_of(int64_t count, int64_t length) {
   return (count + length - 1) / length;
+}
+
+inline int64_t count_of(const View& view) {
+  return std::accumulate(view.sizes, view.sizes + view.rank, int64_t(1), std::multiplies<>());
+}
+
+// Whether they have one shape, and fill their memory in the same order.
+inline bool lie_alike(const View& a, const View& b) {
+  if (a.rank != b.rank || !std::equal(a.sizes, a.sizes + a.rank, b.sizes) || a.extent() != count_of(a)) return false;
+  for (int d = 0; d < a.rank && a.data; ++d) {
+    if (a.sizes[d] > 1 && a.strides[d] != b.strides[d]) return false;
+  }
+  return true;
 }
 
 inline int64_t power_of_two_from(int64_t least) {

@@ -4,7 +4,8 @@
 // in with values. A word is a dtype, a colon and a letter for each size. The dtype is d for
 // float64, l for int64, i for int32 or b for bool. All that have f are float32 or float64 alike, and
 // ? is any float dtype. A tensor must be contiguous, unless its word ends in *, or in + for a last
-// stride of 1. If it ends in ?, any empty tensor stands for none.
+// stride of 1. If it ends in ?, any empty tensor stands for none. A dtype alone leaves the
+// shape for the routine to check.
 #pragma once
 
 #include "call.h"
@@ -31,15 +32,15 @@
   X(grid_sample_backward, "f:bcdhw* f:bpx f:bcp* > f:bpx l:be f:be", 3)
 
 #define EXACT_CONVOLUTION_ROUTINES(X) \
-  X(convolve, "?:bcdhw* ?:mnijk* ?:m? > ?:bmxyz*", 11) \
-  X(convolve_transposed, "?:bmxyz* ?:mnijk* ?:c? > ?:bcdhw*", 11) \
-  X(convolution_weight, "?:bcdhw* ?:bmxyz* > ?:mnijk*", 11)
+  X(convolve, "? ? ?:m? > ?", 11) \
+  X(convolve_transposed, "? ? ?:m? > ?", 11) \
+  X(convolution_weight, "? ? > ?", 11)
 
 #define EXACT_LAYER_ROUTINES(X) \
-  X(activation, "?:n ?:n > ?:n", 2) \
+  X(activation, "? ? > ?", 2) \
   X(fake_quantize, "?:aci f:c l:c l:e? > ?:aci b:aci", 2) \
-  X(norm, "?:abc ?:w? ?:w? > ?:abc f:s f:s ?:w? ?:w?", 5) \
-  X(norm_backward, "?:abc ?:abc ?:w? ?:s ?:s > ?:abc? f:w f:w", 4) \
+  X(norm, "? ?:w? ?:w? > f:s f:s ? ?:w? ?:w?", 4) \
+  X(norm_backward, "? ? ?:w? ?:s ?:s > f:w f:w ??", 3) \
   X(resample, "?:adhwc > ?:axyzc", 12) \
   X(max_pool, "?:adhwc > ?:axyzc l:axyzc", 12) \
   X(max_pool_backward, "?:axyzc l:axyzc > ?:adhwc", 12) \

@@ -20,7 +20,9 @@ bool has_dtype(routines::Call& call, char code, DType dtype) {
 
 // Notes the dtype and the sizes that it is the first to name.
 bool fits(routines::Call& call, std::string_view word, const View& view) {
-  if (word.back() == '?') return !view.data || fits(call, word.substr(0, word.size() - 1), view);
+  if (word.size() > 1 && word.back() == '?')
+    return !view.data || fits(call, word.substr(0, word.size() - 1), view);
+  if (word.size() == 1) return has_dtype(call, word[0], view.dtype);
   const bool is_strided = word.back() == '*' || word.back() == '+';
   if (!has_dtype(call, word[0], view.dtype) || view.rank != int(word.size()) - 2 - is_strided)
     return false;
@@ -54,7 +56,7 @@ bool fits(routines::Call& call, std::string_view signature, size_t operands) {
   for (size_t i = 0; i < call.tensors.size(); ++i) {
     if (i == operands && next_word() != ">") return false;
     const std::string_view word = next_word();
-    if (word.size() < 2 || !fits(call, word, call.tensors[i])) return false;
+    if (word.empty() || word == ">" || !fits(call, word, call.tensors[i])) return false;
   }
   return signature.empty();
 }
@@ -92,10 +94,11 @@ void call_routine(StableIValue* stack, RunRoutine* run, ProductKernels products)
     const routines::Listed& listed = find_listed(call);
     require(!results.empty(), "there are no results");
     const Device device = results[0].device();
+    call.tensors.reserve(operands.size() + results.size());
     for (const std::vector<Tensor>* side : {&operands, &results}) {
       for (const Tensor& tensor : *side) {
-        require_device(tensor, device);
-        call.tensors.push_back(side == &results ? tensor.write() : tensor.read());
+        if (call.tensors.emplace_back(side == &results ? tensor.write() : tensor.read()).data)
+          require_device(tensor, device);
       }
     }
     if (call.options.size() != listed.options || !fits(call, listed.signature, operands.size()))

@@ -142,6 +142,6 @@ def test_no_copy_is_made_for_each_tap(groups):
 
 
 def test_channels_must_fit():
-    image, weight, out = (torch.ones(1, n, 1, 1, 3) for n in (4, 3, 1))
+    image, weight, out = (torch.ones(1, n, 3) for n in (4, 3, 1))
     with pytest.raises(RuntimeError, match="do not fit the groups"):
         torch.ops.exact._routine_into("convolve", [image, weight, torch.ones(0)], [out], [1] * 11)

@@ -9,12 +9,16 @@ namespace exact::routines {
 
 inline Correlation correlation_of(const Call& call, const View& image, const View& weight,
                                   const View& out, const View* bias) {
+  require(image.rank > 2 && image.rank <= 5 && weight.rank == image.rank && out.rank == image.rank &&
+              out.sizes[0] == image.sizes[0] && out.sizes[1] == weight.sizes[0],
+          "the shapes do not fit");
   const int64_t groups = call.options[9], inputs = weight.sizes[1];
   require(groups > 0 && weight.sizes[0] % groups == 0 && image.sizes[1] == groups * inputs,
           "the channels do not fit the groups");
   require(weight.dtype == image.dtype && out.dtype == image.dtype &&
               (!bias || !bias->data || bias->dtype == image.dtype),
           "the dtypes differ");
+  require(!bias || !bias->data || bias->sizes[0] == call.tensors[3].sizes[1], "the bias does not fit");
   require(!call.options[10] || image.dtype == DType::bfloat16, "the operands must be bfloat16");
   const int64_t outputs = weight.sizes[0] / groups;
   Correlation of{image,
@@ -29,8 +33,9 @@ inline Correlation correlation_of(const Call& call, const View& image, const Vie
   constexpr double kMost = 1 << 30;
   require(std::max({image.sizes[0], image.sizes[1], out.sizes[1]}) < kMost,
           "there must be fewer than 2^30 samples and channels");
-  for (int d = 0; d < 3; ++d) {
-    const int64_t size = out.sizes[2 + d], extent = image.sizes[2 + d], taps = weight.sizes[2 + d];
+  for (int d = 5 - image.rank; d < 3; ++d) {
+    const int dim = image.rank - 3 + d;
+    const int64_t size = out.sizes[dim], extent = image.sizes[dim], taps = weight.sizes[dim];
     const int64_t stride = call.options[d], dilation = call.options[3 + d], padding = call.options[6 + d];
     require(stride > 0 && dilation > 0 && padding >= 0, "stride, padding or dilation is out of range");
     // A strip may overhang.
@@ -38,8 +43,8 @@ inline Correlation correlation_of(const Call& call, const View& image, const Vie
                     16.0 * stride * dilation < kMost,
             "a padded side must have fewer than 2^30 places");
     of.axes[d] = {int32_t(size),     int32_t(extent),  int32_t(taps),        int32_t(stride),
-                  int32_t(dilation), int32_t(padding), image.strides[2 + d], weight.strides[2 + d],
-                  out.strides[2 + d]};
+                  int32_t(dilation), int32_t(padding), image.strides[dim], weight.strides[dim],
+                  out.strides[dim]};
   }
   return of;
 }

@@ -108,12 +108,14 @@ template <class Backend>
 void activation(const Call& call, Backend& backend) {
   constexpr int kLanes = kOnGpu ? 8 : 32;
   const std::vector<View>& all = call.tensors;
-  for (const View& view : all) require(view.dtype != DType::float64, "float64 is not covered");
+  for (const View& view : all)
+    require(view.dtype != DType::float64 && lie_alike(view, all[2]), "it is for short floats in one dense layout");
+  const int64_t count = count_of(all[2]);
 #define X(name)                                                                                  \
   if (call.variant == #name) {                                                                   \
     const Activate<Activation::name, kLanes> kernel{                                             \
-        all[0], all[1], all[2], call['n'], {float(call.number(0)), float(call.number(1))}};      \
-    return each(backend, kernel, runs_of(call['n'], kLanes), 4 * kLanes);                        \
+        all[0], all[1], all[2], count, {float(call.number(0)), float(call.number(1))}};      \
+    return each(backend, kernel, runs_of(count, kLanes), 4 * kLanes);                        \
   }
   EXACT_ACTIVATIONS(X)
 #undef X

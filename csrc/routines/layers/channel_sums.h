@@ -226,24 +226,22 @@ struct SumChannels {
 
   template <class Known>
   EXACT_INLINE void add(AnyFloats::Patch patch, const Known& known, Totals& totals) const {
-    F x[kRows][Count], g[kRows][Count] = {};
-    formula.x.load(patch, x);
-    if constexpr (Formula::kHasGradient) formula.g.load(patch, g);
-    const auto terms_at = [&](int r, int c) EXACT_LAMBDA {
-      return formula.of(x[r][c], g[r][c], known[c]);
-    };
     if constexpr (std::is_same_v<Term, float>) {
+      F x[kRows][Count], g[kRows][Count] = {};
+      load(patch, x, g);
       // So few terms nearly always add exactly in float64: see math/sums/estimate.h.
       double sums[kSums][Count];
-      uint32_t is_inexact[Count], any = patch.rows < kRows || patch.count < Count;
+      uint32_t is_inexact[Count], any = 0;
       EXACT_EACH_LANE
       for (int c = 0; c < Count; ++c) {
         PlainSum runs[kSums];
         EXACT_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          Terms terms = terms_at(r, c);
+          if (kOnGpu && r >= patch.rows) break;
+          Terms terms = formula.of(x[r][c], g[r][c], known[c]);
+          const bool exists = kOnGpu || r < patch.rows;
           EXACT_UNROLL
-          for (int k = 0; k < kSums; ++k) runs[k].add(terms.at[k]);
+          for (int k = 0; k < kSums; ++k) runs[k].add(exists ? terms.at[k] : 0);
         }
         is_inexact[c] = 0;
         EXACT_UNROLL
@@ -258,21 +256,34 @@ struct SumChannels {
         EXACT_UNROLL_ALL_ON_GPU
         for (int k = 0; k < kSums; ++k) {
           EXACT_EACH_LANE
-          for (int c = 0; c < Count; ++c) totals.add(k, c, sums[k][c]);
+          for (int c = 0; c < Count; ++c) totals.add(k, c, c < patch.count ? sums[k][c] : 0);
         }
         return;
       }
     }
-    EXACT_UNROLL_ALL_ON_GPU
-    for (int r = 0; r < kRows; ++r) {
-      if (r >= patch.rows) break;
-      EXACT_EACH_LANE
-      for (int c = 0; c < Count; ++c) {
-        Terms terms = terms_at(r, c);
-        EXACT_UNROLL
-        for (int k = 0; k < kSums; ++k) totals.add(k, c, c < patch.count ? terms.at[k] : 0);
+    // Where this is rare, it reads a row at a time, to leave the registers to the above.
+    constexpr int kAtOnce = std::is_same_v<Term, float> ? 1 : kRows;
+    EXACT_KEEP_LOOP
+    for (; patch.rows > 0; patch.rows -= kAtOnce, patch.first += kAtOnce * patch.row_stride) {
+      F x[kAtOnce][Count], g[kAtOnce][Count] = {};
+      load(patch, x, g);
+      EXACT_UNROLL_ALL_ON_GPU
+      for (int r = 0; r < kAtOnce; ++r) {
+        if (r >= patch.rows) break;
+        EXACT_EACH_LANE
+        for (int c = 0; c < Count; ++c) {
+          Terms terms = formula.of(x[r][c], g[r][c], known[c]);
+          EXACT_UNROLL
+          for (int k = 0; k < kSums; ++k) totals.add(k, c, c < patch.count ? terms.at[k] : 0);
+        }
       }
     }
+  }
+
+  template <int Rows>
+  EXACT_INLINE void load(AnyFloats::Patch patch, F (&x)[Rows][Count], F (&g)[Rows][Count]) const {
+    formula.x.load(patch, x);
+    if constexpr (Formula::kHasGradient) formula.g.load(patch, g);
   }
 
   // One of the sums over a box, divided by `count` and rounded once to T. Then calls use(that) on

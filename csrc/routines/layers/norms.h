@@ -1,6 +1,6 @@
 // Batch and group norm, by the formulas of rules/normalization.py. F is the type of their steps.
 //
-// The options are whether the channels come last; the number of groups, or 0 for batch norm; whether
+// The options are the number of groups, or 0 for batch norm; whether
 // the statistics are the input's own; the bits of eps; and those of the momentum.
 #pragma once
 
@@ -15,10 +15,21 @@ struct NormSets {
   ChannelLayout layout;
   int64_t groups, channels_of_group;
 
-  explicit NormSets(const Call& call) : groups(call.options[1]) {
-    const bool is_last = call.options[0];
-    layout = {call['a'], call[is_last ? 'c' : 'b'], call[is_last ? 'b' : 'c'], is_last};
-    layout.has_channels_last |= layout.places == 1;
+  // The first tensor is contiguous, or would be with its channels last.
+  explicit NormSets(const Call& call) : groups(call.options[0]) {
+    const View& x = call.tensors[0];
+    require(x.rank > 1, "the input needs a dimension for the channels");
+    const auto is_dense = [&](bool is_last) {
+      int64_t stride = is_last ? x.sizes[1] : 1;
+      for (int d = x.rank - 1; d >= 0; --d) {
+        if (x.data && x.sizes[d] > 1 && x.strides[d] != (is_last && d == 1 ? 1 : stride)) return false;
+        stride *= is_last && d == 1 ? 1 : x.sizes[d];
+      }
+      return true;
+    };
+    layout = {x.sizes[0], x.sizes[1], count_of({nullptr, x.dtype, x.rank - 2, x.sizes + 2, nullptr, false}), false};
+    layout.has_channels_last = layout.places == 1 || !is_dense(false);
+    require(is_dense(layout.has_channels_last), "the input must be dense");
     require(groups >= 0 && (groups == 0 || layout.channels % groups == 0) && call['s'] == count() &&
                 (call['w'] < 0 || call['w'] == layout.channels),
             "the statistics or the weights do not fit the channels");
@@ -198,10 +209,11 @@ TeamSize team_for_sets(const Sums& sums, const NormSets& sets) {
   return team_for_sum(sums.cover.parts() * (spans_samples ? sets.layout.samples : sets.channels_of_group));
 }
 
-inline void require_steps(const Call& call, std::initializer_list<int> arrays) {
+inline void require_like_input(const Call& call, std::initializer_list<int> arrays) {
   for (const int which : arrays) {
     const View& view = call.tensors[which];
-    require(!view.data || (view.dtype == DType::float64) == (call.dtype == DType::float64), "the dtypes differ");
+    require((view.dtype == DType::float64) == (call.dtype == DType::float64) && lie_alike(view, call.tensors[0]),
+            "the dtypes or the layouts differ");
   }
 }
 
@@ -209,14 +221,14 @@ template <class Backend>
 void norm(const Call& call, Backend& backend) {
   const NormSets sets(call);
   const std::vector<View>& all = call.tensors;
-  const bool is_batch = sets.groups == 0, is_training = call.options[2];
-  require_steps(call, {0, 3});
+  const bool is_batch = sets.groups == 0, is_training = call.options[1];
+  require_like_input(call, {0, 5});
   require(is_training ? is_batch || (!all[6].data && !all[7].data) : is_batch && all[6].data && all[7].data,
           "only batch norm has running statistics, and it needs them unless it is training");
   call.visit_dtype([&](auto real) {
     using F = decltype(real);
     const NormFormula<F> of{sets, all[0], {}};
-    F *means = call.data<F>(4), *scales = call.data<F>(5);
+    F *means = call.data<F>(3), *scales = call.data<F>(4);
     if (is_training) {
       double* wide_means = call.allocate<double>(sets.count());
       const auto sums = sum_channels(call, backend, sets.layout, is_batch, Elements<F>{of});
@@ -224,12 +236,12 @@ void norm(const Call& call, Backend& backend) {
       const int32_t members = size.members;
       backend.teams(FindMeans<decltype(sums)>{sums, members, wide_means}, sets.count(), size);
       const auto squares = sum_channels(call, backend, sets.layout, is_batch, SquaredDeviations<F>{of, wide_means});
-      backend.teams(FindScales<decltype(squares), F>{squares, members, means, scales, all[6], all[7], call.number(3), call.number(4)},
+      backend.teams(FindScales<decltype(squares), F>{squares, members, means, scales, all[6], all[7], call.number(2), call.number(3)},
                     sets.count(), size);
     } else {
-      each(backend, ReadRunningStatistics<F>{all[6], all[7], means, scales, call.number(3)}, sets.count(), 64);
+      each(backend, ReadRunningStatistics<F>{all[6], all[7], means, scales, call.number(2)}, sets.count(), 64);
     }
-    map_channels(backend, sets.layout, is_batch, Normalised<F>{of, means, scales, all[1], all[2]}, all[3]);
+    map_channels(backend, sets.layout, is_batch, Normalised<F>{of, means, scales, all[1], all[2]}, all[5]);
   });
 }
 
@@ -238,8 +250,8 @@ template <class Backend>
 void norm_backward(const Call& call, Backend& backend) {
   const NormSets sets(call);
   const std::vector<View>& all = call.tensors;
-  const bool is_batch = sets.groups == 0, is_training = call.options[2];
-  require_steps(call, {0, 1, 5});
+  const bool is_batch = sets.groups == 0, is_training = call.options[1];
+  require_like_input(call, {0, 1, all[7].data ? 7 : 0});
   require(!is_training || (all[3].dtype == call.dtype && all[4].dtype == call.dtype), "the dtypes differ");
   call.visit_dtype([&](auto real) {
     using F = decltype(real);
@@ -247,13 +259,13 @@ void norm_backward(const Call& call, Backend& backend) {
     F* centres = is_training ? call.allocate<F>(2 * sets.count()) : nullptr;
     if (!is_training) {
       of.means = call.allocate<F>(2 * sets.count()), of.scales = of.means + sets.count();
-      each(backend, ReadRunningStatistics<F>{all[3], all[4], of.means, of.scales, call.number(3)}, sets.count(), 64);
+      each(backend, ReadRunningStatistics<F>{all[3], all[4], of.means, of.scales, call.number(2)}, sets.count(), 64);
     }
     const auto sums = sum_channels(call, backend, sets.layout, is_batch, GradientTerms<F>{of});
     const TeamSize size = team_for_sets(sums, sets);
-    backend.teams(FindGradients<decltype(sums), F>{sums, int32_t(size.members), call.data<F>(6), call.data<F>(7), centres},
+    backend.teams(FindGradients<decltype(sums), F>{sums, int32_t(size.members), call.data<F>(5), call.data<F>(6), centres},
                   2 * (sets.layout.channels + is_training * sets.count()), size);
-    if (all[5].data) map_channels(backend, sets.layout, is_batch, InputGradient<F>{of, centres}, all[5]);
+    if (all[7].data) map_channels(backend, sets.layout, is_batch, InputGradient<F>{of, centres}, all[7]);
   });
 }
 

@@ -9,8 +9,12 @@ import torch
 from torch import Tensor
 
 from .._core.op import LIBRARY, NAMESPACE
-from .._core.torch_private import is_in_compiler
+from .._core.torch_private import below_autograd, direct, is_in_compiler
 from .._ops import ops
+
+# For a tensor that a routine can do without.
+ABSENT = torch.empty(0, device="cpu")
+_INTO = direct(ops._routine_into.default)
 
 
 def _on_copies(
@@ -38,12 +42,15 @@ def run(
     name: str, operands: Sequence[Tensor], results: list[Tensor], *options: int
 ) -> list[Tensor]:
     """Returns the results: those given, or in a traced graph contiguous copies."""
-    operands = [x.detach().resolve_neg() if x.requires_grad or x.is_neg() else x for x in operands]
-    numbers = [int(x) if isinstance(x, bool) else x for x in options]
-    if is_in_compiler():
-        return ops._routine.default(name, operands, [x.detach() for x in results], numbers)
-    ops._routine_into.default(name, operands, results, numbers)
-    return results
+    operands = [x.detach().resolve_neg() if x.is_neg() else x for x in operands]
+    if not is_in_compiler():
+        with below_autograd():
+            _INTO(name, operands, results, options)
+        return results
+    operands, results = (
+        [results[0].new_empty(0) if x is ABSENT else x.detach() for x in side] for side in (operands, results)
+    )
+    return ops._routine.default(name, operands, results, [int(x) if isinstance(x, bool) else x for x in options])
 
 
 def bits_of(number: float) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._core.errors import Refusal
 from .._core.torch_private import is_wrapper, share_storage
+from .rules.table import layout_of
 
 # These write one value, so the order is of no account.
 _FILLS = ("fill_", "index_fill_", "masked_fill_", "zero_")
@@ -70,7 +71,8 @@ def separated(
         if not _has_memory(target):
             continue
         others = (*args[:position], *args[position + 1 :])
-        if (target.is_contiguous() and not _may_share(target, others)) or is_wrapper(target):
+        is_dense = target.is_contiguous(memory_format=layout_of(target))
+        if (is_dense and not _may_share(target, others)) or is_wrapper(target):
             continue
         op = operator.overloadpacket.__name__
         if op not in _FILLS and overlaps_itself(target.shape, target.stride()):

@@ -40,9 +40,8 @@ def _in_one_pass(name: str, *args: Any, approximate: str = "none", out: Any = No
         return None
     result = out if out is not None and out.is_contiguous(memory_format=layout_of(out)) else torch.empty_like(x)
     operands = [y if y.stride() == result.stride() else torch.empty_like(result).copy_(y) for y in args[:count]]
-    vectors = [y.as_strided([y.numel()], [1]) for y in (*operands, result)]
     name = "gelu_tanh_backward" if approximate == "tanh" else name
-    routines.run(f"activation.{name}", [vectors[0], vectors[-2]], vectors[-1:], *map(routines.bits_of, numbers[:2]))
+    routines.run(f"activation.{name}", [operands[0], operands[-1]], [result], *map(routines.bits_of, numbers[:2]))
     return result if out is None or out is result else out.copy_(result)
 
 

@@ -40,6 +40,8 @@ def _rounds_once_in_torch(a: Any, b: Any, alpha: float = 1) -> bool:
         return not a.is_complex()
     if alpha == 1 and type(b) is float and isinstance(a, Tensor) and a.dtype in FLOATS:
         return a.dtype.itemsize > 2
+    if type(b) is type(alpha) is int and isinstance(a, Tensor) and a.dtype in INTEGERS:
+        return True
     dtype = torch.result_type(a, b)
     return not dtype.is_complex and (dtype not in FLOATS or (alpha == 1 and dtype.itemsize > 2))
 

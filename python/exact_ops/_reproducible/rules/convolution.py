@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from torch import Tensor
 
 from ... import _defs
+from ..._core.torch_private import is_in_compiler
 from ..._defs import routines
 from .table import aten, empty_in_layout_of, for_each, in_layout_of, per_axis, require, rerouted
 
@@ -16,24 +18,18 @@ IMAGE, WEIGHT, RESULT = range(3)
 _ROUTINES = "convolve_transposed", "convolution_weight", "convolve"
 
 
-def options_of(weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> list[int]:
-    """As csrc/routines/convolution/convolution.h takes them."""
-    count = weight.dim() - 2
-    triples = ((stride, 1), (dilation, 1), (padding, 0))
-    return [*(x for own, usual in triples for x in [usual] * (3 - count) + per_axis(own, count)), groups]
+def options_of(stride: Any, padding: Any, dilation: Any, groups: int) -> list[int]:
+    """As csrc/routines/convolution/convolution.h takes them. It reads the last of each three."""
+    return [*(stride * 3)[-3:], *(dilation * 3)[-3:], *(padding * 3)[-3:], groups]
 
 
 def find(which: int, known: Sequence[Any], bias: Any, out: Tensor, options: Sequence[int], is_fast: bool = False) -> Tensor:
-    """Fills `out` from the two others of `known`, an image, a weight and a result."""
-    in_3d = (slice(None),) * 2 + (None,) * (5 - out.dim())
-    image, weight, result = ((out if k == which else x)[in_3d] for k, x in enumerate(known))
-    if which == WEIGHT:
-        operands, target = [image, result], weight
-    else:
-        bias = out.new_empty(0) if bias is None else bias.contiguous()
-        operands, target = ([image, weight, bias], result) if which == RESULT else ([result, weight, bias], image)
-    (found,) = routines.run(_ROUTINES[which], operands, [target], *options, is_fast)
-    return out if found is target else in_layout_of(out, found.flatten(1, 6 - out.dim()))
+    """Fills `out` from `known`, the two others of an image, a weight and a result."""
+    operands = known[::-1] if which == IMAGE else known
+    if which != WEIGHT:
+        operands = *operands, routines.ABSENT if bias is None else bias.contiguous()
+    (found,) = routines.run(_ROUTINES[which], operands, [out], *options, is_fast)
+    return out if found is out else in_layout_of(out, found)
 
 
 def result_shape(
@@ -47,27 +43,35 @@ def result_shape(
     extra: list[int],
     groups: int,
 ) -> list[int]:
+    kinds = x.dtype, weight.dtype, None if bias is None else (bias.shape, bias.dtype)
+    options = (*stride,), (*padding,), (*dilation,), (*extra,) if transposed else (0,)
+    find_shape = _shape.__wrapped__ if is_in_compiler() else _shape  # a symbolic size has no hash
+    return find_shape(x.shape, weight.shape, kinds, options, transposed, groups)
+
+
+@lru_cache(1024)
+def _shape(x: Sequence[int], weight: Sequence[int], kinds: Any, given: Any, transposed: bool, groups: int) -> list[int]:
     def check(fits: Any, cause: str) -> None:
         if not fits:
-            shapes = f"the input {x.dtype} {list(x.shape)} and the weight {weight.dtype} {list(weight.shape)}"
+            shapes = f"the input {kinds[0]} {list(x)} and the weight {kinds[1]} {list(weight)}"
             require(False, "convolution", cause.format(shapes))
 
-    count, (first, second, *kernel) = x.dim() - 2, (*weight.shape, 0, 0)[: max(weight.dim(), 2)]
-    fits = 0 < count == len(kernel) <= 3 and groups > 0 and first % groups == 0
-    inputs, outputs = (first, second * groups) if transposed else (second * groups, first)
-    check(fits and x.shape[1] == inputs, f"{{}} do not fit in {groups} groups")
-    check(x.dtype is weight.dtype, "{} must have one dtype")
-    options = [per_axis(own, count) for own in (stride, padding, dilation, extra if transposed else [0])]
-    fits = all(len(own) == count for own in options)
-    check(fits and min(stride + dilation) > 0 <= min(padding + extra), "stride, padding or dilation is out of range")
-    shape = [x.shape[0], outputs]
-    for n, k, s, p, d, more in zip(x.shape[2:], kernel, *options):
+    check(2 < len(x) == len(weight) <= 5 and groups > 0, f"{{}} do not fit in {groups} groups")
+    inputs, outputs = (weight[0], weight[1] * groups) if transposed else (weight[1] * groups, weight[0])
+    check(weight[0] % groups == 0 and x[1] == inputs, f"{{}} do not fit in {groups} groups")
+    check(kinds[0] is kinds[1], "{} must have one dtype")
+    options = [per_axis(own, len(x) - 2) for own in given]
+    fits = all(len(own) == len(x) - 2 for own in options)
+    fits = fits and min(given[0] + given[2]) > 0 <= min(given[1] + given[3])
+    check(fits, "stride, padding or dilation is out of range")
+    shape = [x[0], outputs]
+    for n, k, s, p, d, more in zip(x[2:], weight[2:], *options):
         check(more < max(s, d), "output_padding must be less than the stride or the dilation")
         reach = (k - 1) * d + 1 - 2 * p
         shape.append((n - 1) * s + reach + more if transposed else (n - reach) // s + 1)
         check(k > 0 and shape[-1] > 0, "{} give an empty result")
-    if bias is not None and (bias.shape != (outputs,) or bias.dtype is not x.dtype):
-        require(False, "convolution", f"the bias must be {x.dtype} [{outputs}]")
+    if kinds[2] not in (None, ((outputs,), kinds[0])):
+        check(False, f"the bias must be {kinds[0]} [{outputs}]")
     return shape
 
 
@@ -81,8 +85,9 @@ def _convolution(name: str, x: Tensor, weight: Tensor, bias: Any, *rest: Any) ->
         wide = (y if y is None else y.long() for y in (x, weight, bias))
         return aten.convolution(*wide, *rest).to(x.dtype)
     out = empty_in_layout_of(weight if x.is_contiguous() else x, shape)
-    options = options_of(weight, stride, padding, dilation, groups)
-    return find(IMAGE if transposed else RESULT, [x, weight, x], bias, out, options)
+    options = options_of(stride, padding, dilation, groups)
+    which, known = (IMAGE, (weight, x)) if transposed else (RESULT, (x, weight))
+    return find(which, known, bias, out, options)
 
 
 @rerouted("convolution_backward")
@@ -100,10 +105,11 @@ def _convolution_backward(
     wanted: list[bool],
 ) -> tuple[Tensor | None, ...]:
     """Each real gradient, rounded once."""
-    known = (g, weight, x) if transposed else (x, weight, g)
-    options = options_of(weight, stride, padding, dilation, groups)
-    found = (
-        find(which, known, None, empty_in_layout_of(like, like.shape), options) if used else None
-        for which, like, used in zip((RESULT if transposed else IMAGE, WEIGHT), (x, weight), wanted)
-    )
-    return *found, _defs.sum(g, [0, *range(2, g.dim())]) if wanted[2] else None
+    options, of_x, of_weight = options_of(stride, padding, dilation, groups), None, None
+    if wanted[0]:
+        which, known = (RESULT, (g, weight)) if transposed else (IMAGE, (weight, g))
+        of_x = find(which, known, None, empty_in_layout_of(x, x.shape), options)
+    if wanted[1]:
+        known = (g, x) if transposed else (x, g)
+        of_weight = find(WEIGHT, known, None, empty_in_layout_of(weight, weight.shape), options)
+    return of_x, of_weight, _defs.sum(g, [0, *range(2, g.dim())]) if wanted[2] else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from ... import _defs
 from ..._core import batches, torch_private
+from ..._core.call import mode_to_go_around
 from ..._core.numbers import holds
 from ..._core.op import LIBRARY
 from ..._ops import ops
@@ -42,25 +43,35 @@ def convolution(x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
     if hasattr(x, "device_mesh"):
         _register_sharding()
     is_last = _has_channels_last(weight if x.is_contiguous() else x)
-    options = options_of(weight, stride, padding, dilation, groups)
+    options = options_of(stride, padding, dilation, groups)
     if transposed:
-        return _OPERATOR(weight, x, bias, IMAGE, shape[2:], is_last, options)
-    return _OPERATOR(x, weight, bias, RESULT, shape[2:], is_last, options)
+        return _call(weight, x, bias, IMAGE, shape[2:], is_last, options)
+    return _call(x, weight, bias, RESULT, shape[2:], is_last, options)
+
+
+def _call(a: Tensor, b: Tensor, bias: Any, *settings: Any) -> Tensor:
+    """The operator, or where only a block would see it, its kernel."""
+    mode = mode_to_go_around([a, b, bias])
+    if not mode or torch_private.is_in_compiler() or torch_private.is_in_custom_forward():
+        return _OPERATOR(a, b, bias, *settings)
+    if not torch.is_grad_enabled():
+        return torch_private.run_around(mode, _kernel, a, b, bias, *settings)
+    kernel = partial(torch_private.run_around, mode, _kernel)
+    result = _Derivatives.apply((kernel, settings), a, b, bias)  # type: ignore[attr-defined]
+    mode.results.note(result)
+    return result
 
 
 def _empty(a: Tensor, b: Tensor, bias: Any, which: int, sides: Sequence[int], is_last: bool, options: Sequence[int]) -> Tensor:
     """`a` and `b` are the others of an image, a weight and a result, in that order."""
     groups = options[-1]
     front = [(b.shape[0], a.shape[1] * groups), (b.shape[1], a.shape[1] // groups), (a.shape[0], b.shape[0])][which]
-    if is_last:
-        return a.new_empty(front[0], *sides, front[1]).movedim(-1, 1)
-    return a.new_empty(*front, *sides)
+    layout = (torch.channels_last, torch.channels_last_3d)[len(sides) - 2] if is_last else None
+    return torch.empty([*front, *sides], dtype=a.dtype, device=a.device, memory_format=layout)
 
 
 def _kernel(a: Tensor, b: Tensor, bias: Any, which: int, *rest: Any) -> Tensor:
-    known = [a, b]
-    known.insert(which, a)
-    return find(which, known, bias, _empty(a, b, bias, which, *rest), rest[-1], is_fast=True)
+    return find(which, (a, b), bias, _empty(a, b, bias, which, *rest), rest[-1], is_fast=True)
 
 
 class _Derivatives(torch_private.SingleLevelFunction):
@@ -70,18 +81,11 @@ class _Derivatives(torch_private.SingleLevelFunction):
 
     @staticmethod
     def forward(ctx: Any, call: Any, a: Tensor, b: Tensor, bias: Any) -> Tensor:
-        keys, ctx.settings, reverse, forward = call
+        run, ctx.settings = call
         ctx.save_for_backward(a, b)
         ctx.save_for_forward(a, b)
         ctx.set_materialize_grads(False)
-        # `apply` turns both modes off, but outer torch.func levels are yet to see this call.
-        with (
-            torch.set_grad_enabled(reverse),
-            torch_private.set_forward_grad_enabled(forward),
-            torch_private.below_autograd(),
-        ):
-            keys &= torch_private.KEYS_AFTER_AUTOGRAD
-            return _OPERATOR.redispatch(keys, a, b, bias, *ctx.settings)
+        return run(a, b, bias, *ctx.settings)
 
     @staticmethod
     def backward(ctx: Any, g: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
@@ -93,7 +97,7 @@ class _Derivatives(torch_private.SingleLevelFunction):
 
         def gradient(k: int) -> Tensor:
             is_last = _has_channels_last(known[k])
-            return _OPERATOR(*known[:k], *known[k + 1 :], None, k, known[k].shape[2:], is_last, options)
+            return _call(*known[:k], *known[k + 1 :], None, k, known[k].shape[2:], is_last, options)
 
         others = [k for k in (IMAGE, WEIGHT, RESULT) if k != which]
         found = [gradient(k) if used else None for k, used in zip(others, wanted)]
@@ -113,9 +117,19 @@ class _Derivatives(torch_private.SingleLevelFunction):
 
 
 def _differentiated(keys: Any, a: Tensor, b: Tensor, bias: Any, *settings: Any) -> Tensor:
-    call = keys, settings, torch.is_grad_enabled(), torch_private.is_forward_grad_enabled()
+    reverse, forward = torch.is_grad_enabled(), torch_private.is_forward_grad_enabled()
+
+    def run(*arguments: Any) -> Tensor:
+        # `apply` turns both modes off, but outer torch.func levels are yet to see this call.
+        with (
+            torch.set_grad_enabled(reverse),
+            torch_private.set_forward_grad_enabled(forward),
+            torch_private.below_autograd(),
+        ):
+            return _OPERATOR.redispatch(keys & torch_private.KEYS_AFTER_AUTOGRAD, *arguments)
+
     with torch_private.single_level_functions_allowed():
-        return _Derivatives.apply(call, a, b, bias)  # type: ignore[attr-defined]
+        return _Derivatives.apply((run, settings), a, b, bias)  # type: ignore[attr-defined]
 
 
 def _batched(info: Any, dimensions: Sequence[Any], *given: Any) -> tuple[Tensor, int]:

@@ -76,58 +76,42 @@ def _batch_norm_anywhere(*args: Any) -> Tensor:
     return args[0].clone() if args[0].shape == (0,) else aten.native_batch_norm(*args[:8])[0]
 
 
-def _slabs(x: Tensor, shape: Sequence[int], is_last: bool) -> Tensor:
-    """As (samples, channels, places), or with the last two exchanged."""
-    if is_last:
-        return x.movedim(1, -1).contiguous().view(shape[0], shape[2], shape[1])
-    return x.contiguous().view(*shape)
-
-
-def _shaped_as(x: Tensor, slabs: Tensor, is_last: bool) -> Tensor:
-    return slabs.view(x.shape[0], *x.shape[2:], x.shape[1]).movedim(-1, 1) if is_last else slabs.view(x.shape)
-
-
-def _shape_and_layout(x: Tensor) -> tuple[list[int], bool]:
-    require(x.is_floating_point(), "norm", f"the input must be a float, not {x.dtype}")
-    require(x.dim() > 1, "norm", "the input needs a dimension for the channels")
-    return [*x.shape[:2], math.prod(x.shape[2:])], layout_of(x) is not torch.contiguous_format
-
-
 def _by_channel(x: Tensor, *values: Tensor | None) -> list[Tensor]:
-    if any(y is not None and y.numel() != x.shape[1] for y in values):
-        require(False, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}")
-    return [x.new_empty(0) if y is None else y.flatten().contiguous() for y in values]
+    require(x.is_floating_point() and x.dim() > 1, "norm", "the input must be a float, with channels")
+    vectors = []
+    for y in values:
+        if y is not None and y.numel() != x.shape[1]:
+            require(False, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}")
+        vectors.append(routines.ABSENT if y is None else y.flatten().contiguous())
+    return vectors
 
 
 def _normalised(
     x: Tensor, groups: int, affine: Sequence[Any], running: Sequence[Any], training: bool, eps: float, momentum: float = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
     """By csrc/routines/layers/norms.h. Without groups, each channel has its statistics."""
-    shape, is_last = _shape_and_layout(x)
-    slabs, count = _slabs(x, shape, is_last), shape[0] * groups if groups else shape[1]
-    statistics = [x.new_empty(count, dtype=step_type(x.dtype)) for _ in range(2)]
-    results = [slabs.new_empty(slabs.shape), *statistics, *_by_channel(x, *running)]
-    options = is_last, groups, training, routines.bits_of(eps), routines.bits_of(momentum)
-    y, mean, scale, *moved = routines.run("norm", [slabs, *_by_channel(x, *affine)], results, *options)
+    vectors, layout = _by_channel(x, *affine, *running), layout_of(x)
+    x, count, step = x.contiguous(memory_format=layout), x.shape[0] * groups if groups else x.shape[1], step_type(x.dtype)
+    results = [x.new_empty(count, dtype=step), x.new_empty(count, dtype=step), torch.empty_like(x), *vectors[2:]]
+    options = groups, training, routines.bits_of(eps), routines.bits_of(momentum)
+    mean, scale, y, *moved = routines.run("norm", [x, *vectors[:2]], results, *options)
     for given, own in zip(running, moved):
         if training and given is not None and own is not given:
             given.copy_(own.view(given.shape))
-    return _shaped_as(x, y, is_last), mean, scale
+    return y.contiguous(memory_format=layout), mean, scale
 
 
 def _gradients(
     g: Tensor, x: Tensor, groups: int, weight: Any, statistics: Sequence[Tensor], training: bool, eps: float, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, ...]:
     """Autograd casts those of the weight and the bias to their dtype."""
-    shape, is_last = _shape_and_layout(x)
-    require(g.shape == x.shape, "norm", "the gradient must have the shape of the input")
-    step = step_type(x.dtype)
-    slabs = [_slabs(y, shape, is_last) for y in (g, x)]
-    statistics = [(y.to(step) if training else y).flatten().contiguous() for y in statistics]
-    results = [x.new_empty(slabs[0].shape if wanted[0] else 0), *(x.new_empty(shape[1], dtype=step) for _ in range(2))]
-    options = is_last, groups, training, routines.bits_of(eps)
-    of_x, *sums = routines.run("norm_backward", [*slabs, *_by_channel(x, weight), *statistics], results, *options)
-    return _only(wanted, _shaped_as(x, of_x, is_last) if wanted[0] else of_x, *sums)
+    (weight,), layout, step = _by_channel(x, weight), layout_of(x), step_type(x.dtype)
+    g, x = g.contiguous(memory_format=layout), x.contiguous(memory_format=layout)
+    statistics = [(y if y.dtype is step or not training else y.to(step)).flatten().contiguous() for y in statistics]
+    sums = [x.new_empty(x.shape[1], dtype=step) for _ in range(2)]
+    results = [*sums, torch.empty_like(x) if wanted[0] else routines.ABSENT]
+    *sums, of_x = routines.run("norm_backward", [g, x, weight, *statistics], results, groups, training, routines.bits_of(eps))
+    return _only(wanted, of_x.contiguous(memory_format=layout) if wanted[0] else of_x, *sums)
 
 
 @rerouted("native_batch_norm")

@@ -19,6 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 aten: Any = torch.ops.aten
 _SCALARS = frozenset({int, float, bool, type(None)})
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _TAGS_OF_VIEWS = {torch.Tag.inplace_view, torch.Tag.view_copy}
 
 
@@ -178,9 +179,10 @@ def require(condition: Any, op: str, cause: str) -> None:
 
 def layout_of(x: Tensor) -> torch.memory_format:
     """channels_last if `x` is, as torch's kernels for images keep it."""
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
-    is_last = layout and not x.is_contiguous() and x.is_contiguous(memory_format=layout)
-    return layout if layout and is_last else torch.contiguous_format
+    layout = _CHANNELS_LAST.get(x.dim())
+    if layout and not x.is_contiguous() and x.is_contiguous(memory_format=layout):
+        return layout
+    return torch.contiguous_format
 
 
 def in_layout_of(like: Tensor, result: Tensor) -> Tensor:
