@@ -45,7 +45,7 @@ def beside_torch(
 
 
 def _side(device: torch.device) -> int:
-    return 1536 if device.type == "cpu" else 4096
+    return 2048 if device.type == "cpu" else 4096
 
 
 def core(device: torch.device) -> None:
@@ -61,6 +61,9 @@ def core(device: torch.device) -> None:
     row(f"matmul, {square[0]}³", "matmul", square, square)
     row(f"linear, {square[0]}³", "linear", square, square, square[:1])
     row("its backward", "linear", square, square, square[:1], backward=True)
+    if device.type != "cpu":
+        row("matmul, 32 of 1024³", "matmul", *[(32, 1024, 1024)] * 2)
+        row("matmul, 128,256 terms", "matmul", (4096, 128_256), (128_256, 4096))
     for rows in (1, 8):
         row(f"linear, {rows} by {WEIGHT}", "linear", (rows, WEIGHT[1]), WEIGHT)
         row(f"linear, {rows} by {WEIGHT[::-1]}", "linear", (rows, WEIGHT[0]), WEIGHT[::-1])
@@ -88,7 +91,20 @@ def _int4(x: Tensor) -> Tensor:
 
 
 def _outliers(x: Tensor) -> Tensor:
-    return x * torch.where(torch.arange(x.shape[1], device=x.device) % 200 == 7, 100, 1)
+    return x * torch.where(torch.rand_like(x) < 1 / 200, 300, 1)
+
+
+def _orthogonal(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    q = torch.linalg.qr(b.T).Q.T.contiguous() if len(b) <= b.shape[1] else b / b.shape[1] ** 0.5
+    return q[: len(a)], q
+
+
+def _hadamard(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Scaled by a number with all its bits."""
+    h = b.new_full([1, 1], 1 / 2048**0.5)
+    while len(h) < max(b.shape):
+        h = torch.kron(b.new_tensor([[1, 1], [1, -1]]), h)
+    return h[: len(a), : b.shape[1]].contiguous(), h[: len(b), : b.shape[1]].contiguous()
 
 
 def _cancelling(x: Tensor, sign: int) -> Tensor:
@@ -105,7 +121,9 @@ DATA: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
     "98% sparse": lambda a, b: (a * (a.abs() > 2.33), b * (torch.rand_like(b) < 0.02)),
     "integers": lambda a, b: ((a * 3).round(), (b * 3).round()),
     "int4 weights": lambda a, b: (a, _int4(b)),
-    "outliers": lambda a, b: (_outliers(a), b),
+    "outliers": lambda a, b: (_outliers(a), _outliers(b)),
+    "orthogonal": _orthogonal,
+    "Hadamard": _hadamard,
     "gradients": lambda a, b: (a * torch.exp(2 * torch.randn_like(a) - 8), b),
     "worst": lambda a, b: (_cancelling(a, 1), _cancelling(b, -1)),
 }
@@ -134,7 +152,7 @@ def data(device: torch.device) -> None:
 def _by_each_path(a: Tensor, b: Tensor) -> list[Any]:
     cells: list[Any] = []
     for path in PATHS:
-        if (path == "few_rows" and len(a) > 256) or ("int8" in path and a.element_size() == 4):
+        if path == "few_rows" and len(a) > 256:
             cells.append("")
             continue
         torch.ops.exact._cuda_product_path(path)

@@ -33,7 +33,8 @@ message(STATUS "Building exact-ops for SYCL with oneAPI ${ONEAPI_RELEASE}")
 # both steps get them, and without the two before them a constant divisor becomes a multiplication.
 # With an image for each kernel, the driver compiles only those that are used.
 set(EXACT_SYCL_FLAGS
-    -fsycl -O3 -fno-fast-math -ffp-contract=off -foffload-fp32-prec-div -foffload-fp32-prec-sqrt
+    -fsycl -O3 -fno-sycl-id-queries-fit-in-int
+    -fno-fast-math -ffp-contract=off -foffload-fp32-prec-div -foffload-fp32-prec-sqrt
     -fsycl-device-code-split=per_kernel)
 
 # The sources that hold kernels. They alone need icpx.

@@ -8,7 +8,7 @@ from exact_ops.testing import expected
 from support import assert_same_bits, ordinary
 
 KINDS = {kind.__name__.strip("_"): k for k, kind in enumerate(product_cases.KINDS)}
-CUDA_PATHS = ("tiles", "few_rows", "portable_int8", "int8")
+CUDA_PATHS = ("tiles", "single_rows", "few_rows", "portable_int8", "int8")
 ATTENTION = "scaled_dot_product_attention"
 
 

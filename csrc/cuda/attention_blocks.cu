@@ -18,8 +18,7 @@ struct AttentionBackend : gpu::Steps<LaunchBlocks> {
 
   void multiply(const ProductPlan& plan, const ProductHints& hints) const {
     const ProductJob job = gpu::job_with_hints(plan, hints);
-    const int processors = card_of(launch.stream.device).processors;
-    run_tiles(job, gpu::choose_parts(job, processors).parts, plan, launch.stream);
+    run_tiles(job, gpu::choose_parts(job, rates_of(launch.stream.device)).parts, plan, launch.stream);
   }
 };
 

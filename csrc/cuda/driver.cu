@@ -49,7 +49,9 @@ Card describe(int device) {
   return {attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
               attribute(cudaDevAttrComputeCapabilityMinor),
           kernel.ptxVersion, attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) / 2,
+          attribute(cudaDevAttrClockRate) * 1e-6,
+          attribute(cudaDevAttrMemoryClockRate) * 1e-6 * attribute(cudaDevAttrGlobalMemoryBusWidth) / 4,
+          attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio),
           attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 

@@ -20,7 +20,8 @@ int current_device();
 struct Card {
   int architecture, compiled_for;  // such as 90; the kernels may be for an older one
   int processors;
-  int float64_slowness;   // 1 if float64 runs at half the rate of float32
+  double gigahertz, bytes_in_nanosecond;
+  int float64_ratio;  // the rate of float32 over that of float64
   int most_shared_bytes;  // of a block
 };
 

@@ -76,7 +76,7 @@ __device__ __forceinline__ void multiply_tile(Stages& ring, uint32_t squares, bo
 }
 
 struct Tile {
-  uint32_t modulus, down, across;  // a's square, and the first of b's two
+  uint32_t index, modulus, down, across;  // a's square, and the first of b's two
   bool is_shared, is_idle;
 };
 
@@ -85,12 +85,13 @@ struct Tile {
 template <class Visitor>
 __device__ __forceinline__ void each_tile(const ResidueJob& job, uint32_t warp, Visitor visit) {
   const uint32_t down = job.factors[0].squares_down / 2, across = job.factors[1].squares_down / 2;
-  const uint32_t tiles = job.count * down * across, clusters = gridDim.x / kCluster;
+  const uint32_t count = *job.count, tiles = job.batch * count * down * across, clusters = gridDim.x / kCluster;
   const uint32_t shared = tiles % clusters * 2 <= clusters ? tiles % clusters : 0;
   for (uint32_t turn = blockIdx.x / kCluster; turn < tiles + shared; turn += clusters) {
     const uint32_t tile = turn < tiles ? turn : turn - shared;
     const bool is_shared = tile >= tiles - shared;
-    visit(Tile{tile / down / across, tile % down * 2 + blockIdx.x % kCluster,
+    const uint32_t plane = tile / down / across;
+    visit(Tile{plane / count, plane % count, tile % down * 2 + blockIdx.x % kCluster,
                tile / down % across * 2, is_shared, is_shared && (turn < tiles) == (warp < 4)});
   }
 }
@@ -120,14 +121,14 @@ __global__ __cluster_dims__(kCluster, 1, 1)
       multiply_tile(ring, squares, !tile.is_shared && squares >= kStages, warp, sums);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        job.store(tile.modulus, tile.down * Planes::kSide + 16 * warp,
+        job.store(tile.index, tile.modulus, tile.down * Planes::kSide + 16 * warp,
                   tile.across * Planes::kSide + 64 * i, sums + 32 * i);
       }
     });
   } else if (threadIdx.x % 32 == 0) {
     each_tile(job, warp, [&](Tile tile) EXACT_LAMBDA {
-      const uint8_t* a = job.factors[0].first_square(tile.modulus, tile.down);
-      const uint8_t* b = job.factors[1].first_square(tile.modulus, tile.across + rank);
+      const uint8_t* a = job.factors[0].first_square(tile.index * job.room + tile.modulus, tile.down);
+      const uint8_t* b = job.factors[1].first_square(tile.index * job.room + tile.modulus, tile.across + rank);
       for (uint32_t square = 0; square < squares; ++square, ring.advance())
         fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes,
                    rank);
@@ -148,7 +149,7 @@ __global__ void multiply_tiles(const __grid_constant__ ResidueJob) {}
 
 void multiply_residues_on_hopper(const ResidueJob& job, DeviceStream stream) {
   static void* const kernel = find_kernel(reinterpret_cast<const void*>(multiply_tiles));
-  const uint32_t tiles = job.count * job.factors[0].squares_down * job.factors[1].squares_down / 4;
+  const uint32_t tiles = job.batch * job.room * job.factors[0].squares_down * job.factors[1].squares_down / 4;
   const uint32_t clusters =
       std::min<uint32_t>(2 * tiles, card_of(stream.device).processors / kCluster);
   launch(kernel, &job, {clusters * kCluster, kThreads, kSharedBytes}, stream);

@@ -1,4 +1,7 @@
 // The int8 path: its scratch memory, and the order of its kernels.
+#include <tuple>
+
+#include "../layout/fast_products.h"
 #include "products/from_residues.cuh"
 #include "products/paths.h"
 
@@ -7,105 +10,144 @@ namespace {
 
 using gpu::ceil_div;
 
-// With room for fewer than about 4096 lines, the blocks of results would not fill the device.
-int64_t most_scratch_bytes(int64_t terms) { return std::max<int64_t>(512 << 20, terms << 15); }
+constexpr int64_t kMostScratchBytes = 768 << 20;
+// Longer lines go in parts, whose residues add up, so that a block keeps enough lines.
+constexpr int64_t kMostWholeTerms = 32768, kTermsOfPart = 4096;
+static_assert(kMostWholeTerms <= ResidueJob::kMostTerms);
 
 int64_t padded(int64_t lines) {
   return ceil_div(lines, Planes::kPaddedLines) * Planes::kPaddedLines;
 }
 
-template <int Count>
+ModuliChoices choices_for(const Product& product) {
+  return gpu::has_float32_factor(product) ? ModuliChoices(10, 4) : product.out.element_bytes == 4 ? ModuliChoices(8, 4) : ModuliChoices(7, 3);
+}
+
 class Int8Products {
  public:
   Int8Products(const ProductPlan& plan, bool is_hopper, DeviceStream stream)
       : plan_(plan),
         is_hopper_(is_hopper),
-        stream_(stream),
-        squares_(ceil_div(plan.first.terms, Planes::kSide)),
+        launch_{stream},
+        choices_(choices_for(plan.first)),
+        loop_(plan.batch.empty() ? BatchLoop{1, 0, 0, 0, 0} : plan.batch[0]),
+        most_terms_(plan.first.terms > kMostWholeTerms ? kTermsOfPart : plan.first.terms),
         most_{padded(plan.first.rows), padded(plan.first.columns)} {
-    const int64_t line_bytes = Count * squares_ * Planes::kSide + sizeof(RoundedLine);
+    const int room = residues_.room = choices_.least + choices_.count - 1;
+    const int64_t line_bytes = room * ceil_div(most_terms_, Planes::kSide) * Planes::kSide;
     const auto bytes = [&] {
-      return (most_[0] + most_[1]) * line_bytes + most_[0] * most_[1] * Count +
+      return (most_[0] + most_[1]) * (line_bytes + sizeof(RoundedLine)) + most_[0] * most_[1] * room +
              most_[0] * most_[1] / (ResidueJob::kTileSide * ResidueJob::kTileSide);
     };
-    for (int64_t cuts[] = {1, 1}; bytes() > most_scratch_bytes(plan.first.terms);) {
+    // With room for fewer than about 4096 lines, the blocks of results would not fill the device.
+    const int64_t most_bytes = std::max(kMostScratchBytes, 4096 * line_bytes);
+    for (int64_t cuts[] = {1, 1}; int64_t(bytes()) > most_bytes;) {
       const int side = most_[1] > most_[0];
       most_[side] = padded(ceil_div(side ? plan.first.columns : plan.first.rows, ++cuts[side]));
     }
-    char* next = plan.scratch(bytes());
+    most_products_ = ceil_div(loop_.size, ceil_div(loop_.size, most_bytes / bytes()));
+    char* next = plan.scratch(most_products_ * bytes() + 2 * TryModuli::kTrials);
     const auto take = [&](int64_t size) {
-      return reinterpret_cast<uint8_t*>(std::exchange(next, next + size));
+      return reinterpret_cast<uint8_t*>(std::exchange(next, next + most_products_ * size));
     };
-    residues_.results = take(most_[0] * most_[1] * Count);
-    for (int side = 0; side < 2; ++side) {
-      residues_.factors[side].data = take(most_[side] * Count * squares_ * Planes::kSide);
-      lines_[side] = reinterpret_cast<RoundedLine*>(take(most_[side] * sizeof(RoundedLine)));
-    }
-    flags_ = take(0);
-    residues_.count = Count;
-    for (int m = 0; m < Count; ++m) residues_.moduli[m] = Modulus::of(kModuli[m]);
+    residues_.results = take(most_[0] * most_[1] * room);
+    for (int side = 0; side < 2; ++side) residues_.factors[side].data = take(most_[side] * line_bytes);
+    for (int side = 0; side < 2; ++side) lines_[side] = reinterpret_cast<RoundedLine*>(take(most_[side] * sizeof(RoundedLine)));
+    needs_ = take(0), residues_.count = reinterpret_cast<int32_t*>(needs_ + TryModuli::kTrials);
+    flags_ = needs_ + 2 * TryModuli::kTrials;
+    std::copy_n(constants().moduli, kMostModuli, residues_.moduli);
   }
 
   void run() {
-    for (int64_t index = 0; index < plan_.batch_size(); ++index) {
+    try_moduli();
+    for (int64_t index = 0; index < plan_.batch_size();) {
+      BatchLoop loop = loop_;
+      loop.size = std::min(most_products_, loop_.size - index % loop_.size);
       const Product whole = plan_[index];
       for (int64_t row = 0; row < whole.rows; row += most_[0]) {
         for (int64_t column = 0; column < whole.columns; column += most_[1])
-          run_block(ProductJob(whole.part(row, most_[0], column, most_[1]), nullptr, 0));
+          run_block(ProductJob(whole.part(row, most_[0], column, most_[1]), &loop, 1));
       }
+      index += loop.size;
     }
   }
 
  private:
-  void run_block(ProductJob product) {
-    const LaunchBlocks launch{stream_};
-    convert(product);
-    (is_hopper_ ? multiply_residues_on_hopper : multiply_residues)(residues_, stream_);
+  struct Constants {
+    Modulus moduli[kMostModuli];
+    NarrowResults<7> seven;
+    NarrowResults<8> eight;
+    WideResults wide[kMostModuli + 1];
 
-    using Finish = FromResidues<Count>;
-    product.set_tile(Finish::kSide, Finish::kSide);
-    typename Finish::Job job{product, residues_, {lines_[0], lines_[1]}, flags_};
-    job.set_constants();
-    launch(Finish{}, job, product.blocks(), Finish::kMostThreads, Finish::kSharedBytes);
+    Constants() {
+      for (int m = 0; m < kMostModuli; ++m) moduli[m] = Modulus(kModuli[m]), wide[m + 1] = WideResults(m + 1);
+    }
+  };
 
-    product.is_wanted = flags_;
-    run_tiles(product, 1, plan_, stream_);
+  static const Constants& constants() {
+    static const Constants known;
+    return known;
+  }
+
+  // A repair takes longer for a factor whose lines lie across memory.
+  void try_moduli() const {
+    constexpr float kTolerated[] = {4e-5, 1.6e-4, 2.6e-4};
+    const Product& first = plan_.first;
+    const float tolerated = kTolerated[first.a.is_along_memory() + first.b.is_along_memory()];
+    launch_(TryModuli{}, {ProductJob(first, &loop_, 1), choices_, tolerated, needs_}, TryModuli::kTrials,
+            TryModuli::kMostThreads, TryModuli::kSharedBytes);
+  }
+
+  void run_block(ProductJob job) {
+    const Product& product = job.first;
+    residues_.batch = job.batch;
+    for (int64_t first = 0; first < product.terms; first += most_terms_) {
+      convert(job, first), residues_.adds = first > 0;
+      (is_hopper_ ? multiply_residues_on_hopper : multiply_residues)(residues_, launch_.stream);
+    }
+    job.set_tile(FromResidues::kSide, FromResidues::kSide);
+    const bool may_be_narrow = product.out.element_bytes == 2 && (!product.bias.data || product.bias.dtype == product.out.dtype);
+    FromResidues::Job finish{job, residues_, {lines_[0], lines_[1]}, flags_, may_be_narrow, choices_.least,
+                             constants().seven, constants().eight, {}};
+    std::copy_n(constants().wide + choices_.least, choices_.count, finish.wide);
+    launch_(FromResidues{}, finish, job.blocks(), FromResidues::kMostThreads, FromResidues::kSharedBytes);
+    job.is_wanted = flags_;
+    run_tiles(job, 1, plan_, launch_.stream);
   }
 
   // A factor that the last block had too is there already.
-  void convert(const ProductJob& product) {
-    uint32_t blocks[2];
+  void convert(const ProductJob& job, int64_t first_term) {
+    ConversionJob own{job, {}, choices_, needs_, {lines_[0], lines_[1]}, {}, int32_t(first_term)};
     for (int side = 0; side < 2; ++side) {
-      const char* data = side ? product.first.b.data : product.first.a.data;
-      const int64_t lines = side ? product.first.columns : product.first.rows;
-      const bool is_new = std::exchange(held_[side], {data, lines}) != std::pair(data, lines);
+      const int64_t lines = lines_of(job.first, side);
+      const Held held{factor(job.first, side).data, lines, job.batch, first_term};
       residues_.factors[side].squares_down = padded(lines) / Planes::kSide;
-      residues_.factors[side].squares_along = squares_;
+      residues_.factors[side].squares_along = ceil_div(std::min(most_terms_, job.first.terms - first_term), Planes::kSide);
       // The results of the further padding are never read.
-      blocks[side] = is_new * ceil_div(lines, ResidueJob::kTileSide) * ResidueJob::kTileSide /
-                     ToResidues::kLines;
+      const int64_t blocks = ceil_div(lines, ResidueJob::kTileSide) * ResidueJob::kTileSide / ToResidues<false>::kLines;
+      own.blocks[side] = std::exchange(held_[side], held) == held ? 0 : blocks;
     }
-    ToResidues::Job job{product, residues_, {lines_[0], lines_[1]}, {}, blocks[0], 1};
-    for (int m = 0; m < Count; ++m) {
-      job.offsets[m] = kModuli[m] - 1 - ~(1u << 31) % kModuli[m];
-      job.largest_norm *= kModuli[m];
-    }
-    // 0.69² is 0.476, and rounding adds at most 128 to a norm. An element must fit in an int32.
-    job.largest_norm = std::min(0.69 * std::sqrt(job.largest_norm), 0x1.fep30);
-    if (blocks[0] + blocks[1] == 0) return;
-    LaunchBlocks{stream_}(ToResidues{}, job, blocks[0] + blocks[1], ToResidues::kMostThreads,
-                          ToResidues::kSharedBytes);
+    own.residues = residues_;
+    const auto launch = [&](auto kernel) {
+      if (const uint32_t blocks = job.batch * (own.blocks[0] + own.blocks[1]))
+        launch_(kernel, own, blocks, kernel.kMostThreads, kernel.kSharedBytes);
+    };
+    gpu::has_float32_factor(job.first) ? launch(ToResidues<true>{}) : launch(ToResidues<false>{});
   }
+
+  using Held = std::tuple<const char*, int64_t, int64_t, int64_t>;
 
   const ProductPlan& plan_;
   const bool is_hopper_;
-  const DeviceStream stream_;
-  const int64_t squares_;
-  int64_t most_[2];  // rows and columns of a block
+  const LaunchBlocks launch_;
+  const ModuliChoices choices_;
+  const BatchLoop loop_;
+  const int64_t most_terms_;
+  int64_t most_[2], most_products_;  // rows and columns of a block, and its products
   ResidueJob residues_{};
   RoundedLine* lines_[2];
-  uint8_t* flags_;
-  std::pair<const char*, int64_t> held_[2] = {};
+  uint8_t *needs_, *flags_;
+  Held held_[2] = {};
 };
 
 // The int8 products on any card from Ampere on. A block has a square of results, and a warp 32 rows
@@ -122,12 +164,14 @@ struct MultiplyResidues {
     const Planes* planes = job.factors;
     const uint32_t down = block.index() % planes[0].squares_down;
     const uint32_t rest = block.index() / planes[0].squares_down;
-    const uint32_t across = rest % planes[1].squares_down, modulus = rest / planes[1].squares_down;
+    const uint32_t across = rest % planes[1].squares_down, plane = rest / planes[1].squares_down;
+    const uint32_t modulus = plane % job.room;
+    if (modulus >= *job.count) return;
     const auto start_copy = [&](uint32_t square) EXACT_LAMBDA {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int side = i / 4, offset = (i % 4 * kMostThreads + block.thread()) * 16;
-        const uint8_t* from = planes[side].first_square(modulus, side ? across : down);
+        const uint8_t* from = planes[side].first_square(plane, side ? across : down);
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
                          uint32_t(__cvta_generic_to_shared(stages[square % 2][side] + offset))),
                      "l"(from + square * Planes::kSquareBytes + offset)
@@ -164,7 +208,7 @@ struct MultiplyResidues {
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      job.store(modulus, down * Planes::kSide + row + 16 * i, across * Planes::kSide + column,
+      job.store(plane / job.room, modulus, down * Planes::kSide + row + 16 * i, across * Planes::kSide + column,
                 sums[i]);
 #endif
   }
@@ -183,13 +227,12 @@ struct MultiplyResidues {
 
 void multiply_residues(const ResidueJob& job, DeviceStream stream) {
   LaunchBlocks{stream}(MultiplyResidues{}, job,
-                       job.count * job.factors[0].squares_down * job.factors[1].squares_down,
+                       job.batch * job.room * job.factors[0].squares_down * job.factors[1].squares_down,
                        MultiplyResidues::kMostThreads, MultiplyResidues::kSharedBytes);
 }
 
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream) {
-  count_of_moduli(plan.first) == 8 ? Int8Products<8>(plan, uses_hopper_instructions, stream).run()
-                                   : Int8Products<7>(plan, uses_hopper_instructions, stream).run();
+  Int8Products(plan, uses_hopper_instructions, stream).run();
 }
 
 }  // namespace exact::cuda

@@ -58,7 +58,7 @@ struct RoutineBackend {
 
   template <class Kernel>
   void teams(const Kernel& kernel, int64_t items, routines::TeamSize size) const {
-    constexpr int64_t kMostItems = 1 << 22;  // as SYCL counts threads in an int
+    constexpr int64_t kMostItems = INT32_MAX;
     const int threads = std::clamp<int64_t>(ceil_div(size.members, 32) * 32, 32, 256);
     for (int64_t first = 0; first < items; first += kMostItems) {
       launch(RoutineTeams<Kernel>{}, {kernel, first}, std::min(kMostItems, items - first), threads,

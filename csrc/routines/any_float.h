@@ -37,6 +37,11 @@ struct alignas(kOnGpu ? std::min<size_t>(sizeof(T) * Count, 16) : alignof(T)) Ve
   }
 };
 
+EXACT_INLINE float rounded_to(DType dtype, float x) {
+  visit_short_float(dtype, [&](auto stored) EXACT_LAMBDA { x = widen(narrow<decltype(stored)>(x)); });
+  return x;
+}
+
 struct AnyFloats {
   char* data = nullptr;
   DType dtype = DType::float32;

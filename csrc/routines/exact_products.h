@@ -64,6 +64,7 @@ struct WideProduct {
     template <class Sum>
     EXACT_INLINE void add_to(Sum& sum) const {
       sum.add(bias, 1.0);
+      EXACT_UNROLL_ON_GPU
       for (int64_t k = 0; k < count; ++k) sum.add(a[k * a_stride], b[k * b_stride]);
     }
   };

@@ -38,7 +38,8 @@ struct Signal {
 // One of Stockham's passes, whose radix is a whole short transform: see Pass.
 template <class T>
 struct Stage {
-  static constexpr int kLeastBlocks = 4, kAtOnce = 4;
+  static constexpr int kLeastBlocks = 3, kAtOnce = 8;
+  static constexpr bool kJoinsFours = kOnGpu && sizeof(T) == 4;
   static constexpr int kGap =
       kOnGpu ? 0 : 272;  // between the planes, or they would share cache sets
 
@@ -87,7 +88,12 @@ struct Stage {
                   : load<false>(team, own, width, pass.from);
     for (int i = 0; radices[i] != 0; ++i) {
       pass.radix = radices[i], pass.count /= pass.radix;
-      pass.run(team);
+      if (kJoinsFours && pass.radix == 4 && radices[i + 1] == 4) {
+        if constexpr (kJoinsFours) pass.run_two_fours(team);
+        pass.radix = 16, pass.count /= 4, ++i;
+      } else {
+        pass.run(team);
+      }
       pass = {pass.to,
               pass.from,
               roots,
@@ -284,7 +290,7 @@ class Fourier {
       const int64_t elements = stage.size * stage.lines_of_team;
       const int64_t bytes = stage.lines_of_team * sizeof(typename Stage<T>::Line) + 4 * stage.plane_size() * sizeof(T);
       backend_.teams(stage, runs_of(stage.lines, stage.lines_of_team),
-                     {elements / 2, bytes, 16 * elements});
+                     {elements / (stage.kJoinsFours && stage.size % 16 == 0 ? 16 : 2), bytes, 16 * elements});
       stage.done *= stage.size;
     }
   }

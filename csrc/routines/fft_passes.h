@@ -129,6 +129,32 @@ struct Pass {
     });
   }
 
+  // This pass of radix 4 and the next, with no trip through memory between them.
+  template <class Team>
+  EXACT_INLINE void run_two_fours(const Team& team) const {
+    const Pass own = *this;
+    team.each(count / 4, width, [own](int p, int q) EXACT_LAMBDA {
+      Complex<T> x[4][4];
+      EXACT_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        const int first = p + own.count / 4 * k;
+        EXACT_UNROLL
+        for (int i = 0; i < 4; ++i) x[k][i] = own.from[q + own.width * (first + own.count * i)];
+        butterfly(x[k]);
+        EXACT_UNROLL
+        for (int j = 1; j < 4; ++j) x[k][j] = x[k][j] * own.roots[first * j * own.step];
+      }
+      const Complex<T> turns[] = {{}, own.roots[4 * p * own.step], own.roots[8 * p * own.step], own.roots[12 * p * own.step]};
+      EXACT_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        Complex<T> y[] = {x[0][j], x[1][j], x[2][j], x[3][j]};
+        butterfly(y);
+        EXACT_UNROLL
+        for (int i = 0; i < 4; ++i) own.to.set(q + own.width * (16 * p + 4 * i + j), i ? y[i] * turns[i] : y[0]);
+      }
+    });
+  }
+
   // For any odd radix. Outputs j and -j share two chains: of the sums of inputs k and -k by the
   // cosines, and of their differences by the sines.
   template <int Most, class Team>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/activations.h"
+#include "layers/distances.h"
 #include "layers/fake_quantize.h"
 #include "layers/max_pool.h"
 #include "layers/norms.h"

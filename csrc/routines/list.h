@@ -46,6 +46,8 @@
   X(max_pool_backward, "?:axyzc l:axyzc > ?:adhwc", 12) \
   X(recur, "?:snk ?:kh ?:k? > ?:tnh ?:tnh? ?:tnh? ?:sng", 0) \
   X(recur_backward, "?:snh ?:kh ?:tnh ?:tnh? ?:sng > ?:snk ?:snk? ?:nh ?:nh?", 0) \
+  X(distances, "?:bmk ?:bkn > ?:bmn", 0) \
+  X(distance_gradient, "?:bmk ?:bnk ?:bmn ?:bmn > ?:bmk", 0) \
   X(select, "?:rn ?:rk > l:rk", 2)
 
 namespace exact::routines {

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 import exact_ops
 from exact_ops._reproducible import dispatch
-from exact_ops._reproducible.rules import embeddings, fused_recurrence, products, recurrent
+from exact_ops._reproducible.rules import distances, embeddings, fused_recurrence, recurrent
 from support import assert_all_same, assert_same_bits, each
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -118,8 +118,10 @@ def test_bags_by_runs_of_columns(device, mode, dtype):
         assert_all_same(results(bags, weight), wanted)
 
 
-def test_distances_by_runs_of_rows(device):
-    a, b = normal([2, 9, 5]).to(device), normal([7, 5], 1).to(device)
-    wanted = results(torch.cdist, a, b)
-    with patch.object(products, "_DIFFERENCES_AT_ONCE", 200):
-        assert_all_same(results(torch.cdist, a, b), wanted)
+@each(("p", "dtype"), [(2, torch.float32), (2, torch.bfloat16), (3, torch.float32)])
+def test_distances_without_all_their_differences(target, p, dtype):
+    a, b = normal([2, 9, 21]).to(target, dtype), normal([2, 37, 21], 1).to(target, dtype)
+    b[0, 3] = a[0, 2]
+    wanted = results(partial(torch.cdist, p=p), a, b)
+    with patch.object(distances, "_DIFFERENCES_AT_ONCE", 2000):
+        assert_all_same(results(partial(torch.cdist, p=p), a, b), wanted)

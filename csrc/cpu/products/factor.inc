@@ -69,11 +69,26 @@ class Factor {
  public:
   static constexpr int kMostLines = std::max(kTileRows, kColumnsAcross);
 
-  // With `magnitudes`, the elements lose their signs.
-  void start(const Matrix& matrix, Gather gather, int lines, int64_t terms, bool magnitudes) {
+  // With `magnitudes`, the elements lose their signs. A part is by the grids that were last noted.
+  void start(const Matrix& matrix, Gather gather, int lines, int64_t terms, bool magnitudes,
+             LineGrid::Part part) {
+    part_ = part;
     matrix_ = matrix, gather_ = gather, lines_ = lines, terms_ = terms, magnitudes_ = magnitudes;
     std::fill_n(along_, lines, LineSummary{});
     for (int i = 0; i < ceil_div(lines, kFloatsInRegister); ++i) across_[i].clear();
+  }
+
+  void note_grid(int line, LineGrid grid) { grids_[line] = grid.grid, inverses_[line] = grid.inverse; }
+  EXACT_INLINE LineGrid grid(int line) const { return {grids_[line], inverses_[line]}; }
+
+  // Reads all the elements, for their summaries alone.
+  void summarise() {
+    for (int64_t first = 0; !is_along_memory() && first < terms_; first += kTermsAcross)
+      read_across(first, [](int, const Doubles*) {});
+    for (int line = 0; is_along_memory() && line < lines_; ++line) {
+      for (int64_t first = 0; first < terms_; first += kHeldElements)
+        read_along(line, first, std::min<int64_t>(kHeldElements, terms_ - first), [](int, const Doubles*) {});
+    }
   }
 
   int lines() const { return lines_; }
@@ -173,14 +188,23 @@ class Factor {
     const Strided run{matrix_.at(line, step), matrix_.dtype, is_along ? matrix_.step_stride : 1};
     if (gather_.lines) {
       gather_run(matrix_, gather_, line, step, is_along, count, buffer);
-    } else if (count % kFloatsInStep == 0 && !magnitudes_) {
+    } else if (count % kFloatsInStep == 0 && !magnitudes_ && part_ == LineGrid::kWhole) {
       return read_run(run, count, buffer);
     } else {
       convert_run(run, count, buffer);
     }
     std::fill(buffer + count, buffer + round_up(count, kFloatsInStep), 0);
     for (int i = 0; magnitudes_ && i < count; ++i) buffer[i] = std::fabs(buffer[i]);
+    if (part_ != LineGrid::kWhole) take_part(line, is_along, count, buffer);
     return buffer;
+  }
+
+  __attribute__((noinline)) void take_part(int line, bool is_along, int count, float* __restrict run) const {
+    const auto take = [&](auto grid_of) EXACT_LAMBDA {
+      const float kept = part_ == LineGrid::kLow;
+      for (int i = 0; i < count; ++i) run[i] = kept * run[i] + (1 - 2 * kept) * grid_of(i).part(run[i], LineGrid::kHigh);
+    };
+    is_along ? take([own = grid(line)](int) EXACT_LAMBDA { return own; }) : take([&](int i) EXACT_LAMBDA { return grid(line + i); });
   }
 
   Matrix matrix_;
@@ -188,6 +212,8 @@ class Factor {
   int lines_;
   int64_t terms_;
   bool magnitudes_;
+  LineGrid::Part part_;
+  float grids_[kMostLines], inverses_[kMostLines];
   LineSummary along_[kMostLines];
   LaneSummaries across_[kMostLines / kFloatsInRegister];
   // The padding spreads them over the cache's sets.

@@ -49,11 +49,12 @@ void run_products(const ProductPlan& plan, ParallelFor parallel_for, int threads
   std::atomic<int64_t> next = 0;
   in_parallel(parallel_for, threads, 1, [&](int64_t, int64_t) {
     thread_local const std::unique_ptr<Tile> tile(new Tile);
+    bool needs_finer = false;
     for (int64_t begin; (begin = next.fetch_add(claimed)) < count;) {
       for (int64_t i = begin; i < std::min(count, begin + claimed); ++i) {
         const int64_t row = i % in_product / grid.across * grid.rows;
         const int64_t column = i % grid.across * grid.columns;
-        tile->run(plan[i / in_product].part(row, grid.rows, column, grid.columns), plan.gather.from(row, 0));
+        tile->run(plan[i / in_product].part(row, grid.rows, column, grid.columns), plan.gather.from(row, 0), needs_finer);
       }
     }
   });

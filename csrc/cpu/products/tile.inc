@@ -2,23 +2,30 @@
 
 class Tile {
  public:
-  void run(const Product& product, Gather gather) {
-    product_ = product, gather_ = gather, is_tight_ = false;
+  // Where one tile has needed the finer product, the next is likely to.
+  void run(const Product& product, Gather gather, bool& needs_finer) {
+    product_ = product, gather_ = gather, bound_ = kByNorms;
     pitch_ = round_up(product.columns, 2 * kPanelLines);
-    add_up(totals_);
-    for (int row = 0; row < product.rows; ++row) row_scales_[row] = a_.scale(row);
-    for (int column = 0; column < product.columns; ++column) {
-      const LineScale scale = b_.scale(column);
-      norms_[column] = scale.norm, last_bits_[column] = scale.last_bit;
+    if (needs_finer) start(LineGrid::kWhole, LineGrid::kWhole), a_.summarise(), b_.summarise(), note_scales();
+    needs_finer = needs_finer && suits_finer_product();
+    if (needs_finer) {
+      add_up_finely();
+    } else {
+      add_up(totals_), note_scales();
     }
     if (product.is_unrounded()) return store_unrounded();
     visit_short_float(product.out.dtype, [&](auto stored) {
       using T = decltype(stored);
-      if (store<T>() * kResultsForEachRepair > product.rows * product.columns) {
-        is_tight_ = true;
-        add_up(magnitudes_);
-        store<T>();
+      const int64_t results = product.rows * product.columns;
+      int64_t open = store<T>();
+      if (!needs_finer) {
+        if (open * kResultsForEachRepair > results && has_small_terms())
+          bound_ = kByMagnitudes, add_up(magnitudes_), open = store<T>();
+        if (open * kResultsForFinerProduct <= results || !suits_finer_product()) return;
+        add_up_finely();
       }
+      needs_finer = open * kResultsForFinerProduct > results;
+      bound_ = kByGrids, store<T>();
     });
     for (int row = 0; row < product.rows; ++row) {
       for (int column = 0; open_in_row_[row] && column < product.columns; ++column) {
@@ -32,9 +39,55 @@ class Tile {
   static_assert(kTileRows % kPanelLines == 0 && kTileColumns % (2 * kPanelLines) == 0 &&
                 kFewRows * (kColumnsAcross + 2 * kPanelLines) <= kMostResults);
 
-  void add_up(double* to) {
-    a_.start(product_.a, gather_, product_.rows, product_.terms, is_tight_);
-    b_.start(product_.b, {}, product_.columns, product_.terms, is_tight_);
+  void start(LineGrid::Part of_a, LineGrid::Part of_b) {
+    a_.start(product_.a, gather_, product_.rows, product_.terms, bound_ == kByMagnitudes, of_a);
+    b_.start(product_.b, {}, product_.columns, product_.terms, bound_ == kByMagnitudes, of_b);
+  }
+
+  void note_scales() {
+    for (int row = 0; row < product_.rows; ++row) row_scales_[row] = a_.scale(row);
+    for (int column = 0; column < product_.columns; ++column) {
+      const LineScale scale = b_.scale(column);
+      norms_[column] = scale.norm, last_bits_[column] = scale.last_bit;
+    }
+  }
+
+  bool suits_finer_product() const {
+    return product_.terms >= 32 && std::all_of(norms_, norms_ + product_.columns, LineGrid::suits) &&
+           std::all_of(row_scales_, row_scales_ + product_.rows, [](LineScale own) { return LineGrid::suits(own.norm); });
+  }
+
+  // Whether the magnitudes would give a far tighter bound than the norms, by a look at one open result.
+  bool has_small_terms() const {
+    const int row = std::max_element(open_in_row_, open_in_row_ + product_.rows) - open_in_row_;
+    const uint32_t* is_open = is_open_ + row * pitch_;
+    const int column = std::find(is_open, is_open + product_.columns, 1) - is_open;
+    double size = 0;
+    walk_terms(product_, gather_, row, column, [&](const float* a, const float* b, int count) {
+      for (int i = 0; i < count; ++i) size += std::fabs(double(a[i]) * b[i]);
+    });
+    return 8 * size <= row_scales_[row].norm * norms_[column];
+  }
+
+  // It leaves in `magnitudes_` what the last addition lost.
+  void add_up_finely() {
+    bound_ = kByNorms;
+    for (int row = 0; row < product_.rows; ++row) a_.note_grid(row, LineGrid::of(row_scales_[row].norm));
+    for (int column = 0; column < product_.columns; ++column) b_.note_grid(column, LineGrid::of(norms_[column]));
+    add_up(totals_, LineGrid::kLow, LineGrid::kWhole);
+    for (const LineGrid::Part of_b : {LineGrid::kLow, LineGrid::kHigh}) {
+      add_up(magnitudes_, LineGrid::kHigh, of_b);
+      for (int row = 0; row < product_.rows; ++row) {
+        for (int i = row * pitch_; i < row * pitch_ + product_.columns; ++i) {
+          auto both = two_sum(totals_[i], magnitudes_[i]);
+          totals_[i] = both.sum, magnitudes_[i] = both.error;
+        }
+      }
+    }
+  }
+
+  void add_up(double* to, LineGrid::Part of_a = LineGrid::kWhole, LineGrid::Part of_b = LineGrid::kWhole) {
+    start(of_a, of_b);
     if (product_.terms == 0) std::fill_n(to, product_.rows * pitch_, 0);
     depth_ = product_.rows <= kFewRows ? few_rows_.multiply(a_, b_, product_.terms, to, pitch_)
                                        : panels_.multiply(a_, b_, product_.terms, to, pitch_);
@@ -44,12 +97,20 @@ class Tile {
   const double* bound_row(int row) {
     const double *totals = totals_ + row * pitch_, *sizes = norms_, depth = depth_;
     LineScale scale = row_scales_[row];
-    if (is_tight_) sizes = magnitudes_ + row * pitch_, scale.norm = kBoundSlack;
+    if (bound_ == kByMagnitudes) sizes = magnitudes_ + row * pitch_, scale.norm = kBoundSlack;
     const int count = product_.columns;
     for (int c = 0; c < count; ++c) {
       errors_[c] =
           Bounded::of(totals[c], scale.norm * sizes[c], scale.last_bit + last_bits_[c], depth)
               .error;
+    }
+    if (bound_ == kByGrids) {
+      const double root = std::sqrt(double(product_.terms)), *lost = magnitudes_ + row * pitch_;
+      const LineGrid own = a_.grid(row);
+      for (int c = 0; c < count; ++c) {
+        errors_[c] = LineGrid::total(totals[c], lost[c] != 0, LineGrid::rest(own, b_.grid(c), root),
+                                     scale.last_bit + last_bits_[c], depth).error;
+      }
     }
     const Matrix& bias = product_.bias;
     if (!bias.data) return totals;
@@ -100,7 +161,7 @@ class Tile {
   Gather gather_;
   int pitch_;
   int64_t depth_;
-  bool is_tight_;  // whether the bounds rest on `magnitudes_`
+  enum { kByNorms, kByMagnitudes, kByGrids } bound_;
   Factor a_, b_;
   Panels panels_;
   FewRows few_rows_;

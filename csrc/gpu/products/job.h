@@ -8,6 +8,8 @@
 
 namespace exact::gpu {
 
+inline constexpr int kTileSide = 64;  // of the general kernel
+
 // What one block works on: a tile of results, and all of their terms or a part.
 struct Work {
   Product product;
@@ -64,7 +66,7 @@ struct ProductJob {
   int64_t blocks() const { return batch * down * across * parts; }
   EXACT_INLINE int64_t results() const { return batch * first.rows * first.columns; }
 
-  // The inverse of `work`, for a lone product that is whole and has no ranges.
+  // The inverse of `work`, within a product that is whole and has no ranges.
   EXACT_INLINE uint32_t block_at(uint32_t own_down, uint32_t own_across) const {
     const uint32_t band = own_down / kBand * kBand;
     return band * across + own_across * lesser(kBand, down - band) + own_down - band;

@@ -7,7 +7,7 @@
 
 namespace exact::gpu {
 
-inline constexpr int kTileSide = 64, kTileThreads = 2 * kTileSide, kTermsOfStage = 16;
+inline constexpr int kTileThreads = 2 * kTileSide, kTermsOfStage = 16;
 
 class Stage {
  public:

@@ -22,7 +22,7 @@ struct TileMemory {
   LineScale scales[2][kTileSide];
 };
 
-template <class Block, bool Gathers>
+template <class Block, bool Gathers, bool IsFine = false>
 class Tile {
  public:
   EXACT_INLINE Tile(const ProductJob& job, Block block)
@@ -37,17 +37,53 @@ class Tile {
       add_up(is_tight);
       const Work work = job_.work(opaque(block_.index()));
       const OpenResults<Block> open(block_, store(work, is_tight));
-      if (is_tight ||
-          open.count() * kResultsForEachRepair <= work.product.rows * work.product.columns) {
-        if (work.partials) return;
-        return open.repair(job_, block_.index(), [&](int bit) EXACT_LAMBDA {
-          return Position{uint8_t(first_row() + bit / 8), uint8_t(first_column() + bit % 8)};
-        });
-      }
+      const int results = work.product.rows * work.product.columns;
+      const bool are_few = open.count() * kResultsForEachRepair <= results;
+      if (work.partials && (is_tight || are_few)) return;
+      if (are_few) return repair(open);
+      const bool may_split = !work.partials && open.count() * kResultsForFinerProduct > results && suits_finer_product(work);
+      if (may_split && (is_tight || (!Gathers && !has_small_terms()))) return Tile<Block, Gathers, true>::run_finer(job_, block_);
+      if (is_tight) return repair(open);
     }
   }
 
+  // Three products, of which the last is exact and stays apart until it is done.
+  static EXACT_RARE void run_finer(const ProductJob& job, Block block) {
+    Tile own(job, block);
+    EXACT_KEEP_LOOP
+    for (own.pass_ = 0; own.pass_ < 3; ++own.pass_) own.add_up(own.pass_ == 2);
+    own.repair(OpenResults<Block>(block, own.store(job.work(block.index()), false)));
+  }
+
  private:
+  EXACT_INLINE void repair(const OpenResults<Block>& open) const {
+    open.repair(job_, block_.index(), [&](int bit) EXACT_LAMBDA {
+      return Position{uint8_t(first_row() + bit / 8), uint8_t(first_column() + bit % 8)};
+    });
+  }
+
+  EXACT_INLINE bool suits_finer_product(const Work& work) const {
+    const bool is_column = thread_ >= kTileSide;
+    const int line = thread_ % kTileSide;
+    const bool exists = line < (is_column ? work.product.columns : work.product.rows);
+    return !block_.any(exists && !LineGrid::suits(memory_.scales[is_column][line].norm), 7) && work.product.terms >= 32;
+  }
+
+  // Whether the magnitudes would give a far tighter bound than the norms, by a look at one result.
+  EXACT_INLINE bool has_small_terms() const {
+    struct Size {
+      double sum = 0;
+
+      EXACT_INLINE void merge(Size other) { sum += other.sum; }
+    } size;
+    const Product tile = job_.work(opaque(block_.index())).product;
+    const int column = tile.columns - 1;
+    for (int64_t k = thread_; k < tile.terms; k += kTileThreads)
+      size.sum += libm::fabs(double(tile.a.read(0, k)) * tile.b.read(column, k));
+    Team<Block>(block_, {kTileThreads, 0, 7}).merge(size);
+    return 64 * size.sum <= memory_.scales[0][0].norm * memory_.scales[1][column].norm;
+  }
+
   // Between two updates of the totals, which keeps the error bound small. Half as many stages take
   // 4% longer, and save about as much in repairs.
   static constexpr int kStagesOfSum = 16, kTermsOfSum = kStagesOfSum * kTermsOfStage;
@@ -60,13 +96,13 @@ class Tile {
   // The warps on the diagonal summarise their rows, and the others their columns.
   EXACT_INLINE bool summarises_rows() const { return patch_row() == patch_column(); }
 
-  // The terms, into `totals`, or with `is_tight` their magnitudes.
+  // The terms, into `totals`. With `is_tight`, their magnitudes, or in a finer product the high parts.
   EXACT_INLINE void add_up(bool is_tight) {
     constexpr int kStages = TileMemory::kStages;
     const Work work = job_.work(opaque(block_.index()));
     StageFiller<Gathers> filler(job_, work, thread_);
     clear_sums();
-    for (int i = 0; !is_tight && i < 16; ++i) memory_.totals[i / 4][i % 4][thread_] = {};
+    for (int i = 0; (IsFine ? pass_ == 0 : !is_tight) && i < 16; ++i) memory_.totals[i / 4][i % 4][thread_] = {};
     LineSummary summaries[4];
     const int stages = (work.product.terms + kTermsOfStage - 1) / kTermsOfStage;
     const auto is_float32 = [&](auto a, auto b) EXACT_LAMBDA {
@@ -92,7 +128,11 @@ class Tile {
       if (!is_tight) move_to_totals();
     }
     block_.sync();
-    is_tight ? move_to_magnitudes() : publish_scales(summaries);
+    if constexpr (IsFine) {
+      if (is_tight) add_high_parts();
+    } else {
+      is_tight ? move_to_magnitudes() : publish_scales(summaries);
+    }
     block_.sync();
   }
 
@@ -106,7 +146,8 @@ class Tile {
   template <class Visitor>
   EXACT_INLINE void visit_layouts(Visitor visit) const {
 #if __CUDA_ARCH__ >= 800
-    visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
+    if constexpr (IsFine) return visit(Gathers ? job_.first.b : job_.first.a, job_.first.b);
+    if constexpr (!IsFine) visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
       if constexpr (Gathers) {
         visit(b, b);
       } else {
@@ -128,10 +169,18 @@ class Tile {
     const auto read = [&](int side, int lane, Stage::Elements& to) EXACT_LAMBDA {
       side ? stage.read(layout_b, 1, (patch_column() + lane) / 4, lane % 4, to)
            : stage.read(layout_a, 0, (patch_row() + lane) / 4, lane % 4, to);
+      if constexpr (IsFine) {
+        const auto part = pass_ == side ? LineGrid::kLow : side && pass_ == 0 ? LineGrid::kWhole : LineGrid::kHigh;
+        EXACT_UNROLL
+        for (int i = 0; i < 16; ++i) {
+          const int line = ((side ? patch_column() : patch_row()) + lane) / 4 * 4 + i % 4;
+          to[i / 4][i % 4] = LineGrid::of(memory_.scales[side][line].norm).part(to[i / 4][i % 4], part);
+        }
+      }
     };
     Stage::Elements a, b;
     read(0, lane(), a), read(1, lane(), b);
-    if (__builtin_expect(is_tight, 0)) {
+    if (__builtin_expect(!IsFine && is_tight, 0)) {
       EXACT_UNROLL
       for (int i = 0; i < 16; ++i) {
         a[i / 4][i % 4] = libm::fabs(opaque(a[i / 4][i % 4]));
@@ -157,8 +206,9 @@ class Tile {
           read(1, lane() % 4 * 8 + 4 + c, right);
       each_sum([&](int row, int column, double& sum) EXACT_LAMBDA {
         for (int term = 0; term < 4; ++term) {
-          const double product = double(a[term][row]) * (column < 4 ? b : right)[term][column % 4];
-          sum += is_tight ? libm::fabs(product) : product;
+          const float x = a[term][row], y = (column < 4 ? b : right)[term][column % 4];
+          const bool drops_signs = !IsFine && is_tight;
+          sum = libm::fma(double(drops_signs ? libm::fabs(x) : x), double(drops_signs ? libm::fabs(y) : y), sum);
         }
       });
     }
@@ -194,6 +244,16 @@ class Tile {
                  EXACT_LAMBDA { memory_.magnitudes[row][column][thread_] = bits_of(sum) >> 32; });
   }
 
+  // `magnitudes` then says which of these additions rounded.
+  EXACT_INLINE void add_high_parts() {
+    each_sum([&](int row, int column, double& sum) EXACT_LAMBDA {
+      DoublePair& pair = memory_.totals[row][column % 4][thread_];
+      double& total = column < 4 ? pair.low : pair.high;
+      const auto both = two_sum(total, sum);
+      total = both.sum, memory_.magnitudes[row][column][thread_] = both.error != 0;
+    });
+  }
+
   EXACT_INLINE void publish_scales(LineSummary (&summaries)[4]) {
     const LineScale own = merge_in_quad(block_, summaries).scale();
     memory_.scales[!summarises_rows()][patch_column() + lane()] = own;
@@ -226,6 +286,10 @@ class Tile {
         sums[j] =
             Bounded::of(j < 4 ? total.low : total.high, size * (is_tight ? kBoundSlack : row.norm),
                         row.last_bit + columns[j].last_bit, depth);
+        if constexpr (IsFine) {
+          const double rest = LineGrid::rest(LineGrid::of(row.norm), LineGrid::of(columns[j].norm), libm::sqrt(double(terms)));
+          sums[j] = LineGrid::total(sums[j].value, memory_.magnitudes[i][j][thread_], rest, row.last_bit + columns[j].last_bit, depth);
+        }
       }
       open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums,
                             &job_.hints)
@@ -238,6 +302,7 @@ class Tile {
   Block block_;
   TileMemory& memory_;
   const uint32_t thread_;
+  int pass_ = 0;  // of a finer product
   double sums_[2][4][4];  // as the tensor cores hold them
 };
 

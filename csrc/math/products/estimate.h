@@ -120,4 +120,43 @@ struct alignas(16) Bounded {
 // which more than one in this many stay open. That is how sparse operands get their zeros.
 inline constexpr int kResultsForEachRepair = 64;
 
+// Where the terms cancel, as for orthogonal lines, a tile takes a *finer product*. Each element is
+// split into a high part, which is a multiple of its line's grid, and the low rest. A line's norm is
+// below 2^26 grids, so the high parts multiply and add exactly. The other terms, low by whole and high
+// by low, are then all that rounds, and their magnitudes add up to less than `rest`.
+struct LineGrid {
+  enum Part { kWhole, kHigh, kLow };
+
+  float grid, inverse;
+
+  // Other lines may overflow, or are not finite.
+  static EXACT_INLINE bool suits(double norm) { return norm < 0x1p100; }
+
+  static EXACT_INLINE LineGrid of(double norm) {
+    const int field = bits_of(norm) >> 52, exponent = (field < 923 ? -100 : field - 1023) - 25;
+    return {power_of_two<float>(exponent), power_of_two<float>(-exponent)};
+  }
+
+  EXACT_INLINE float part(float x, Part which) const {
+    const float scaled = libm::fabs(x) * inverse;
+    const float high = flip_sign((scaled < 0x1p23f ? (scaled + 0x1p23f) - 0x1p23f : scaled) * grid, x);
+    return which == kWhole ? x : which == kHigh ? high : x - high;
+  }
+
+  // The low parts have a norm of at most half a grid times the root of the terms, which are fewer
+  // than 2^34.
+  static EXACT_INLINE double rest(LineGrid a, LineGrid b, double root_of_terms) {
+    return 0x1.01p26 * root_of_terms * a.grid * b.grid;
+  }
+
+  // From the sum of all parts, whose last addition `has_rounded` or not.
+  static EXACT_INLINE Bounded total(double sum, bool has_rounded, double rest, int last_bit, double depth) {
+    const double error = Bounded::of(sum, rest, last_bit, 2 * depth).error;
+    return {sum, ((error != 0) | has_rounded) ? error + 0x1p-51 * libm::fabs(sum) : 0};
+  }
+};
+
+// It pays if more than one result in this many is open.
+inline constexpr int kResultsForFinerProduct = 16;
+
 }  // namespace exact

@@ -9,11 +9,6 @@ namespace exact::routines {
 
 enum class Cell : int32_t { kLstm, kGru, kTanh, kRelu };
 
-EXACT_INLINE float rounded_to(DType dtype, float x) {
-  visit_short_float(dtype, [&](auto stored) EXACT_LAMBDA { x = widen(narrow<decltype(stored)>(x)); });
-  return x;
-}
-
 template <Name kName>
 EXACT_RARE float function_in(DType dtype, float x) {
   visit_short_float(dtype, [&](auto stored) EXACT_LAMBDA {

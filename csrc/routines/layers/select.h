@@ -106,7 +106,9 @@ struct ListPlaces : Selection {
     Counts *counts = reinterpret_cast<Counts*>(team.shared()), *spare = counts + members;
     team.each(members, [&](int member) EXACT_LAMBDA {
       Counts sum;
-      for (int64_t k = member * share; k < lesser(runs(), (member + 1) * share); ++k)
+      const int64_t end = lesser(runs(), (member + 1) * share);
+      EXACT_UNROLL_ON_GPU
+      for (int64_t k = member * share; k < end; ++k)
         sum.merge({ones_in(own[k].before), ones_in(own[k].ties), nans ? nans[row * runs() + k] : 0});
       counts[member] = sum;
     });
@@ -125,7 +127,8 @@ struct ListPlaces : Selection {
     int64_t* listed = sorts ? reinterpret_cast<int64_t*>(team.shared() + 2 * members * sizeof(Counts)) : out;
     team.each(members, [&](int member) EXACT_LAMBDA {
       Counts seen = member ? counts[member - 1] : Counts{};
-      for (int64_t k = member * share; k < lesser(runs(), (member + 1) * share); ++k) {
+      const Counts last = counts[member];
+      for (int64_t k = member * share; seen.ties < last.ties || (rank == kAll && seen.before < last.before); ++k) {
         for (uint32_t left = own[k].ties | (rank == kAll ? own[k].before : 0); left != 0; left &= left - 1) {
           const uint32_t bit = left & (0 - left);
           const int64_t slot = own[k].ties & bit ? all.before + seen.ties++ : seen.before++;

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     complex_numbers,
     convolution,
     ctc,
+    distances,
     embeddings,
     fake_quantize,
     float64,

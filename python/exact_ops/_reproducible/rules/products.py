@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 from typing import Any, Callable
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from ... import _defs
 from ..._core.errors import Refusal
-from ..._core.torch_private import composite_kernel, functorch_is_active, in_forward_mode, is_in_compiler
+from ..._core.torch_private import composite_kernel
 from ..._defs.grouped_products import ROUNDED
 from ..._defs.products import MATMUL, result_dtype
 from .table import (
@@ -25,7 +24,6 @@ from .table import (
     rerouted,
 )
 
-_DIFFERENCES_AT_ONCE = 1 << 23
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1), "vdot": (1, 1)}
 
 
@@ -146,52 +144,6 @@ def _einsum(equation: str, operands: list[Tensor], path: Any = None) -> Tensor:
 def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear` of the outer product of the inputs."""
     return aten.linear((a[..., None] * b[..., None, :]).flatten(-2), weight.flatten(1), bias)
-
-
-def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
-    return torch.linalg.vector_norm(a - b, p, -1)
-
-
-class _Distances(torch.autograd.Function):
-    """`_distances` for some rows at a time. A row's gradient is a sum over all of the other side."""
-
-    @staticmethod
-    def forward(ctx: Any, b: Tensor, a: Tensor, p: float, runs: int) -> Tensor:
-        ctx.save_for_backward(b, a)
-        ctx.p, ctx.runs = p, runs
-        return torch.cat([_distances(rows, b, p) for rows in a.chunk(runs, -3)], -2)
-
-    @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
-        (b, a), is_tracked = ctx.saved_tensors, torch.is_grad_enabled()
-
-        def gradient(x: Tensor, dim: int, of: Callable[[Tensor], Tensor]) -> Tensor:
-            with torch.enable_grad():
-                parts = zip(x.chunk(ctx.runs, dim), g.chunk(ctx.runs, dim + 1))
-                found = [torch.autograd.grad(of(rows), rows, own, create_graph=is_tracked)[0] for rows, own in parts]
-            return torch.cat(found, dim)
-
-        of_b = gradient(b, -2, lambda rows: _distances(a, rows, ctx.p)) if ctx.needs_input_grad[0] else None
-        of_a = gradient(a, -3, lambda rows: _distances(rows, b, ctx.p)) if ctx.needs_input_grad[1] else None
-        return of_b, of_a, None, None
-
-
-@replaced("cdist")
-def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
-    """The norm of each difference."""
-    require(a.shape[-1] == b.shape[-1] and p >= 0, "cdist", "needs rows of one length, and p ≥ 0")
-    a, b = a.unsqueeze(-2), b.unsqueeze(-3)
-    terms = math.prod(torch.broadcast_shapes(a.shape, b.shape))
-    if functorch_is_active() or in_forward_mode() or is_in_compiler() or terms <= _DIFFERENCES_AT_ONCE:
-        return _distances(a, b, p)
-    return _Distances.apply(b, a, p, -(-terms // _DIFFERENCES_AT_ONCE))
-
-
-@replaced("pdist")
-def _pdist(x: Tensor, p: float = 2) -> Tensor:
-    """`cdist` of each pair of rows."""
-    require(x.dim() == 2, "pdist", f"needs a matrix, not {list(x.shape)}")
-    return _cdist(x, x, p)[tuple(torch.triu_indices(len(x), len(x), 1, device=x.device))]
 
 
 def by_form_of_groups(
