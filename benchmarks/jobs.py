@@ -19,7 +19,14 @@ from torch import nn
 
 import exact_ops
 from contestants import LOADERS, Contestant, why
-from timing import default_device, peak_memory, print_header, print_profile, print_row, race_long_steps
+from timing import (
+    default_device,
+    peak_memory,
+    print_header,
+    print_profile,
+    print_row,
+    race_long_steps,
+)
 
 Step = Callable[[], object]
 # Makes a model and its inputs, and then a step for the model as a contestant has wrapped it.
@@ -55,7 +62,9 @@ def llama_8b(case: str, batch: int, length: int, device: torch.device) -> Any:
     if case == "prefill":
         return model, lambda own: llama.prefill(own, tokens)
     options = {"do_sample": True, "min_new_tokens": 32, "max_new_tokens": 32, "pad_token_id": 0}
-    return model, lambda own: partial(own.generate, tokens, attention_mask=torch.ones_like(tokens), **options)
+    return model, lambda own: partial(
+        own.generate, tokens, attention_mask=torch.ones_like(tokens), **options
+    )
 
 
 def llama_1b(device: torch.device) -> Any:
@@ -69,7 +78,9 @@ def experts(device: torch.device) -> Any:
 
     config = Qwen3MoeConfig(num_hidden_layers=2, head_dim=128)  # the shape of Qwen3-30B-A3B
     with device:
-        return language_training(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16), 2, 4096)
+        return language_training(
+            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16), 2, 4096
+        )
 
 
 def gpt2(device: torch.device) -> Any:
@@ -89,7 +100,9 @@ def vision(name: str, device: torch.device) -> Any:
         labels = torch.randint(1000, [128])
     if name.startswith("vit"):  # whose head starts as zeros, as all other gradients then would
         model.heads.head.reset_parameters()
-    return training(model, lambda own: nn.functional.cross_entropy(own(images), labels), autocast=True)
+    return training(
+        model, lambda own: nn.functional.cross_entropy(own(images), labels), autocast=True
+    )
 
 
 def lstm(device: torch.device) -> Any:
@@ -147,11 +160,23 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--only", default="", help="a regular expression for the jobs")
     parser.add_argument("--contestants", nargs="+", choices=LOADERS, default=["exact-ops", "fast"])
-    parser.add_argument("--profile", nargs="+", choices=LOADERS, default=[], help="list their top kernels; later jobs then launch slower")
+    parser.add_argument(
+        "--profile",
+        nargs="+",
+        choices=LOADERS,
+        default=[],
+        help="list their top kernels; later jobs then launch slower",
+    )
     parser.add_argument("--json", type=Path, help="also write the results here, for chart.py")
     options = parser.parse_args()
-    contestants = [LOADERS[name](name, options.device) for name in dict.fromkeys(["torch", *options.contestants])]
-    report = {"title": f"{exact_ops.backends()[options.device.type]}, torch {torch.__version__}", "jobs": {}}
+    contestants = [
+        LOADERS[name](name, options.device)
+        for name in dict.fromkeys(["torch", *options.contestants])
+    ]
+    report = {
+        "title": f"{exact_ops.backends()[options.device.type]}, torch {torch.__version__}",
+        "jobs": {},
+    }
     print(report["title"], end="\n\n")
     print_header("job", "contestant", "ms", "times torch's", "peak memory over torch's")
     for name in filter(re.compile(options.only).search, JOBS):

@@ -77,7 +77,7 @@ def factorisations(randn: Any, size: int) -> Iterator[Case]:
 
 
 def others(randn: Any, size: int) -> Iterator[Case]:
-    a, x = randn(1024, 1024).double(), randn(size * 2**20)
+    a, x = randn(1024, 1024, dtype=torch.float64), randn(size * 2**20)
     yield "float64 matmul of 1024", partial(torch.mm, a, a)
     yield "float64 matrix by vector", partial(torch.mv, a, a[0])
     yield "float64 dot", partial(torch.dot, *[x.double()] * 2)
@@ -122,7 +122,10 @@ def image_layers(randn: Any, size: int) -> Iterator[Case]:
             ("3 by 3, stride 2", partial(functional.conv2d, stride=2, padding=1), 3),
             ("4 by 4, transposed", partial(functional.conv_transpose2d, stride=2, padding=1), 4),
         ):
-            yield f"{name} convolution of {case}", with_backward(convolve, wide, randn(128, 128, side, side))
+            yield (
+                f"{name} convolution of {case}",
+                with_backward(convolve, wide, randn(128, 128, side, side)),
+            )
     filtered = with_backward(functional.conv1d, randn(size, 1, 160000), randn(1, 1, 1024))
     yield "a filter of 1,024 taps", filtered
 
@@ -136,12 +139,18 @@ def sequences_and_indices(randn: Any, size: int) -> Iterator[Case]:
         yield f"topk, {k} of {rows} by {length}", partial(torch.topk, randn(rows, length), k)
     yield "median of rows", partial(torch.median, randn(128 * size, 4096), 1)
     weight, index = randn(100000, 128), torch.randint(100000, [512 * size, 64], device=x.device)
-    yield "embedding_bag, and backward", with_backward(partial(functional.embedding_bag, index), weight)
+    yield (
+        "embedding_bag, and backward",
+        with_backward(partial(functional.embedding_bag, index), weight),
+    )
     table = randn(512 * size, 4096)
     places = torch.randint(4096, [512 * size, 512], device=x.device)
     yield "gather, and backward", with_backward(lambda y: y.gather(1, places), table)
     yield "scatter", partial(torch.scatter, table, 1, places, randn(*places.shape))
-    yield "index_put", partial(torch.index_put, weight, [index.flatten()], randn(index.numel(), 128), True)
+    yield (
+        "index_put",
+        partial(torch.index_put, weight, [index.flatten()], randn(index.numel(), 128), True),
+    )
     yield "cdist, and backward", with_backward(torch.cdist, *randn(2, 256 * size, 64))
 
 
@@ -150,7 +159,9 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--only", default="", help="a regular expression for the cases")
     parser.add_argument("--profile", action="store_true", help="also list each case's top kernels")
-    parser.add_argument("--tf32", action="store_true", help="let cuDNN round float32 to TF32, as by default")
+    parser.add_argument(
+        "--tf32", action="store_true", help="let cuDNN round float32 to TF32, as by default"
+    )
     given = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = given.tf32
     timed = []

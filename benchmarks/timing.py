@@ -162,6 +162,17 @@ def print_profile(step: Callable[[], object], device: torch.device) -> None:
     print_header("ms", "calls", "name")
     print_row(sum(row[0] for row in rows), sum(row[1] for row in rows), "all")
     for milliseconds, count, name in sorted(rows, reverse=True)[:_PROFILE_ROWS]:
-        for noise in ("void ", "at::native::", "exact_ops::", "exact::", "cuda::", "gpu::", "routines::", "run_block<", "RoutineTeams<", "(anonymous namespace)::"):
+        for noise in (
+            "void ",
+            "at::native::",
+            "exact_ops::",
+            "exact::",
+            "cuda::",
+            "gpu::",
+            "routines::",
+            "run_block<",
+            "RoutineTeams<",
+            "(anonymous namespace)::",
+        ):
             name = name if on_cpu else name.replace(noise, "")
         print_row(milliseconds, count, name[:150])

@@ -18,7 +18,8 @@ struct AttentionBackend : gpu::Steps<LaunchBlocks> {
 
   void multiply(const ProductPlan& plan, const ProductHints& hints) const {
     const ProductJob job = gpu::job_with_hints(plan, hints);
-    run_tiles(job, gpu::choose_parts(job, rates_of(launch.stream.device)).parts, plan, launch.stream);
+    run_tiles(job, gpu::choose_parts(job, rates_of(launch.stream.device)).parts, plan,
+              launch.stream);
   }
 };
 

@@ -46,13 +46,15 @@ Card describe(int device) {
   };
   cudaFuncAttributes kernel;
   check(cudaFuncGetAttributes(&kernel, compiled_like_the_others));
-  return {attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
-              attribute(cudaDevAttrComputeCapabilityMinor),
-          kernel.ptxVersion, attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrClockRate) * 1e-6,
-          attribute(cudaDevAttrMemoryClockRate) * 1e-6 * attribute(cudaDevAttrGlobalMemoryBusWidth) / 4,
-          attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+  return {
+      attribute(cudaDevAttrComputeCapabilityMajor) * 10 +
+          attribute(cudaDevAttrComputeCapabilityMinor),
+      kernel.ptxVersion,
+      attribute(cudaDevAttrMultiProcessorCount),
+      attribute(cudaDevAttrClockRate) * 1e-6,
+      attribute(cudaDevAttrMemoryClockRate) * 1e-6 * attribute(cudaDevAttrGlobalMemoryBusWidth) / 4,
+      attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio),
+      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
 // A kernel gets more than 48 KB only if it has asked, on each device.

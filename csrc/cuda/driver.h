@@ -21,7 +21,7 @@ struct Card {
   int architecture, compiled_for;  // such as 90; the kernels may be for an older one
   int processors;
   double gigahertz, bytes_in_nanosecond;
-  int float64_ratio;  // the rate of float32 over that of float64
+  int float64_ratio;      // the rate of float32 over that of float64
   int most_shared_bytes;  // of a block
 };
 

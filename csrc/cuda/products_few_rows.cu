@@ -17,25 +17,28 @@ struct FewRows : ReadingColumns<T, IsAlongMemory, 8> {
 #if __CUDA_ARCH__ >= 800
     double totals[2][4] = {}, magnitudes[2][4] = {};
     LineSummary of_row, of_columns[4];
-    const double depth = Base::read(job, block, [&](const auto& row, const auto& columns) EXACT_LAMBDA {
-      __syncwarp();
-      double sums[2][4] = {};
+    const double depth =
+        Base::read(job, block, [&](const auto& row, const auto& columns) EXACT_LAMBDA {
+          __syncwarp();
+          double sums[2][4] = {};
 #pragma unroll
-      for (int t = 0; t < Base::Columns::kTerms; ++t) {
-        const double own = row[t];
-        of_row.add(row[t]);
+          for (int t = 0; t < Base::Columns::kTerms; ++t) {
+            const double own = row[t];
+            of_row.add(row[t]);
 #pragma unroll
-        for (int p = 0; p < 2; ++p) {
-          const float low = columns.at(2 * p, t), high = columns.at(2 * p + 1, t);
-          of_columns[2 * p].add(low), of_columns[2 * p + 1].add(high);
-          const DoublePair pair{low, high};
-          multiply_on_tensor_cores(sums[p], pair, own);
-          if (Base::kIsTight) multiply_on_tensor_cores(magnitudes[p], {fabs(pair.low), fabs(pair.high)}, fabs(own));
-        }
-      }
+            for (int p = 0; p < 2; ++p) {
+              const float low = columns.at(2 * p, t), high = columns.at(2 * p + 1, t);
+              of_columns[2 * p].add(low), of_columns[2 * p + 1].add(high);
+              const DoublePair pair{low, high};
+              multiply_on_tensor_cores(sums[p], pair, own);
+              if (Base::kIsTight)
+                multiply_on_tensor_cores(magnitudes[p], {fabs(pair.low), fabs(pair.high)},
+                                         fabs(own));
+            }
+          }
 #pragma unroll
-      for (int i = 0; i < 8; ++i) totals[i / 4][i % 4] += sums[i / 4][i % 4];
-    });
+          for (int i = 0; i < 8; ++i) totals[i / 4][i % 4] += sums[i / 4][i % 4];
+        });
 
     const int g = block.thread() % 32 / 4, c = block.thread() % 4;
     Team<Block>(block, {Base::kMostThreads, 0, 2}).merge(of_row);
@@ -50,7 +53,8 @@ struct FewRows : ReadingColumns<T, IsAlongMemory, 8> {
       const LineScale column = from_lane(own_column, 4 * g + i);
 #pragma unroll
       for (int v = 0; v < 2; ++v) {
-        const double magnitude = Base::kIsTight ? magnitudes[i / 2][i % 2 * 2 + v] * kBoundSlack : rows[v].norm * column.norm;
+        const double magnitude = Base::kIsTight ? magnitudes[i / 2][i % 2 * 2 + v] * kBoundSlack
+                                                : rows[v].norm * column.norm;
         Base::estimates(block)[block.thread() / 32][2 * c + v][4 * g + i] = Bounded::of(
             totals[i / 2][i % 2 * 2 + v], magnitude, rows[v].last_bit + column.last_bit, depth);
       }
@@ -62,7 +66,8 @@ struct FewRows : ReadingColumns<T, IsAlongMemory, 8> {
 
 }  // namespace
 
-void run_few_rows(const ProductJob& job, bool is_single, const ProductPlan& plan, DeviceStream stream) {
+void run_few_rows(const ProductJob& job, bool is_single, const ProductPlan& plan,
+                  DeviceStream stream) {
   const int processors = card_of(stream.device).processors;
   if (is_single) return schedule_single_rows(job, processors, plan, LaunchBlocks{stream});
   visit_layout(job.first.b, [&](auto layout) {

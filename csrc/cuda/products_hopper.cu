@@ -85,7 +85,8 @@ struct Tile {
 template <class Visitor>
 __device__ __forceinline__ void each_tile(const ResidueJob& job, uint32_t warp, Visitor visit) {
   const uint32_t down = job.factors[0].squares_down / 2, across = job.factors[1].squares_down / 2;
-  const uint32_t count = *job.count, tiles = job.batch * count * down * across, clusters = gridDim.x / kCluster;
+  const uint32_t count = *job.count, tiles = job.batch * count * down * across,
+                 clusters = gridDim.x / kCluster;
   const uint32_t shared = tiles % clusters * 2 <= clusters ? tiles % clusters : 0;
   for (uint32_t turn = blockIdx.x / kCluster; turn < tiles + shared; turn += clusters) {
     const uint32_t tile = turn < tiles ? turn : turn - shared;
@@ -117,6 +118,10 @@ __global__ __cluster_dims__(kCluster, 1, 1)
     uint32_t sums[128] = {};
     each_tile(job, warp, [&](Tile tile) EXACT_LAMBDA {
       if (tile.is_idle) return pass_over_tile(ring, squares);
+#pragma unroll 1
+      for (int i = 0; i < 4 && job.adds; ++i)
+        job.prefetch(tile.index, tile.modulus, tile.down * Planes::kSide + 16 * warp,
+                     tile.across * Planes::kSide + 64 * i);
       // With fewer squares, the first warpgroup could reach the next tile's barrier too soon.
       multiply_tile(ring, squares, !tile.is_shared && squares >= kStages, warp, sums);
 #pragma unroll
@@ -127,8 +132,10 @@ __global__ __cluster_dims__(kCluster, 1, 1)
     });
   } else if (threadIdx.x % 32 == 0) {
     each_tile(job, warp, [&](Tile tile) EXACT_LAMBDA {
-      const uint8_t* a = job.factors[0].first_square(tile.index * job.room + tile.modulus, tile.down);
-      const uint8_t* b = job.factors[1].first_square(tile.index * job.room + tile.modulus, tile.across + rank);
+      const uint8_t* a =
+          job.factors[0].first_square(tile.index * job.room + tile.modulus, tile.down);
+      const uint8_t* b =
+          job.factors[1].first_square(tile.index * job.room + tile.modulus, tile.across + rank);
       for (uint32_t square = 0; square < squares; ++square, ring.advance())
         fill_stage(ring, a + square * Planes::kSquareBytes, b + square * Planes::kSquareBytes,
                    rank);
@@ -149,7 +156,8 @@ __global__ void multiply_tiles(const __grid_constant__ ResidueJob) {}
 
 void multiply_residues_on_hopper(const ResidueJob& job, DeviceStream stream) {
   static void* const kernel = find_kernel(reinterpret_cast<const void*>(multiply_tiles));
-  const uint32_t tiles = job.batch * job.room * job.factors[0].squares_down * job.factors[1].squares_down / 4;
+  const uint32_t tiles =
+      job.batch * job.room * job.factors[0].squares_down * job.factors[1].squares_down / 4;
   const uint32_t clusters =
       std::min<uint32_t>(2 * tiles, card_of(stream.device).processors / kCluster);
   launch(kernel, &job, {clusters * kCluster, kThreads, kSharedBytes}, stream);

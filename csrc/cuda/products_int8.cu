@@ -12,7 +12,7 @@ using gpu::ceil_div;
 
 constexpr int64_t kMostScratchBytes = 768 << 20;
 // Longer lines go in parts, whose residues add up, so that a block keeps enough lines.
-constexpr int64_t kMostWholeTerms = 32768, kTermsOfPart = 4096;
+constexpr int64_t kMostWholeTerms = 32768, kTermsOfPart = 8192;
 static_assert(kMostWholeTerms <= ResidueJob::kMostTerms);
 
 int64_t padded(int64_t lines) {
@@ -20,7 +20,12 @@ int64_t padded(int64_t lines) {
 }
 
 ModuliChoices choices_for(const Product& product) {
-  return gpu::has_float32_factor(product) ? ModuliChoices(10, 4) : product.out.element_bytes == 4 ? ModuliChoices(8, 4) : ModuliChoices(7, 3);
+  // A repair takes longer for a factor whose lines lie across memory.
+  constexpr float kTolerated[] = {6e-5, 1.2e-4, 2.5e-4};
+  const float tolerated = kTolerated[product.a.is_along_memory() + product.b.is_along_memory()];
+  if (gpu::has_float32_factor(product)) return {10, 4, tolerated};
+  return product.out.element_bytes == 4 ? ModuliChoices(8, 4, tolerated)
+                                        : ModuliChoices(7, 3, tolerated);
 }
 
 class Int8Products {
@@ -36,7 +41,8 @@ class Int8Products {
     const int room = residues_.room = choices_.least + choices_.count - 1;
     const int64_t line_bytes = room * ceil_div(most_terms_, Planes::kSide) * Planes::kSide;
     const auto bytes = [&] {
-      return (most_[0] + most_[1]) * (line_bytes + sizeof(RoundedLine)) + most_[0] * most_[1] * room +
+      return (most_[0] + most_[1]) * (line_bytes + sizeof(RoundedLine)) +
+             most_[0] * most_[1] * room +
              most_[0] * most_[1] / (ResidueJob::kTileSide * ResidueJob::kTileSide);
     };
     // With room for fewer than about 4096 lines, the blocks of results would not fill the device.
@@ -46,20 +52,23 @@ class Int8Products {
       most_[side] = padded(ceil_div(side ? plan.first.columns : plan.first.rows, ++cuts[side]));
     }
     most_products_ = ceil_div(loop_.size, ceil_div(loop_.size, most_bytes / bytes()));
-    char* next = plan.scratch(most_products_ * bytes() + 2 * TryModuli::kTrials);
+    char* next = plan.scratch(most_products_ * bytes() + sizeof(Choice));
     const auto take = [&](int64_t size) {
       return reinterpret_cast<uint8_t*>(std::exchange(next, next + most_products_ * size));
     };
     residues_.results = take(most_[0] * most_[1] * room);
-    for (int side = 0; side < 2; ++side) residues_.factors[side].data = take(most_[side] * line_bytes);
-    for (int side = 0; side < 2; ++side) lines_[side] = reinterpret_cast<RoundedLine*>(take(most_[side] * sizeof(RoundedLine)));
-    needs_ = take(0), residues_.count = reinterpret_cast<int32_t*>(needs_ + TryModuli::kTrials);
-    flags_ = needs_ + 2 * TryModuli::kTrials;
+    for (int side = 0; side < 2; ++side)
+      residues_.factors[side].data = take(most_[side] * line_bytes);
+    for (int side = 0; side < 2; ++side)
+      lines_[side] = reinterpret_cast<RoundedLine*>(take(most_[side] * sizeof(RoundedLine)));
+    Choice* choice = reinterpret_cast<Choice*>(take(0));
+    trials_ = choice->trials, residues_.count = &choice->count, flags_ = take(0) + sizeof(Choice);
     std::copy_n(constants().moduli, kMostModuli, residues_.moduli);
   }
 
   void run() {
-    try_moduli();
+    launch_(TryModuli{}, {ProductJob(plan_.first, &loop_, 1), choices_, trials_},
+            TryModuli::kTrials, TryModuli::kMostThreads, TryModuli::kSharedBytes);
     for (int64_t index = 0; index < plan_.batch_size();) {
       BatchLoop loop = loop_;
       loop.size = std::min(most_products_, loop_.size - index % loop_.size);
@@ -73,6 +82,11 @@ class Int8Products {
   }
 
  private:
+  struct Choice {
+    TryModuli::Chances trials[TryModuli::kTrials];
+    int32_t count;
+  };
+
   struct Constants {
     Modulus moduli[kMostModuli];
     NarrowResults<7> seven;
@@ -80,22 +94,14 @@ class Int8Products {
     WideResults wide[kMostModuli + 1];
 
     Constants() {
-      for (int m = 0; m < kMostModuli; ++m) moduli[m] = Modulus(kModuli[m]), wide[m + 1] = WideResults(m + 1);
+      for (int m = 0; m < kMostModuli; ++m)
+        moduli[m] = Modulus(kModuli[m]), wide[m + 1] = WideResults(m + 1);
     }
   };
 
   static const Constants& constants() {
     static const Constants known;
     return known;
-  }
-
-  // A repair takes longer for a factor whose lines lie across memory.
-  void try_moduli() const {
-    constexpr float kTolerated[] = {4e-5, 1.6e-4, 2.6e-4};
-    const Product& first = plan_.first;
-    const float tolerated = kTolerated[first.a.is_along_memory() + first.b.is_along_memory()];
-    launch_(TryModuli{}, {ProductJob(first, &loop_, 1), choices_, tolerated, needs_}, TryModuli::kTrials,
-            TryModuli::kMostThreads, TryModuli::kSharedBytes);
   }
 
   void run_block(ProductJob job) {
@@ -106,25 +112,36 @@ class Int8Products {
       (is_hopper_ ? multiply_residues_on_hopper : multiply_residues)(residues_, launch_.stream);
     }
     job.set_tile(FromResidues::kSide, FromResidues::kSide);
-    const bool may_be_narrow = product.out.element_bytes == 2 && (!product.bias.data || product.bias.dtype == product.out.dtype);
-    FromResidues::Job finish{job, residues_, {lines_[0], lines_[1]}, flags_, may_be_narrow, choices_.least,
-                             constants().seven, constants().eight, {}};
+    const bool may_be_narrow = product.out.element_bytes == 2 &&
+                               (!product.bias.data || product.bias.dtype == product.out.dtype);
+    FromResidues::Job finish{job,
+                             residues_,
+                             {lines_[0], lines_[1]},
+                             flags_,
+                             may_be_narrow,
+                             choices_.least,
+                             constants().seven,
+                             constants().eight,
+                             {}};
     std::copy_n(constants().wide + choices_.least, choices_.count, finish.wide);
-    launch_(FromResidues{}, finish, job.blocks(), FromResidues::kMostThreads, FromResidues::kSharedBytes);
+    launch_(FromResidues{}, finish, job.blocks(), FromResidues::kMostThreads,
+            FromResidues::kSharedBytes);
     job.is_wanted = flags_;
     run_tiles(job, 1, plan_, launch_.stream);
   }
 
   // A factor that the last block had too is there already.
   void convert(const ProductJob& job, int64_t first_term) {
-    ConversionJob own{job, {}, choices_, needs_, {lines_[0], lines_[1]}, {}, int32_t(first_term)};
+    ConversionJob own{job, {}, choices_, trials_, {lines_[0], lines_[1]}, {}, int32_t(first_term)};
     for (int side = 0; side < 2; ++side) {
       const int64_t lines = lines_of(job.first, side);
       const Held held{factor(job.first, side).data, lines, job.batch, first_term};
       residues_.factors[side].squares_down = padded(lines) / Planes::kSide;
-      residues_.factors[side].squares_along = ceil_div(std::min(most_terms_, job.first.terms - first_term), Planes::kSide);
+      residues_.factors[side].squares_along =
+          ceil_div(std::min(most_terms_, job.first.terms - first_term), Planes::kSide);
       // The results of the further padding are never read.
-      const int64_t blocks = ceil_div(lines, ResidueJob::kTileSide) * ResidueJob::kTileSide / ToResidues<false>::kLines;
+      const int64_t blocks = ceil_div(lines, ResidueJob::kTileSide) * ResidueJob::kTileSide /
+                             ToResidues<false>::kLines;
       own.blocks[side] = std::exchange(held_[side], held) == held ? 0 : blocks;
     }
     own.residues = residues_;
@@ -146,7 +163,8 @@ class Int8Products {
   int64_t most_[2], most_products_;  // rows and columns of a block, and its products
   ResidueJob residues_{};
   RoundedLine* lines_[2];
-  uint8_t *needs_, *flags_;
+  TryModuli::Chances* trials_;
+  uint8_t* flags_;
   Held held_[2] = {};
 };
 
@@ -208,8 +226,8 @@ struct MultiplyResidues {
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      job.store(plane / job.room, modulus, down * Planes::kSide + row + 16 * i, across * Planes::kSide + column,
-                sums[i]);
+      job.store(plane / job.room, modulus, down * Planes::kSide + row + 16 * i,
+                across * Planes::kSide + column, sums[i]);
 #endif
   }
 
@@ -226,9 +244,10 @@ struct MultiplyResidues {
 }  // namespace
 
 void multiply_residues(const ResidueJob& job, DeviceStream stream) {
-  LaunchBlocks{stream}(MultiplyResidues{}, job,
-                       job.batch * job.room * job.factors[0].squares_down * job.factors[1].squares_down,
-                       MultiplyResidues::kMostThreads, MultiplyResidues::kSharedBytes);
+  LaunchBlocks{stream}(
+      MultiplyResidues{}, job,
+      job.batch * job.room * job.factors[0].squares_down * job.factors[1].squares_down,
+      MultiplyResidues::kMostThreads, MultiplyResidues::kSharedBytes);
 }
 
 void run_int8(const ProductPlan& plan, bool uses_hopper_instructions, DeviceStream stream) {

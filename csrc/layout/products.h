@@ -38,9 +38,9 @@ struct Matrix {
   EXACT_INLINE bool is_along_memory() const { return step_stride == 1 || line_stride != 1; }
 };
 
-// Where the elements of `a` lie if strides cannot say, as for a convolution's windows. Its own strides
-// are then 0, and `b` has its dtype and lies along memory if it does. Along memory, it has aligned
-// quads of adjacent elements.
+// Where the elements of `a` lie if strides cannot say, as for a convolution's windows. Its own
+// strides are then 0, and `b` has its dtype and lies along memory if it does. Along memory, it has
+// aligned quads of adjacent elements.
 struct Gather {
   // An element's quad is the sum of its line's entry and its step's. Each table has readable
   // entries up to a multiple of this.

@@ -23,7 +23,8 @@ struct alignas(kOnGpu ? std::min<size_t>(sizeof(T) * Count, 16) : alignof(T)) Ve
   }
 
   EXACT_INLINE void store(T* first) const {
-    kOnGpu ? void(*reinterpret_cast<Vector*>(first) = *this) : void(memcpy(first, this, sizeof(Vector)));
+    kOnGpu ? void(*reinterpret_cast<Vector*>(first) = *this)
+           : void(memcpy(first, this, sizeof(Vector)));
   }
 
   EXACT_INLINE Compute<T> get(int i) const { return widen(T{at[i]}); }
@@ -38,7 +39,8 @@ struct alignas(kOnGpu ? std::min<size_t>(sizeof(T) * Count, 16) : alignof(T)) Ve
 };
 
 EXACT_INLINE float rounded_to(DType dtype, float x) {
-  visit_short_float(dtype, [&](auto stored) EXACT_LAMBDA { x = widen(narrow<decltype(stored)>(x)); });
+  visit_short_float(dtype,
+                    [&](auto stored) EXACT_LAMBDA { x = widen(narrow<decltype(stored)>(x)); });
   return x;
 }
 

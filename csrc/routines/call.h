@@ -144,7 +144,9 @@ inline int64_t count_of(const View& view) {
 
 // Whether they have one shape, and fill their memory in the same order.
 inline bool lie_alike(const View& a, const View& b) {
-  if (a.rank != b.rank || !std::equal(a.sizes, a.sizes + a.rank, b.sizes) || a.extent() != count_of(a)) return false;
+  if (a.rank != b.rank || !std::equal(a.sizes, a.sizes + a.rank, b.sizes) ||
+      a.extent() != count_of(a))
+    return false;
   for (int d = 0; d < a.rank && a.data; ++d) {
     if (a.sizes[d] > 1 && a.strides[d] != b.strides[d]) return false;
   }

@@ -117,16 +117,19 @@ struct SubstituteTogether {
   EXACT_INLINE void operator()(int64_t item, const Team& team) const {
     const int64_t i = item / update.columns, column = item % update.columns;
     const int size = update.rows, pitch = size | 1;
-    T *triangle = reinterpret_cast<T*>(team.shared()), *x = triangle + size * pitch, *solved = x + size;
+    T *triangle = reinterpret_cast<T*>(team.shared()), *x = triangle + size * pitch,
+      *solved = x + size;
     const bool is_row = update.a.row_stride * update.a.row_stride == 1;
     team.each(int(runs_of(size, kAtOnce)), size, [&](int run, int k) EXACT_LAMBDA {
       T held[kAtOnce];
       const T own = update.c(i, k, column);
       const auto other = [&](int n) EXACT_LAMBDA { return lesser_of(run * kAtOnce + n, size - 1); };
       EXACT_UNROLL
-      for (int n = 0; n < kAtOnce; ++n) held[n] = is_row ? update.a(i, k, other(n)) : update.a(i, other(n), k);
+      for (int n = 0; n < kAtOnce; ++n)
+        held[n] = is_row ? update.a(i, k, other(n)) : update.a(i, other(n), k);
       EXACT_UNROLL
-      for (int n = 0; n < kAtOnce; ++n) triangle[is_row ? k * pitch + other(n) : other(n) * pitch + k] = held[n];
+      for (int n = 0; n < kAtOnce; ++n)
+        triangle[is_row ? k * pitch + other(n) : other(n) * pitch + k] = held[n];
       if (run == 0) x[k] = own;
     });
     for (int k = 0; k < size; ++k) {
@@ -150,7 +153,8 @@ void eliminate(Backend& backend, Matrices<T> triangle, Matrices<T> below, Matric
   const int64_t across = batch * runs_of(columns, kMost);
   const Update<T> first{x, triangle, x, batch, width, columns};
   if (kOnGpu && across <= 2048) {
-      backend.teams(SubstituteTogether<T>{first, is_unit}, across, {across < 256 ? 4 * width : width, int64_t(sizeof(T)) * width * (width + 3)});
+    backend.teams(SubstituteTogether<T>{first, is_unit}, across,
+                  {across < 256 ? 4 * width : width, int64_t(sizeof(T)) * width * (width + 3)});
   } else {
     each(backend, Substitute<T, kMost>{first, is_unit}, across, width * width);
   }

@@ -17,7 +17,9 @@ struct DotEstimate {
     sum.error += ((libm::fabs(product) < 0x1p-960) & (a != 0) & (b != 0)) ? 0x1p-1074 : 0;
   }
 
-  EXACT_INLINE void merge(const DotEstimate& other) { sum.merge(other.sum), special += other.special; }
+  EXACT_INLINE void merge(const DotEstimate& other) {
+    sum.merge(other.sum), special += other.special;
+  }
   EXACT_INLINE bool is_nan() const { return special != special; }
 };
 
@@ -58,7 +60,8 @@ EXACT_RARE void store_exact_dot(const Terms& terms, DType dtype, void* to) {
 
 // terms.add_to(sum) calls sum.add(a, b) for each term. A zero is +0, unless it has underflowed.
 template <class Terms>
-EXACT_INLINE void store_dot(const DotEstimate& estimate, const Terms& terms, DType dtype, void* to) {
+EXACT_INLINE void store_dot(const DotEstimate& estimate, const Terms& terms, DType dtype,
+                            void* to) {
   if (estimate.special != 0) {
     const FloatFields format = FloatFields::of(dtype);
     const uint64_t infinity = format.infinity() | (estimate.special < 0 ? format.sign() : 0);

@@ -109,7 +109,8 @@ struct WideProduct {
   }
 
   EXACT_INLINE Terms terms_of(int64_t i, int64_t row, int64_t column) const {
-    return {&a(i, row, 0), &b(i, 0, column), a.column_stride, b.row_stride, terms, addend(i, row, column)};
+    return {&a(i, row, 0), &b(i, 0, column),      a.column_stride, b.row_stride,
+            terms,         addend(i, row, column)};
   }
 
   static EXACT_RARE void redo(Terms terms, double* to) { store_dot(terms, DType::float64, to); }
@@ -237,7 +238,8 @@ struct AddPartsOfDots {
   int32_t members;
 
   EXACT_INLINE WideProduct::Terms terms_of(uint64_t result, double*& to) const {
-    const int64_t column = take_digit(result, product.columns), row = take_digit(result, product.rows);
+    const int64_t column = take_digit(result, product.columns),
+                  row = take_digit(result, product.rows);
     to = &product.out(result, row, column);
     return product.terms_of(result, row, column);
   }
@@ -249,11 +251,14 @@ struct AddPartsOfDots {
     const int64_t first = item % count * length, end = lesser(terms.count, first + length);
     const DotEstimate sum = merged<DotEstimate>(team, members, [&](int member) EXACT_LAMBDA {
       double lanes[4][Count] = {};
-      const auto lane = [&](int c) EXACT_LAMBDA { return DotEstimate{{lanes[0][c], lanes[1][c], lanes[2][c]}, lanes[3][c]}; };
+      const auto lane = [&](int c) EXACT_LAMBDA {
+        return DotEstimate{{lanes[0][c], lanes[1][c], lanes[2][c]}, lanes[3][c]};
+      };
       const auto add = [&](int64_t k, int c) EXACT_LAMBDA {
         DotEstimate own = lane(c);
         own.add(terms.a[(k + c) * terms.a_stride], terms.b[(k + c) * terms.b_stride]);
-        lanes[0][c] = own.sum.high, lanes[1][c] = own.sum.low, lanes[2][c] = own.sum.error, lanes[3][c] = own.special;
+        lanes[0][c] = own.sum.high, lanes[1][c] = own.sum.low, lanes[2][c] = own.sum.error,
+        lanes[3][c] = own.special;
       };
       int64_t k = first + member * Count;
       EXACT_UNROLL_ON_GPU
@@ -274,9 +279,9 @@ template <int Count>
 struct MergePartsOfDots : AddPartsOfDots<Count> {
   template <class Team>
   EXACT_INLINE void operator()(int64_t result, const Team& team) const {
-    DotEstimate sum = merged<DotEstimate>(team, this->members, this->count, [&](int64_t k) EXACT_LAMBDA {
-      return this->parts[result * this->count + k];
-    });
+    DotEstimate sum = merged<DotEstimate>(
+        team, this->members, this->count,
+        [&](int64_t k) EXACT_LAMBDA { return this->parts[result * this->count + k]; });
     team.each(1, [&](int) EXACT_LAMBDA {
       double* to;
       const WideProduct::Terms terms = this->terms_of(result, to);
@@ -289,9 +294,11 @@ template <class Backend>
 void add_long_dots(const Call& call, Backend& backend, const WideProduct& product) {
   constexpr int kLanes = lanes<Backend, double>(2), kMembers = kOnGpu ? 256 : 1;
   const int64_t results = product.batch * product.rows * product.columns;
-  const int64_t length = std::max<int64_t>(4096, product.terms / runs_of(kOnGpu ? 1024 : 64, results));
+  const int64_t length =
+      std::max<int64_t>(4096, product.terms / runs_of(kOnGpu ? 1024 : 64, results));
   const int64_t count = runs_of(product.terms, length);
-  const AddPartsOfDots<kLanes> kernel{product, call.allocate<DotEstimate>(results * count), count, length, kMembers};
+  const AddPartsOfDots<kLanes> kernel{product, call.allocate<DotEstimate>(results * count), count,
+                                      length, kMembers};
   constexpr int64_t kBytes = kMembers * sizeof(DotEstimate);
   backend.teams(kernel, results * count, {kMembers, kBytes, 8 * length});
   backend.teams(MergePartsOfDots<kLanes>{kernel}, results, {kMembers, kBytes, 32 * count});
@@ -312,7 +319,8 @@ void float64_product(const Call& call, Backend& backend) {
                             bounds,
                             bounds + batch * rows};
   const int64_t results = batch * rows * columns;
-  if (terms > 1 << 14 && results <= (kOnGpu ? 256 : 4)) return add_long_dots(call, backend, product);
+  if (terms > 1 << 14 && results <= (kOnGpu ? 256 : 4))
+    return add_long_dots(call, backend, product);
   const TeamSize size{BoundLines::kSlices, 8 * BoundLines::kSlices, terms};
   backend.teams(BoundLines{product.a, rows, terms, bounds}, batch * rows, size);
   backend.teams(BoundLines{product.b.transposed(), columns, terms, bounds + batch * rows},

@@ -107,8 +107,8 @@ struct Stage {
                 : store<kPlain>(team, own, width, pass.from);
   }
 
-  // Calls write(line, l, k, read(line, l, k)) for the first `count` elements of each line, in about the order of
-  // memory.
+  // Calls write(line, l, k, read(line, l, k)) for the first `count` elements of each line, in about
+  // the order of memory.
   template <class Team, class Read, class Write>
   static EXACT_INLINE void each_element(const Team& team, const Line* lines, int width, int count,
                                         bool is_along, Read read, Write write) {
@@ -121,7 +121,8 @@ struct Stage {
                   const Line line = lines[l];
                   Complex<T> values[kAtOnce];
                   EXACT_UNROLL
-                  for (int i = 0; i < kAtOnce; ++i) values[i] = read(line, l, lesser_of(first + i * few, count - 1));
+                  for (int i = 0; i < kAtOnce; ++i)
+                    values[i] = read(line, l, lesser_of(first + i * few, count - 1));
                   EXACT_UNROLL
                   for (int i = 0; i < kAtOnce; ++i) {
                     if (first + i * few < count) write(line, l, first + i * few, values[i]);
@@ -131,7 +132,8 @@ struct Stage {
       const int run = is_along ? 32 : 8;
       team.each(int(runs_of(count, run)), width, [&](int row, int l) EXACT_LAMBDA {
         const Line line = lines[l];
-        for (int k = row * run, end = int(lesser(count, k + run)); k < end; ++k) write(line, l, k, read(line, l, k));
+        for (int k = row * run, end = int(lesser(count, k + run)); k < end; ++k)
+          write(line, l, k, read(line, l, k));
       });
     }
   }
@@ -142,16 +144,18 @@ struct Stage {
     const int apart = length / size;
     const int64_t stride = apart * inner * from.parts;
     if (IsPlain && from.is_swapped) to = {to.imaginary, to.real};
-    each_element(team, lines, width, size, inner * apart == 1,
-                 [=](const Line& line, int, int k) EXACT_LAMBDA {
-                   Complex<T> x{0, 0};
-                   if (k < line.kept_in) x = {line.in[k * stride], from.parts == 2 ? line.in[k * stride + 1] : 0};
-                   return x;
-                 },
-                 [=](const Line& line, int l, int k, Complex<T> x) EXACT_LAMBDA {
-                   if (!IsPlain && k < line.kept_in) x = from.prepared(x, line.first_in + k * apart);
-                   to.set(k * width + l, x);
-                 });
+    each_element(
+        team, lines, width, size, inner * apart == 1,
+        [=](const Line& line, int, int k) EXACT_LAMBDA {
+          Complex<T> x{0, 0};
+          if (k < line.kept_in)
+            x = {line.in[k * stride], from.parts == 2 ? line.in[k * stride + 1] : 0};
+          return x;
+        },
+        [=](const Line& line, int l, int k, Complex<T> x) EXACT_LAMBDA {
+          if (!IsPlain && k < line.kept_in) x = from.prepared(x, line.first_in + k * apart);
+          to.set(k * width + l, x);
+        });
   }
 
   // What comes between a stage's result and its store.
@@ -164,20 +168,21 @@ struct Stage {
     const int step = done, count = Kind == kTurned ? size : (int(to.length) + step - 1) / step;
     const int64_t stride = step * inner * to.parts;
     if (Kind == kPlain && to.is_swapped) from = {from.imaginary, from.real};
-    each_element(team, lines, width, count, inner * step == 1,
-                 [=](const Line& line, int l, int j) EXACT_LAMBDA {
-                   return Kind == kTurned ? from[j * width + l] * turns[line.turn * j] : from[j * width + l];
-                 },
-                 [=](const Line& line, int, int j, Complex<T> x) EXACT_LAMBDA {
-                   if (Kind != kTurned && j >= line.kept_out) return;
-                   if constexpr (Kind == kFactored) {
-                     x = x * to.factors[line.first_out + j * step];
-                     if (to.is_swapped) x = x.swapped();
-                   }
-                   if constexpr (Kind != kTurned) x = x * to.scale;
-                   if (Kind != kTurned && to.parts == 1) return void(line.out[j * stride] = x.real);
-                   *reinterpret_cast<Complex<T>*>(line.out + j * stride) = x;
-                 });
+    each_element(
+        team, lines, width, count, inner * step == 1,
+        [=](const Line& line, int l, int j) EXACT_LAMBDA {
+          return Kind == kTurned ? from[j * width + l] * turns[line.turn * j] : from[j * width + l];
+        },
+        [=](const Line& line, int, int j, Complex<T> x) EXACT_LAMBDA {
+          if (Kind != kTurned && j >= line.kept_out) return;
+          if constexpr (Kind == kFactored) {
+            x = x * to.factors[line.first_out + j * step];
+            if (to.is_swapped) x = x.swapped();
+          }
+          if constexpr (Kind != kTurned) x = x * to.scale;
+          if (Kind != kTurned && to.parts == 1) return void(line.out[j * stride] = x.real);
+          *reinterpret_cast<Complex<T>*>(line.out + j * stride) = x;
+        });
   }
 };
 
@@ -288,9 +293,11 @@ class Fourier {
       radices.resize(std::size(stage.radices));
       std::copy_n(radices.begin(), std::size(stage.radices), stage.radices);
       const int64_t elements = stage.size * stage.lines_of_team;
-      const int64_t bytes = stage.lines_of_team * sizeof(typename Stage<T>::Line) + 4 * stage.plane_size() * sizeof(T);
-      backend_.teams(stage, runs_of(stage.lines, stage.lines_of_team),
-                     {elements / (stage.kJoinsFours && stage.size % 16 == 0 ? 16 : 2), bytes, 16 * elements});
+      const int64_t bytes = stage.lines_of_team * sizeof(typename Stage<T>::Line) +
+                            4 * stage.plane_size() * sizeof(T);
+      backend_.teams(
+          stage, runs_of(stage.lines, stage.lines_of_team),
+          {elements / (stage.kJoinsFours && stage.size % 16 == 0 ? 16 : 2), bytes, 16 * elements});
       stage.done *= stage.size;
     }
   }
@@ -310,7 +317,8 @@ void fft(const Call& call, Backend& backend) {
           "the operand or the result does not fit");
   call.visit_dtype([&](auto stored) {
     using T = decltype(stored);
-    require(call['d'] == 1 || uintptr_t(call.data<T>(1)) % alignof(Complex<T>) == 0, "the result is misaligned");
+    require(call['d'] == 1 || uintptr_t(call.data<T>(1)) % alignof(Complex<T>) == 0,
+            "the result is misaligned");
     const bool is_inverse = call.options[1];
     const double divisor = call.options[4] ? std::sqrt(double(call.options[3])) : call.options[3];
     const Signal<T> in{call.data<T>(0), call['m'], int32_t(call['c']),

@@ -144,13 +144,17 @@ struct Pass {
         EXACT_UNROLL
         for (int j = 1; j < 4; ++j) x[k][j] = x[k][j] * own.roots[first * j * own.step];
       }
-      const Complex<T> turns[] = {{}, own.roots[4 * p * own.step], own.roots[8 * p * own.step], own.roots[12 * p * own.step]};
+      const Complex<T> turns[] = {{},
+                                  own.roots[4 * p * own.step],
+                                  own.roots[8 * p * own.step],
+                                  own.roots[12 * p * own.step]};
       EXACT_UNROLL
       for (int j = 0; j < 4; ++j) {
         Complex<T> y[] = {x[0][j], x[1][j], x[2][j], x[3][j]};
         butterfly(y);
         EXACT_UNROLL
-        for (int i = 0; i < 4; ++i) own.to.set(q + own.width * (16 * p + 4 * i + j), i ? y[i] * turns[i] : y[0]);
+        for (int i = 0; i < 4; ++i)
+          own.to.set(q + own.width * (16 * p + 4 * i + j), i ? y[i] * turns[i] : y[0]);
       }
     });
   }
@@ -174,12 +178,14 @@ struct Pass {
     T even[2][Count], odd[2][Count] = {};
     const T* planes[] = {from.real, from.imaginary};
     EXACT_EACH_LANE
-    for (int i = 0; i < Count; ++i) even[0][i] = from[first + i].real, even[1][i] = from[first + i].imaginary;
+    for (int i = 0; i < Count; ++i)
+      even[0][i] = from[first + i].real, even[1][i] = from[first + i].imaginary;
     for (int k = 1, turn = j; 2 * k < radix; ++k, turn += turn + j < radix ? j : j - radix) {
       const T cosine = roots[turn * count * step].real, sine = roots[turn * count * step].imaginary;
       EXACT_UNROLL
       for (int part = 0; part < 2; ++part) {
-        const T *a = planes[part] + from.place(first + k * apart), *b = planes[part] + from.place(first + (radix - k) * apart);
+        const T *a = planes[part] + from.place(first + k * apart),
+                *b = planes[part] + from.place(first + (radix - k) * apart);
         EXACT_EACH_LANE
         for (int i = 0; i < Count; ++i) {
           even[part][i] = libm::fma(a[i] + b[i], cosine, even[part][i]);

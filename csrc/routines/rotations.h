@@ -145,7 +145,8 @@ struct Diagonalise {
       next.rotations = rotations + turn * size;
       team.each(finder + 1, [&](int member) EXACT_LAMBDA {
         if (member == finder && goes_on) sweep(next, state, turn, is_left);
-        if (member < turners && sweeps > 0) rotate(band, rows + member, width, kOnGpu ? 1 : columns);
+        if (member < turners && sweeps > 0)
+          rotate(band, rows + member, width, kOnGpu ? 1 : columns);
       });
       if (!goes_on) break;
       band = next, band.low = state.low[turn], band.high = state.high[turn];

@@ -1,4 +1,5 @@
-// Sums that the members of a team share. Their number is a power of two, and all must make each call.
+// Sums that the members of a team share. Their number is a power of two, and all must make each
+// call.
 #pragma once
 
 #include "call.h"

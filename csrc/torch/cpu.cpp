@@ -72,9 +72,7 @@ void run_binned_sums(const BinnedPlan& plan, Device) {
   cpu::run_binned_sums(plan, on_torch_threads);
 }
 
-void run_routine(const routines::Call& call, Device) {
-  cpu::run_routine(call, on_torch_threads);
-}
+void run_routine(const routines::Call& call, Device) { cpu::run_routine(call, on_torch_threads); }
 
 void run_adam(const std::vector<AdamUpdate>& updates, Device, bool check_only) {
   if (!check_only) cpu::run_adam(updates, on_torch_threads);

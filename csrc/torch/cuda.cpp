@@ -73,8 +73,7 @@ void run_binned_sums(const BinnedPlan& plan, Device device) {
 }
 
 void run_routine(const routines::Call& call, Device device) {
-  on_current_stream(device,
-                    [&](cuda::DeviceStream stream) { cuda::run_routine(call, stream); });
+  on_current_stream(device, [&](cuda::DeviceStream stream) { cuda::run_routine(call, stream); });
 }
 
 void run_adam(const std::vector<AdamUpdate>& updates, Device device, bool check_only) {

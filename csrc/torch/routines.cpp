@@ -74,8 +74,10 @@ void multiply_float64(const routines::Call& caller, const ProductPlan& plan, Run
   call.group = routines::kArrays, call.name = "float64_product", call.scratch = caller.scratch;
   for (const Matrix& own : {product.a, product.b, product.bias, product.out})
     call.tensors.push_back({own.data, own.dtype, 3, nullptr, strides[call.tensors.size()], false});
-  for (const auto& [letter, size] : {std::pair('b', loop.size), {'m', product.rows},
-                                     {'n', product.columns}, {'k', product.terms}})
+  for (const auto& [letter, size] : {std::pair('b', loop.size),
+                                     {'m', product.rows},
+                                     {'n', product.columns},
+                                     {'k', product.terms}})
     call.sizes[letter - 'a'] = size;
   run(call, device);
 }
@@ -107,7 +109,8 @@ void call_routine(StableIValue* stack, RunRoutine* run, ProductKernels products)
                      [](const View& view) { return view.data; }))
       return;
     call.scratch = [&](int64_t bytes) {
-      const auto owner = std::make_shared<Tensor>(Tensor::dense({1, {bytes}}, DType::uint8, device));
+      const auto owner =
+          std::make_shared<Tensor>(Tensor::dense({1, {bytes}}, DType::uint8, device));
       return std::shared_ptr<char>(owner, owner->write().data);
     };
     call.multiply = [&](FastPlan plan, bool is_fast) {

@@ -31,9 +31,14 @@ SHAPES = [*((rows, 4096, 14336, 2) for rows in (1, 8, 256)), (4096, 4096, 4096, 
 
 @pytest.fixture(scope="module")
 def chooser(tmp_path_factory):
-    program, source = tmp_path_factory.mktemp("paths") / "chooser", ROOT / "tests/backends/path_chooser.cpp"
+    program, source = (
+        tmp_path_factory.mktemp("paths") / "chooser",
+        ROOT / "tests/backends/path_chooser.cpp",
+    )
     subprocess.run(["c++", "-std=c++17", "-w", f"-I{ROOT}/csrc", source, "-o", program], check=True)
-    return lambda *numbers: subprocess.check_output([program, *map(str, numbers)], text=True).split()
+    return lambda *numbers: subprocess.check_output(
+        [program, *map(str, numbers)], text=True
+    ).split()
 
 
 @each("card", CARDS)

@@ -24,7 +24,9 @@ def hadamard(rows, side):
 
 
 def outliers(rows, side):
-    return [x * torch.where(x.flip(0) > 2.5, 3000, 1) for x in (normal(rows, side), normal(side, side))]
+    return [
+        x * torch.where(x.flip(0) > 2.5, 3000, 1) for x in (normal(rows, side), normal(side, side))
+    ]
 
 
 def uneven(rows, side):
@@ -40,7 +42,9 @@ def uneven(rows, side):
 def test_each_result_is_rounded_once(target, data, dtype):
     a, b = (x.to(target, dtype) for x in data(70, 128))
     wanted = checked("linear", a, b, b[0], out_dtype=torch.float32)
-    assert_on_each_path(wanted, "linear", a.T.contiguous().T, b.T.contiguous().T, b[0], out_dtype=torch.float32)
+    assert_on_each_path(
+        wanted, "linear", a.T.contiguous().T, b.T.contiguous().T, b[0], out_dtype=torch.float32
+    )
     checked("linear", a, b)
     checked("linear", a[:3], b)
 
@@ -53,7 +57,10 @@ def test_a_run_of_tiles_that_cancel(device):
 
 @each("dtype", [torch.float32, torch.bfloat16])
 def test_a_batch_of_other_data_in_each_product(gpu, dtype):
-    a, b = (torch.stack(own).to(gpu, dtype) for own in zip(orthogonal(70, 128), outliers(70, 128), hadamard(70, 128)))
+    a, b = (
+        torch.stack(own).to(gpu, dtype)
+        for own in zip(orthogonal(70, 128), outliers(70, 128), hadamard(70, 128))
+    )
     checked("matmul", a.expand(2, -1, -1, -1), b.mT)
 
 

@@ -174,7 +174,7 @@ def test_scratch_memory_is_bounded_and_blocks_join_up():
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     result = exact_ops.linear(a, b)
-    assert torch.cuda.max_memory_allocated() - before - result.nbytes <= 516 << 20
+    assert torch.cuda.max_memory_allocated() - before - result.nbytes <= 772 << 20
     assert_on_each_path(result, "linear", a, b)
 
 

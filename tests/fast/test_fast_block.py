@@ -57,7 +57,9 @@ UNCHANGED = {
     "addmm with alpha": lambda x, w, b: torch.addmm(b, x, w.T, alpha=2),
     "bilinear": lambda x, w, b: functional.bilinear(x[:, :12], x[:, :22], w.view(40, 12, 22), b),
     "a cell": lambda x, w, b: torch.rnn_tanh_cell(x / 16, x[:, :40], w, w[:, :40] / 16, b, b),
-    "a convolution of few channels": lambda x, w, b: functional.conv1d(x[..., None], w[..., None], b),
+    "a convolution of few channels": lambda x, w, b: functional.conv1d(
+        x[..., None], w[..., None], b
+    ),
     "float16": lambda *given: functional.linear(*(x.half() for x in given)),
     "float32": lambda *given: functional.linear(*(x.float() for x in given)),
 }

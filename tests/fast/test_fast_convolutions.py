@@ -13,7 +13,12 @@ from exact_ops.testing import expected
 from support import assert_all_same, assert_same_bits, each, ordinary
 
 # The channels in and out, the side of the kernel, the stride and the padding.
-CASES = {"one tap": (72, 64, 1, 1, 0), "padded": (136, 128, 3, 1, 1), "strided": (128, 130, 3, 2, 1), "patches": (128, 128, 2, 2, 0)}
+CASES = {
+    "one tap": (72, 64, 1, 1, 0),
+    "padded": (136, 128, 3, 1, 1),
+    "strided": (128, 130, 3, 2, 1),
+    "patches": (128, 128, 2, 2, 0),
+}
 
 _NOISE = torch.randn(2**20, generator=torch.Generator().manual_seed(0)).to(BFLOAT16)
 
@@ -35,7 +40,9 @@ def by_definition(case, x, weight, bias, g):
     x, g = (y.movedim(1, -1) for y in (functional.pad(x, [padding] * 4), g))
     taps = [(i, j) for i in range(side) for j in range(side)]
     met = [x[:, i::stride, j::stride][:, : g.shape[1], : g.shape[2]] for i, j in taps]
-    y = expected(fast.linear, in_segments(*met), in_segments(*(weight[..., i, j] for i, j in taps)), bias)
+    y = expected(
+        fast.linear, in_segments(*met), in_segments(*(weight[..., i, j] for i, j in taps)), bias
+    )
     of_taps = [expected(fast.matmul, g.flatten(0, 2).T, own.flatten(0, 2)) for own in met]
     of_x = torch.zeros_like(x)
     for row in range(stride):
@@ -44,10 +51,18 @@ def by_definition(case, x, weight, bias, g):
             shares = [g.new_zeros(*x.shape[:3], g.shape[3]) for _ in own]
             for (i, j), share in zip(own, shares):
                 share[:, i::stride, j::stride][:, : g.shape[1], : g.shape[2]] = g
-            factors = in_segments(*shares)[:, row::stride, column::stride], in_segments(*(weight[..., i, j].T for i, j in own))
+            factors = (
+                in_segments(*shares)[:, row::stride, column::stride],
+                in_segments(*(weight[..., i, j].T for i, j in own)),
+            )
             of_x[:, row::stride, column::stride] = expected(fast.linear, *factors)
     of_x = functional.pad(of_x.movedim(-1, 1), [-padding] * 4)
-    return [y.movedim(-1, 1), of_x, torch.stack(of_taps, -1).view(weight.shape), g.double().sum([0, 1, 2]).to(BFLOAT16)]
+    return [
+        y.movedim(-1, 1),
+        of_x,
+        torch.stack(of_taps, -1).view(weight.shape),
+        g.double().sum([0, 1, 2]).to(BFLOAT16),
+    ]
 
 
 def results(function, *inputs):
@@ -88,7 +103,10 @@ def test_pieces_of_a_large_batch_change_no_bit():
     with reproducible(fast=True):
         y, _, of_weight = results(functional.conv2d, x, weight)
         assert_same_bits(y[..., 40:50, :], functional.conv2d(x[..., 40:52, :], weight))
-        assert_same_bits(of_weight[..., 2, 1], fast.matmul(slopes(y)[0].flatten(1), x[0, :, 2:, 1:-1].flatten(1).T))
+        assert_same_bits(
+            of_weight[..., 2, 1],
+            fast.matmul(slopes(y)[0].flatten(1), x[0, :, 2:, 1:-1].flatten(1).T),
+        )
 
 
 def test_the_error_is_near_that_of_rounding_once():
@@ -97,7 +115,9 @@ def test_the_error_is_near_that_of_rounding_once():
         found = results(functional.conv2d, x, weight)
     given = [y.double().requires_grad_() for y in (x, weight)]
     y = functional.conv2d(*given)
-    for own, real in zip(found, [y, *torch.autograd.grad(y, given, slopes(y).double())], strict=True):
+    for own, real in zip(
+        found, [y, *torch.autograd.grad(y, given, slopes(y).double())], strict=True
+    ):
         assert (own - real).norm() <= 1.5 * (real.bfloat16() - real).norm()
 
 
@@ -125,7 +145,11 @@ def test_every_way_to_call_it_keeps_the_arithmetic(device):
 @pytest.mark.filterwarnings("error:exact_ops:RuntimeWarning")
 def test_image_layers_compile_once_for_any_size(device):
     layers = [torch.nn.Conv2d(3, 64, 3, 2, 1), torch.nn.BatchNorm2d(64), torch.nn.Conv2d(64, 64, 1)]
-    layers += [torch.nn.MaxPool2d(2), torch.nn.ConvTranspose2d(64, 4, 3, 2), torch.nn.Upsample(None, 2, "bilinear")]
+    layers += [
+        torch.nn.MaxPool2d(2),
+        torch.nn.ConvTranspose2d(64, 4, 3, 2),
+        torch.nn.Upsample(None, 2, "bilinear"),
+    ]
     model = torch.nn.Sequential(*layers).to(device, BFLOAT16)
     compiled = torch.compile(model, backend="exact_ops", fullgraph=True, dynamic=True)
     with reproducible(fast=True):

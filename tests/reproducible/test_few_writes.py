@@ -49,5 +49,7 @@ def test_an_expanded_index_has_the_bits_of_its_copy(device, reduce):
     x, source = torch.full([7, 3], -0.0, device=device), VALUES.to(device).repeat(3, 1).T
     index = INDEX.to(device)[:, None].expand(-1, 3)
     with exact_ops.reproducible():
-        assert_same_bits(*(x.scatter_reduce(0, own, source, reduce) for own in (index, index.contiguous())))
+        assert_same_bits(
+            *(x.scatter_reduce(0, own, source, reduce) for own in (index, index.contiguous()))
+        )
         assert_same_bits(*(x.scatter_add(0, own, source) for own in (index, index.contiguous())))

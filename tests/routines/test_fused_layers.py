@@ -19,7 +19,10 @@ from support import assert_all_same, assert_same_bits, each
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 ACTIVATIONS = {
-    **{name: getattr(functional, name) for name in ("gelu", "hardsigmoid", "hardswish", "leaky_relu", "relu6", "silu")},
+    **{
+        name: getattr(functional, name)
+        for name in ("gelu", "hardsigmoid", "hardswish", "leaky_relu", "relu6", "silu")
+    },
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
@@ -46,7 +49,11 @@ def without_kernels():
 def test_activations_of_every_16_bit_pattern(target, name, dtype):
     """In float32 those are its upper halves, with other bits below."""
     x = torch.arange(-(2**15), 2**15 - 3, dtype=torch.int32)
-    x = (x * 65536 + x * x % 65536 * (x % 3)).view(dtype) if dtype is torch.float32 else x.short().view(dtype)
+    x = (
+        (x * 65536 + x * x % 65536 * (x % 3)).view(dtype)
+        if dtype is torch.float32
+        else x.short().view(dtype)
+    )
     with without_kernels():
         wanted = results(ACTIVATIONS[name], x.to(target))
     for own, other in zip(results(ACTIVATIONS[name], x.to(target)), wanted, strict=True):
@@ -75,7 +82,9 @@ def in_steps():
 @each("dtype", [torch.float32, torch.bfloat16, "autocast"])
 @each("kind", ["LSTM", "GRU", "RNN"])
 def test_recurrent_layers(target, kind, dtype):
-    given = called_twice(kind, torch.float32 if dtype == "autocast" else dtype, target, dtype == "autocast")
+    given = called_twice(
+        kind, torch.float32 if dtype == "autocast" else dtype, target, dtype == "autocast"
+    )
     with in_steps():
         wanted = results(*given)
     with patch.object(fused_recurrence, "_MOST_STEPS", 3):
@@ -108,9 +117,19 @@ def test_a_recurrent_layer_takes_a_batch_of_gradients(device):
 @each("dtype", [torch.float32, torch.bfloat16])
 @each("mode", ["sum", "mean"])
 def test_bags_by_runs_of_columns(device, mode, dtype):
-    index, offsets = torch.arange(900, device=device) ** 2 % 7, torch.tensor([0, 3, 3, 700], device=device)
+    index, offsets = (
+        torch.arange(900, device=device) ** 2 % 7,
+        torch.tensor([0, 3, 3, 700], device=device),
+    )
     scales = normal([900], 2).to(device, dtype) if mode == "sum" else None
-    bags = partial(functional.embedding_bag, index, offsets=offsets, mode=mode, per_sample_weights=scales, padding_idx=1)
+    bags = partial(
+        functional.embedding_bag,
+        index,
+        offsets=offsets,
+        mode=mode,
+        per_sample_weights=scales,
+        padding_idx=1,
+    )
     weight = normal([7, 40]).to(device, dtype)
     with patch.object(embeddings, "mode_to_go_around", lambda _: None):
         wanted = results(bags, weight)

@@ -29,11 +29,13 @@ def total(terms):
 
 
 def means(x, groups, count=None):
-    """For each channel, or with `groups` for each group of each sample, spread over its elements."""
+    """For each channel, or for each group of each sample, spread over its elements."""
     rows = x.reshape(len(x) * groups, -1) if groups else x.transpose(0, 1).flatten(1)
     found = [rounded(Fraction(total(row), count or len(row)), x.dtype) for row in rows.tolist()]
     found = torch.tensor(found, dtype=torch.float64).to(x.dtype)[:, None].expand_as(rows)
-    return found.reshape(x.shape) if groups else found.reshape(x.transpose(0, 1).shape).transpose(0, 1)
+    return (
+        found.reshape(x.shape) if groups else found.reshape(x.transpose(0, 1).shape).transpose(0, 1)
+    )
 
 
 def by_channel(x):
@@ -50,7 +52,9 @@ def expected(x, weight, bias, g, groups):
     n, h = (x - mean.to(step)) * scale, g * weight
     of_x = (h - means(h, groups) - n * means(h * n, groups)) * scale
     sums = [by_channel(means(y, 0, 1)) for y in (g * n, g.to(step))]
-    return [(n * weight + bias).to(x.dtype), of_x.to(x.dtype), *sums], by_channel(variance) * count / (count - 1)
+    return [(n * weight + bias).to(x.dtype), of_x.to(x.dtype), *sums], by_channel(
+        variance
+    ) * count / (count - 1)
 
 
 def found(x, weight, bias, g, groups):

@@ -1,4 +1,4 @@
-"""Pooling and upsampling, where torch's float64 is exact: small whole numbers, and weights in halves."""
+"""Pooling and upsampling, where torch's float64 is exact: whole numbers and short weights."""
 
 import math
 from functools import partial
@@ -37,7 +37,9 @@ def test_each_result_is_the_real_one_in_either_layout(target, name, dtype):
     wanted = [y.to(dtype) for y in results(LAYERS[name], x)]
     with exact_ops.reproducible():
         for layout in (torch.contiguous_format, torch.channels_last):
-            assert_all_same(results(LAYERS[name], x.to(target, dtype, memory_format=layout)), wanted)
+            assert_all_same(
+                results(LAYERS[name], x.to(target, dtype, memory_format=layout)), wanted
+            )
 
 
 def test_the_first_largest_element_wins_or_the_last_nan(target):
@@ -52,7 +54,11 @@ def test_the_first_largest_element_wins_or_the_last_nan(target):
 @each("length", [1, 5])
 def test_huge_shares_that_cancel_leave_the_small_ones(target, length):
     """One element is upsampled, or wins every window."""
-    layer = partial(functional.max_pool1d, kernel_size=5, stride=1, padding=2) if length > 1 else partial(functional.interpolate, size=5)
+    layer = (
+        partial(functional.max_pool1d, kernel_size=5, stride=1, padding=2)
+        if length > 1
+        else partial(functional.interpolate, size=5)
+    )
     x = torch.eye(length, device=target)[length // 2]
     g = torch.tensor([2.0**120, 2.0**60, 3, -(2.0**120), -(2.0**60)], device=target)
     with exact_ops.reproducible():

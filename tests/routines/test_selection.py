@@ -37,7 +37,12 @@ def test_one_place(target, length):
     orders, numbers = [in_order(row) for row in x.tolist()], (x == x).sum(1).tolist()
     with exact_ops.reproducible():
         x = x.to(target)
-        found = [own.indices.tolist() for own in (x.kthvalue(length // 3 + 1), x.nanmedian(1), x.median(1))]
+        found = [
+            own.indices.tolist()
+            for own in (x.kthvalue(length // 3 + 1), x.nanmedian(1), x.median(1))
+        ]
     middles = [order[max(n - 1, 0) // 2] for order, n in zip(orders, numbers)]
-    first_nans = [order[n] if n < length else own for order, n, own in zip(orders, numbers, middles)]
+    first_nans = [
+        order[n] if n < length else own for order, n, own in zip(orders, numbers, middles)
+    ]
     assert found == [[order[length // 3] for order in orders], middles, first_nans]

@@ -78,7 +78,9 @@ class Factor {
     for (int i = 0; i < ceil_div(lines, kFloatsInRegister); ++i) across_[i].clear();
   }
 
-  void note_grid(int line, LineGrid grid) { grids_[line] = grid.grid, inverses_[line] = grid.inverse; }
+  void note_grid(int line, LineGrid grid) {
+    grids_[line] = grid.grid, inverses_[line] = grid.inverse;
+  }
   EXACT_INLINE LineGrid grid(int line) const { return {grids_[line], inverses_[line]}; }
 
   // Reads all the elements, for their summaries alone.
@@ -87,12 +89,15 @@ class Factor {
       read_across(first, [](int, const Doubles*) {});
     for (int line = 0; is_along_memory() && line < lines_; ++line) {
       for (int64_t first = 0; first < terms_; first += kHeldElements)
-        read_along(line, first, std::min<int64_t>(kHeldElements, terms_ - first), [](int, const Doubles*) {});
+        read_along(line, first, std::min<int64_t>(kHeldElements, terms_ - first),
+                   [](int, const Doubles*) {});
     }
   }
 
   int lines() const { return lines_; }
-  bool is_along_memory() const { return gather_.lines ? gather_.is_along_memory : matrix_.is_along_memory(); }
+  bool is_along_memory() const {
+    return gather_.lines ? gather_.is_along_memory : matrix_.is_along_memory();
+  }
 
   LineScale scale(int line) const {
     LineSummary summary = along_[line];
@@ -184,7 +189,8 @@ class Factor {
   static constexpr int kLongestRun = std::max(kMostLines, kHeldElements);
   static inline const float kZeros[kLongestRun] = {};
 
-  EXACT_INLINE const float* read(int line, int64_t step, bool is_along, int count, float* buffer) const {
+  EXACT_INLINE const float* read(int line, int64_t step, bool is_along, int count,
+                                 float* buffer) const {
     const Strided run{matrix_.at(line, step), matrix_.dtype, is_along ? matrix_.step_stride : 1};
     if (gather_.lines) {
       gather_run(matrix_, gather_, line, step, is_along, count, buffer);
@@ -199,12 +205,15 @@ class Factor {
     return buffer;
   }
 
-  __attribute__((noinline)) void take_part(int line, bool is_along, int count, float* __restrict run) const {
+  __attribute__((noinline)) void take_part(int line, bool is_along, int count,
+                                           float* __restrict run) const {
     const auto take = [&](auto grid_of) EXACT_LAMBDA {
       const float kept = part_ == LineGrid::kLow;
-      for (int i = 0; i < count; ++i) run[i] = kept * run[i] + (1 - 2 * kept) * grid_of(i).part(run[i], LineGrid::kHigh);
+      for (int i = 0; i < count; ++i)
+        run[i] = kept * run[i] + (1 - 2 * kept) * grid_of(i).part(run[i], LineGrid::kHigh);
     };
-    is_along ? take([own = grid(line)](int) EXACT_LAMBDA { return own; }) : take([&](int i) EXACT_LAMBDA { return grid(line + i); });
+    is_along ? take([own = grid(line)](int) EXACT_LAMBDA { return own; })
+             : take([&](int i) EXACT_LAMBDA { return grid(line + i); });
   }
 
   Matrix matrix_;

@@ -54,7 +54,8 @@ void run_products(const ProductPlan& plan, ParallelFor parallel_for, int threads
       for (int64_t i = begin; i < std::min(count, begin + claimed); ++i) {
         const int64_t row = i % in_product / grid.across * grid.rows;
         const int64_t column = i % grid.across * grid.columns;
-        tile->run(plan[i / in_product].part(row, grid.rows, column, grid.columns), plan.gather.from(row, 0), needs_finer);
+        tile->run(plan[i / in_product].part(row, grid.rows, column, grid.columns),
+                  plan.gather.from(row, 0), needs_finer);
       }
     }
   });

@@ -10,11 +10,13 @@ EXACT_INLINE void walk_terms(const Product& product, Gather gather, int row, int
       return read_run({own.at(line, first), own.dtype, own.step_stride}, count, buffer);
     };
     if (gather.lines) gather_run(product.a, gather, row, first, true, count, buffers[0]);
-    add(gather.lines ? buffers[0] : read(product.a, row, buffers[0]), read(product.b, column, buffers[1]), count);
+    add(gather.lines ? buffers[0] : read(product.a, row, buffers[0]),
+        read(product.b, column, buffers[1]), count);
   }
 }
 
-inline __attribute__((noinline)) void repair(const Product& product, Gather gather, int row, int column) {
+inline __attribute__((noinline)) void repair(const Product& product, Gather gather, int row,
+                                             int column) {
   constexpr int kLanes = 16;
   const Hiding hiding = product.hiding;
   const double bias = product.bias.data ? product.bias.read(row, column) : 0;

@@ -6,7 +6,8 @@ class Tile {
   void run(const Product& product, Gather gather, bool& needs_finer) {
     product_ = product, gather_ = gather, bound_ = kByNorms;
     pitch_ = round_up(product.columns, 2 * kPanelLines);
-    if (needs_finer) start(LineGrid::kWhole, LineGrid::kWhole), a_.summarise(), b_.summarise(), note_scales();
+    if (needs_finer)
+      start(LineGrid::kWhole, LineGrid::kWhole), a_.summarise(), b_.summarise(), note_scales();
     needs_finer = needs_finer && suits_finer_product();
     if (needs_finer) {
       add_up_finely();
@@ -53,11 +54,14 @@ class Tile {
   }
 
   bool suits_finer_product() const {
-    return product_.terms >= 32 && std::all_of(norms_, norms_ + product_.columns, LineGrid::suits) &&
-           std::all_of(row_scales_, row_scales_ + product_.rows, [](LineScale own) { return LineGrid::suits(own.norm); });
+    return product_.terms >= 32 &&
+           std::all_of(norms_, norms_ + product_.columns, LineGrid::suits) &&
+           std::all_of(row_scales_, row_scales_ + product_.rows,
+                       [](LineScale own) { return LineGrid::suits(own.norm); });
   }
 
-  // Whether the magnitudes would give a far tighter bound than the norms, by a look at one open result.
+  // Whether the magnitudes would give a far tighter bound than the norms, by a look at one open
+  // result.
   bool has_small_terms() const {
     const int row = std::max_element(open_in_row_, open_in_row_ + product_.rows) - open_in_row_;
     const uint32_t* is_open = is_open_ + row * pitch_;
@@ -72,8 +76,10 @@ class Tile {
   // It leaves in `magnitudes_` what the last addition lost.
   void add_up_finely() {
     bound_ = kByNorms;
-    for (int row = 0; row < product_.rows; ++row) a_.note_grid(row, LineGrid::of(row_scales_[row].norm));
-    for (int column = 0; column < product_.columns; ++column) b_.note_grid(column, LineGrid::of(norms_[column]));
+    for (int row = 0; row < product_.rows; ++row)
+      a_.note_grid(row, LineGrid::of(row_scales_[row].norm));
+    for (int column = 0; column < product_.columns; ++column)
+      b_.note_grid(column, LineGrid::of(norms_[column]));
     add_up(totals_, LineGrid::kLow, LineGrid::kWhole);
     for (const LineGrid::Part of_b : {LineGrid::kLow, LineGrid::kHigh}) {
       add_up(magnitudes_, LineGrid::kHigh, of_b);
@@ -86,7 +92,8 @@ class Tile {
     }
   }
 
-  void add_up(double* to, LineGrid::Part of_a = LineGrid::kWhole, LineGrid::Part of_b = LineGrid::kWhole) {
+  void add_up(double* to, LineGrid::Part of_a = LineGrid::kWhole,
+              LineGrid::Part of_b = LineGrid::kWhole) {
     start(of_a, of_b);
     if (product_.terms == 0) std::fill_n(to, product_.rows * pitch_, 0);
     depth_ = product_.rows <= kFewRows ? few_rows_.multiply(a_, b_, product_.terms, to, pitch_)
@@ -109,7 +116,8 @@ class Tile {
       const LineGrid own = a_.grid(row);
       for (int c = 0; c < count; ++c) {
         errors_[c] = LineGrid::total(totals[c], lost[c] != 0, LineGrid::rest(own, b_.grid(c), root),
-                                     scale.last_bit + last_bits_[c], depth).error;
+                                     scale.last_bit + last_bits_[c], depth)
+                         .error;
       }
     }
     const Matrix& bias = product_.bias;
@@ -136,8 +144,9 @@ class Tile {
   int64_t store() {
     const int count = product_.columns;
     // Beside finite factors, an absent term is as good as a zero.
-    const bool hides = product_.hiding.in_b ||
-                       (product_.hiding.in_a && *std::max_element(norms_, norms_ + count) >= 0x1p160);
+    const bool hides =
+        product_.hiding.in_b ||
+        (product_.hiding.in_a && *std::max_element(norms_, norms_ + count) >= 0x1p160);
     int64_t all = 0;
     for (int row = 0; row < product_.rows; ++row) {
       const double* values = bound_row(row);

@@ -1,5 +1,5 @@
-// The same as wide_results.cuh, sooner, for 16-bit results of one dtype whose integers have 64 bits.
-// Those are below 0.48 M in size.
+// The same as wide_results.cuh, sooner, for 16-bit results of one dtype whose integers have 64
+// bits. Those are below 0.48 M in size.
 #pragma once
 
 #include "wide_results.cuh"
@@ -21,7 +21,8 @@ struct NarrowResults {
   NarrowResults() {
     for (int m = 0; m < Count; ++m) all *= kModuli[m];
     for (int m = 0; m < Count; ++m) {
-      const uint64_t others = all / kModuli[m], inverse = inverse_of(others % kModuli[m], kModuli[m]);
+      const uint64_t others = all / kModuli[m],
+                     inverse = inverse_of(others % kModuli[m], kModuli[m]);
       units[m] = others * inverse;
       const uint64_t fraction = ((inverse << 48) + kModuli[m] / 2) / kModuli[m];
       short_fractions[m] = fraction >> 28;
@@ -33,7 +34,9 @@ struct NarrowResults {
 
   // Returns a bit for each result that stays open.
   __device__ __forceinline__ uint32_t store(const ResultTile& tile) const {
-    const uint32_t open = tile.job.first.out.dtype == DType::float16 ? store_quickly<Half>(tile) : store_quickly<BFloat16>(tile);
+    const uint32_t open = tile.job.first.out.dtype == DType::float16
+                              ? store_quickly<Half>(tile)
+                              : store_quickly<BFloat16>(tile);
     return open == 0 ? 0 : store_exactly(tile, open);
   }
 
@@ -64,7 +67,8 @@ struct NarrowResults {
   __device__ __forceinline__ uint32_t store_quickly(const ResultTile& tile) const {
     Product product = tile.job.first;
     product.advance(tile.job.loops[0], tile.index);
-    const int first_row = tile.top + tile.position(0).row, column = tile.left + tile.position(0).column;
+    const int first_row = tile.top + tile.position(0).row,
+              column = tile.left + tile.position(0).column;
     const int count = min(8, int(product.columns) - column);
     if (count <= 0) return 0;
     const uint8_t* from = tile.residues.result(tile.index, 0, first_row, column);
@@ -155,8 +159,10 @@ struct NarrowResults {
     return sum - (quotient >> 20) * all;
   }
 
-  static __device__ __forceinline__ Bounded estimate(int64_t integer, RoundedLine a, RoundedLine b) {
-    const double high = double(int(integer >> 32)) * 0x1p32, low = uint32_t(integer), nearest = high + low;
+  static __device__ __forceinline__ Bounded estimate(int64_t integer, RoundedLine a,
+                                                     RoundedLine b) {
+    const double high = double(int(integer >> 32)) * 0x1p32, low = uint32_t(integer),
+                 nearest = high + low;
     return estimate_of(nearest, nearest - high == low, a, b);
   }
 };

@@ -15,9 +15,10 @@
 
 namespace exact::cuda {
 
-// No two have a common factor. On normal data, seven leave one bfloat16 result in 10^4 to 10^5 open,
-// and eleven about as many in float32.
-inline constexpr uint32_t kModuli[] = {256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211};
+// No two have a common factor. On normal data, seven leave one bfloat16 result in 10^4 to 10^5
+// open, and eleven about as many in float32.
+inline constexpr uint32_t kModuli[] = {256, 255, 253, 251, 247, 241, 239,
+                                       233, 229, 227, 223, 217, 211};
 inline constexpr int kMostModuli = std::size(kModuli);
 // Up to this many, an element is an int32 and a result an int64.
 inline constexpr int kMostNarrowModuli = 8;
@@ -33,22 +34,27 @@ struct ModuliChoices {
   static constexpr int kMost = 4;
 
   int32_t least, count;
+  float tolerated;  // the share of open results at which one more modulus pays
   double largest_norms[kMost];
 
-  ModuliChoices(int least, int count) : least(least), count(count) {
+  ModuliChoices(int least, int count, float tolerated)
+      : least(least), count(count), tolerated(tolerated) {
     double product = 1;
     for (int m = 0; m < least + count - 1; ++m) {
       product *= kModuli[m];
       // 0.68² is 0.4624, and rounding adds less than 2^-12 of that to a norm.
       const double norm = 0.68 * std::sqrt(product);
-      if (m + 1 >= least) largest_norms[m + 1 - least] = m < kMostNarrowModuli ? std::min(norm, 0x1.fep30) : norm;
+      if (m + 1 >= least)
+        largest_norms[m + 1 - least] = m < kMostNarrowModuli ? std::min(norm, 0x1.fep30) : norm;
     }
   }
 };
 
 __device__ __forceinline__ float scale_for(double squares, double largest_norm) {
   const double room = fmin(largest_norm / sqrt(squares), 0x1p126);
-  return is_finite(squares) && squares != 0 ? bit_cast<double>(bits_of(room) & Format<double>::kExponent) : 1;
+  return is_finite(squares) && squares != 0
+             ? bit_cast<double>(bits_of(room) & Format<double>::kExponent)
+             : 1;
 }
 
 struct Modulus {
@@ -63,10 +69,11 @@ struct Modulus {
     for (int i = 0; i < 2; ++i) biases[i] = (own - (uint64_t(1) << (32 * i + 31)) % own) % own;
   }
 
-  // Of four weighted sums of bytes, in the bytes of one word. Each is below 2^19, so an inverse that
-  // is off by 2^-22 gives the exact quotient. Read as subnormal floats, such integers multiply at
-  // twice the rate.
-  __device__ __forceinline__ uint32_t residues(uint32_t a, uint32_t b, uint32_t c, uint32_t d) const {
+  // Of four weighted sums of bytes, in the bytes of one word. Each is below 2^19, so an inverse
+  // that is off by 2^-22 gives the exact quotient. Read as subnormal floats, such integers multiply
+  // at twice the rate.
+  __device__ __forceinline__ uint32_t residues(uint32_t a, uint32_t b, uint32_t c,
+                                               uint32_t d) const {
     const auto residue = [&](uint32_t sum) EXACT_LAMBDA {
       const float folded = bit_cast<float>(sum);
       return bits_of(fmaf(__fmul_rz(folded, inverse), -value, folded));
@@ -116,7 +123,15 @@ struct ResidueJob {
   EXACT_INLINE uint8_t* result(uint32_t index, int modulus, uint32_t row, uint32_t column) const {
     const uint32_t across = index * 2 * factors[1].squares_down + column / kTileSide;
     const int64_t tile = across * 2 * factors[0].squares_down + row / kTileSide;
-    return results + ((tile * room + modulus) * kTileSide + row % kTileSide) * kTileSide + column % kTileSide;
+    return results + ((tile * room + modulus) * kTileSide + row % kTileSide) * kTileSide +
+           column % kTileSide;
+  }
+
+  // Starts to fetch what `store` will add to.
+  __device__ __forceinline__ void prefetch(uint32_t index, int modulus, uint32_t row,
+                                           uint32_t column) const {
+    if (threadIdx.x % 32 == 0)
+      gpu::prefetch_packs(result(index, modulus, row, column), 16 * kTileSide);
   }
 
   // Stores a warp's 16 rows by 64 columns. `sums` has four for each 8 columns, as MMAs leave them.
@@ -126,13 +141,15 @@ struct ResidueJob {
     const Modulus& own = moduli[modulus];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      uint4* to = reinterpret_cast<uint4*>(result(index, modulus, row + lane / 4 + 8 * half, column + lane % 4 * 16));
+      uint4* to = reinterpret_cast<uint4*>(
+          result(index, modulus, row + lane / 4 + 8 * half, column + lane % 4 * 16));
       uint32_t words[4];
       const auto reduce = [&](auto earlier) EXACT_LAMBDA {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const auto fold = [&](int byte) EXACT_LAMBDA {
-            return __dp4a(sums[8 * i + 2 * half + byte / 2 * 4 + byte % 2], own.byte_weights[0], earlier(i, byte));
+            return __dp4a(sums[8 * i + 2 * half + byte / 2 * 4 + byte % 2], own.byte_weights[0],
+                          earlier(i, byte));
           };
           words[i] = own.residues(fold(0), fold(1), fold(2), fold(3));
         }

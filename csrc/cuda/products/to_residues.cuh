@@ -16,7 +16,7 @@ struct ConversionJob {
   gpu::ProductJob product;
   ResidueJob residues;
   ModuliChoices choices;
-  const uint8_t* needs;
+  const TryModuli::Chances* trials;
   RoundedLine* lines[2];
   uint32_t blocks[2];  // of each product
   int32_t first_term;  // of the part that the planes take. The first one measures whole lines.
@@ -44,24 +44,28 @@ struct ToResidues {
   static constexpr uint32_t kSharedBytes = 2 * sizeof(Sizes);
 
   static __device__ __forceinline__ void run(const Job& job, Block block) {
-    const int choice = TryModuli::choice(job.needs, job.choices);
-    if (block.index() == 0 && block.thread() == 0) *job.residues.count = choice < 0 ? 0 : job.choices.least + choice;
+    const int choice = TryModuli::choice(job.trials, job.choices);
+    if (block.index() == 0 && block.thread() == 0)
+      *job.residues.count = choice < 0 ? 0 : job.choices.least + choice;
     if (choice < 0) return;
     const uint32_t index = block.index() / (job.blocks[0] + job.blocks[1]);
     const uint32_t own = block.index() - index * (job.blocks[0] + job.blocks[1]);
     const int side = own >= job.blocks[0];
     Matrix matrix = side ? job.product.first.b : job.product.first.a;
-    matrix.data += index * (side ? job.product.loops[0].b : job.product.loops[0].a) * matrix.element_bytes;
+    matrix.data +=
+        index * (side ? job.product.loops[0].b : job.product.loops[0].a) * matrix.element_bytes;
     gpu::visit_layout(matrix, [&](auto layout) EXACT_LAMBDA {
       using Piece = gpu::Piece<typename decltype(layout)::Stored, layout.kIsAlongMemory, 4, 8, 2>;
-      if constexpr (HasFloat32 || sizeof(typename decltype(layout)::Stored) == 2) run<Piece>(job, block, side, matrix, index, (own - side * job.blocks[0]) * kLines, choice);
+      if constexpr (HasFloat32 || sizeof(typename decltype(layout)::Stored) == 2)
+        run<Piece>(job, block, side, matrix, index, (own - side * job.blocks[0]) * kLines, choice);
     });
   }
 
  private:
   template <class Piece>
-  static __device__ __forceinline__ void run(const Job& job, Block block, int side, const Matrix& matrix,
-                                             uint32_t index, uint32_t first_line, int choice) {
+  static __device__ __forceinline__ void run(const Job& job, Block block, int side,
+                                             const Matrix& matrix, uint32_t index,
+                                             uint32_t first_line, int choice) {
     const int lane = block.thread() % 32, quad = lane / 8, c = lane % 4;
     const int team = block.thread() / 32 * 2 + lane / 4 % 2;
     first_line += 4 * quad;
@@ -99,20 +103,27 @@ struct ToResidues {
         }
       }
       const Size size = merged(sizes, 0);
-      const float scale = scale_for(size.squares, job.choices.largest_norms[choice]), unit = 1 / scale;
+      const float scale = scale_for(size.squares, job.choices.largest_norms[choice]),
+                  unit = 1 / scale;
       // Scaling down may underflow.
-      line = {unit, !is_finite(size.squares) ? INFINITY : scale < 1 ? 0x1p-100f : 0, ceilf(size.largest * scale),
+      line = {unit,
+              !is_finite(size.squares) ? INFINITY
+              : scale < 1              ? 0x1p-100f
+                                       : 0,
+              ceilf(size.largest * scale),
               !is_finite(size.squares) || unit < 0x1p-63f || unit > 0x1p30f};
     } else {
       line = kept;
     }
     float scales[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) scales[i] = __shfl_sync(Block::kAllLanes, 1 / line.unit, lane - c + i);
+    for (int i = 0; i < 4; ++i)
+      scales[i] = __shfl_sync(Block::kAllLanes, 1 / line.unit, lane - c + i);
 
     // Backwards, as the cache holds what was read last.
     Size losses[4];
-    const int count = job.choices.least + choice, chunks = planes.squares_along * Planes::kSide / Piece::kTermsOfQuad;
+    const int count = job.choices.least + choice,
+              chunks = planes.squares_along * Planes::kSide / Piece::kTermsOfQuad;
     const auto convert = [&](auto is_wide) EXACT_LAMBDA {
       for (int chunk = chunks - 1 - team; chunk >= 0; chunk -= kTeams) {
         const Piece piece = load(job.first_term, chunk);
@@ -123,12 +134,15 @@ struct ToResidues {
           for (int t = 0; t < Piece::kTerms; ++t) scaled[t] = piece.at(i, t) * scales[i];
           const uint32_t place = side ? Planes::line_of_column(first_line + i) : first_line + i;
           uint8_t* to = planes.first_square(index * job.residues.room, place / Planes::kSide) +
-                        chunk / 2 * Planes::kSquareBytes + Planes::offset(place % Planes::kSide, chunk % 2 * 4 + c);
-          write<decltype(is_wide)::value>(job.residues, count, scaled, losses[i].lost, to, planes.plane_bytes());
+                        chunk / 2 * Planes::kSquareBytes +
+                        Planes::offset(place % Planes::kSide, chunk % 2 * 4 + c);
+          write<decltype(is_wide)::value>(job.residues, count, scaled, losses[i].lost, to,
+                                          planes.plane_bytes());
         }
       }
     };
-    HasFloat32 || count > kMostNarrowModuli ? convert(std::true_type{}) : convert(std::false_type{});
+    HasFloat32 || count > kMostNarrowModuli ? convert(std::true_type{})
+                                            : convert(std::false_type{});
 
     // The float32 sum of a part's losses is short by under 2^-12.
     line.lost = __fmaf_ru(merged(losses, 1).lost, kBoundSlack, line.lost);
@@ -138,8 +152,9 @@ struct ToResidues {
 
   // The integers have one word or two, and a bias of half of their range.
   template <bool IsWide>
-  static __device__ __forceinline__ void write(const ResidueJob& job, int count, const float (&scaled)[16],
-                                               float& lost, uint8_t* to, int64_t stride) {
+  static __device__ __forceinline__ void write(const ResidueJob& job, int count,
+                                               const float (&scaled)[16], float& lost, uint8_t* to,
+                                               int64_t stride) {
     uint32_t low[16], high[16];
 #pragma unroll
     for (int t = 0; t < 16; ++t) {
@@ -157,12 +172,14 @@ struct ToResidues {
     for (int m = 0; m < count; ++m, to += stride) {
       const Modulus& modulus = job.moduli[m];
       const auto fold = [&](int t) EXACT_LAMBDA {
-        const uint32_t rest = IsWide ? __dp4a(high[t], modulus.byte_weights[1], modulus.biases[1]) : modulus.biases[0];
+        const uint32_t rest = IsWide ? __dp4a(high[t], modulus.byte_weights[1], modulus.biases[1])
+                                     : modulus.biases[0];
         return __dp4a(low[t], modulus.byte_weights[0], rest);
       };
       uint32_t words[4];
 #pragma unroll
-      for (int w = 0; w < 4; ++w) words[w] = modulus.residues(fold(4 * w), fold(4 * w + 1), fold(4 * w + 2), fold(4 * w + 3));
+      for (int w = 0; w < 4; ++w)
+        words[w] = modulus.residues(fold(4 * w), fold(4 * w + 1), fold(4 * w + 2), fold(4 * w + 3));
       __stcs(reinterpret_cast<uint4*>(to), {words[0], words[1], words[2], words[3]});
     }
   }

@@ -13,11 +13,10 @@ inline constexpr int kTileSide = 64;  // of the general kernel
 // What one block works on: a tile of results, and all of their terms or a part.
 struct Work {
   Product product;
-  Bounded* partials;      // where a part's estimates go, or null
-  int64_t pitch;          // of those
-  uint32_t down, across;  // the tile's place among the others
-  int64_t first_result;   // counted through the whole batch
-  Gather gather;
+  Bounded* partials = nullptr;  // where a part's estimates go
+  int64_t pitch = 0;            // of those
+  int64_t first_result = 0;     // counted through the whole batch
+  Gather gather = {};
 };
 
 struct ProductJob {
@@ -91,12 +90,8 @@ struct ProductJob {
     int64_t skipped = part * terms_of_part, end = lesser(first.terms, skipped + terms_of_part);
     const int64_t first_result = (index * first.rows + row) * first.columns + column;
     Work work{first.part(row, tile_rows, column, tile_columns),
-              partials ? partials + part * results() + first_result : nullptr,
-              first.columns,
-              own_down,
-              own_across,
-              first_result,
- {}};
+              partials ? partials + part * results() + first_result : nullptr, first.columns,
+              first_result};
     Product& own = work.product;
     int64_t of_range = row / ProductHints::kRows;
     EXACT_UNROLL

@@ -21,8 +21,11 @@ struct CardRates {
     const bool is_for_science = float64_ratio <= 2, has_matrices = architecture >= 80;
     const double float64 = gigahertz * (architecture <= 80 ? 64 : 128) / float64_ratio;
     // From Blackwell on, our kernel is that for Ampere. The B300 has little int8.
-    const int int8 = !is_for_science ? (architecture == 103 ? 256 : 1024) : architecture == 90 ? 4096 : 2048;
-    return {processors, float64, has_matrices * float64 * (is_for_science && architecture <= 90 ? 2 : 1),
+    const int int8 = !is_for_science      ? (architecture == 103 ? 256 : 1024)
+                     : architecture == 90 ? 4096
+                                          : 2048;
+    return {processors, float64,
+            has_matrices * float64 * (is_for_science && architecture <= 90 ? 2 : 1),
             has_matrices * gigahertz * int8, bytes};
   }
 
@@ -60,15 +63,17 @@ inline TileChoice choose_parts(ProductJob job, const CardRates& card) {
 }
 
 // Reading b once for each `rows` rows, with so many float64 steps for each element.
-inline double time_of_reading(const ProductJob& job, const CardRates& card, int rows, double steps) {
+inline double time_of_reading(const ProductJob& job, const CardRates& card, int rows,
+                              double steps) {
   const Product& product = job.first;
   const double elements = double(job.batch) * ceil_div(product.rows, rows) *
                           ceil_div(product.columns, 32) * 32 * (product.terms + 512);
-  const double of_memory = (product.b.element_bytes == 4 ? 9.5e-4 : 5.5e-4) * kH100.bytes / card.bytes;
+  const double of_memory =
+      (product.b.element_bytes == 4 ? 9.5e-4 : 5.5e-4) * kH100.bytes / card.bytes;
   return 3000 + elements * std::max(of_memory, steps / (card.processors * card.float64));
 }
 
-inline bool has_float32_factor(const Product& product) {
+EXACT_INLINE bool has_float32_factor(const Product& product) {
   return product.a.element_bytes == 4 || product.b.element_bytes == 4;
 }
 
@@ -78,29 +83,31 @@ inline int usual_moduli(const Product& product) {
 }
 
 inline bool suits_int8(const Product& product) {
-  return !product.hiding.any() && !product.is_unrounded() && product.terms > 0 && product.terms < 1 << 30;
+  return !product.hiding.any() && !product.is_unrounded() && product.terms > 0 &&
+         product.terms < 1 << 30;
 }
 
 inline double time_of_int8(const ProductJob& job, const CardRates& card) {
   const Product& product = job.first;
   const int moduli = usual_moduli(product);
-  const int64_t tiles = job.batch * moduli * ceil_div(product.rows, 256) * ceil_div(product.columns, 256);
+  const int64_t tiles =
+      job.batch * moduli * ceil_div(product.rows, 256) * ceil_div(product.columns, 256);
   const double rounds = ceil_div(2 * tiles, card.processors);
   const double lines = std::max<int64_t>(
-      job.batch * (ceil_div(product.rows, 64) + ceil_div(product.columns, 64)) * 64, 32 * card.processors);
+      job.batch * (ceil_div(product.rows, 64) + ceil_div(product.columns, 64)) * 64,
+      32 * card.processors);
   const double elements = lines * std::max<int64_t>(product.terms, 512) + job.results();
   return 28000 + rounds * (4.6 * product.terms * kH100.int8_matrices / card.int8_matrices + 2000) +
-         elements * moduli * 8e-4 * kH100.bytes / card.bytes;
+         elements * moduli * 7e-4 * kH100.bytes / card.bytes;
 }
 
 // By ProductPath.
 inline std::array<double, 4> times_of_paths(const ProductJob& job, const CardRates& card) {
   // Float32 takes a second product, of the magnitudes.
   const int products = job.first.b.element_bytes == 4 ? 2 : 1;
-  return {
-      choose_parts(job, card).nanoseconds, time_of_reading(job, card, 1, 1.25 + products),
-      card.float64_matrices ? time_of_reading(job, card, 8, 1.25 + 8 * products * card.float64 / card.float64_matrices) : INFINITY,
-      card.int8_matrices && suits_int8(job.first) ? time_of_int8(job, card) : INFINITY};
+  return {choose_parts(job, card).nanoseconds, time_of_reading(job, card, 1, 1.25 + products),
+          card.float64_matrices ? time_of_reading(job, card, 8, 1.25 + 8 * products) : INFINITY,
+          card.int8_matrices && suits_int8(job.first) ? time_of_int8(job, card) : INFINITY};
 }
 
 inline ProductPath choose_path(const ProductJob& job, const CardRates& card) {

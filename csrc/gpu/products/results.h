@@ -141,9 +141,10 @@ class OpenResults {
         EXACT_UNROLL
         for (int i = 0; i < Loads; ++i) {
           const int64_t offset = work.gather.offset(at.row, lesser(first + i * step, terms - 1));
-          a[i] = i * step >= left               ? 0
-                 : product.a.element_bytes == 4 ? reinterpret_cast<uint32_t*>(product.a.data)[offset]
-                                                : reinterpret_cast<uint16_t*>(product.a.data)[offset];
+          a[i] = i * step >= left ? 0
+                 : product.a.element_bytes == 4
+                     ? reinterpret_cast<uint32_t*>(product.a.data)[offset]
+                     : reinterpret_cast<uint16_t*>(product.a.data)[offset];
         }
       } else {
         read(product.a, at.row, a);

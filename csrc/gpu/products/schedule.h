@@ -15,9 +15,11 @@ void schedule_tiles(ProductJob job, int64_t parts, const ProductPlan& plan, cons
 }
 
 template <class Launch>
-void schedule_single_rows(const ProductJob& job, int processors, const ProductPlan& plan, const Launch& launch) {
+void schedule_single_rows(const ProductJob& job, int processors, const ProductPlan& plan,
+                          const Launch& launch) {
   visit_layout(job.first.b, [&](auto layout) {
-    launch_reading<SingleRow<typename decltype(layout)::Stored, layout.kIsAlongMemory>>(job, processors, plan, launch);
+    launch_reading<SingleRow<typename decltype(layout)::Stored, layout.kIsAlongMemory>>(
+        job, processors, plan, launch);
   });
 }
 

@@ -1,6 +1,6 @@
-// Products that are bound by reading b, whose elements go from memory straight to registers. A block
-// has a few rows by 32 columns, and its four warps share the terms. Lane 4 g + c loads columns 4 g
-// to 4 g + 3.
+// Products that are bound by reading b, whose elements go from memory straight to registers. A
+// block has a few rows by 32 columns, and its four warps share the terms. Lane 4 g + c loads
+// columns 4 g to 4 g + 3.
 #pragma once
 
 #include "piece.h"
@@ -67,9 +67,11 @@ struct ReadingColumns {
     Bounded sums[2] = {};
     EXACT_UNROLL
     for (int i = 0; i < 2; ++i) {
-      if (row < kRows) sums[i] = merge_parts(&estimates(block)[0][row][column + i], kWarps, kRows * kColumns);
+      if (row < kRows)
+        sums[i] = merge_parts(&estimates(block)[0][row][column + i], kWarps, kRows * kColumns);
     }
-    const uint32_t open = store_results(job.work(opaque(block.index())), job.out_alignment, row, column, sums);
+    const uint32_t open =
+        store_results(job.work(opaque(block.index())), job.out_alignment, row, column, sums);
     if (job.partials) return;
     OpenResults<Block>(block, open).repair(job, block.index(), [=](int bit) EXACT_LAMBDA {
       return Position{uint8_t(row), uint8_t(column + bit)};
@@ -95,22 +97,25 @@ struct SingleRow : ReadingColumns<T, IsAlongMemory, 1> {
   static EXACT_INLINE void run(const ProductJob& job, Block block) {
     Column columns[4];
     LineSummary of_row;
-    const double depth = Base::read(job, block, [&](const auto& row, const auto& piece) EXACT_LAMBDA {
-      double sums[4] = {};
-      EXACT_UNROLL
-      for (int t = 0; t < Base::Columns::kTerms; ++t) {
-        const double own = row[t];
-        of_row.add(row[t]);
-        EXACT_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          const double other = piece.at(i, t);
-          columns[i].summary.add(piece.at(i, t)), sums[i] = libm::fma(other, own, sums[i]);
-          if (Base::kIsTight) columns[i].magnitude = libm::fma(libm::fabs(other), libm::fabs(own), columns[i].magnitude);
-        }
-      }
-      EXACT_UNROLL
-      for (int i = 0; i < 4; ++i) columns[i].total += sums[i];
-    });
+    const double depth =
+        Base::read(job, block, [&](const auto& row, const auto& piece) EXACT_LAMBDA {
+          double sums[4] = {};
+          EXACT_UNROLL
+          for (int t = 0; t < Base::Columns::kTerms; ++t) {
+            const double own = row[t];
+            of_row.add(row[t]);
+            EXACT_UNROLL
+            for (int i = 0; i < 4; ++i) {
+              const double other = piece.at(i, t);
+              columns[i].summary.add(piece.at(i, t)), sums[i] = libm::fma(other, own, sums[i]);
+              if (Base::kIsTight)
+                columns[i].magnitude =
+                    libm::fma(libm::fabs(other), libm::fabs(own), columns[i].magnitude);
+            }
+          }
+          EXACT_UNROLL
+          for (int i = 0; i < 4; ++i) columns[i].total += sums[i];
+        });
     Team<Block>(block, {Base::kMostThreads, 0, 2}).merge(of_row);
     const Column own = merge_in_quad(block, columns);
     const LineScale row = of_row.scale(), column = own.summary.scale();
@@ -124,7 +129,8 @@ struct SingleRow : ReadingColumns<T, IsAlongMemory, 1> {
 template <class Kernel, class Launch>
 void launch_reading(ProductJob job, int processors, const ProductPlan& plan, const Launch& launch) {
   job.set_tile(Kernel::kRows, Kernel::kColumns);
-  const int64_t parts = std::min(processors * Kernel::kLeastBlocks / job.blocks(), job.first.terms / 256);
+  const int64_t parts =
+      std::min(processors * Kernel::kLeastBlocks / job.blocks(), job.first.terms / 256);
   job.set_parts(std::clamp<int64_t>(parts, 1, 64), Kernel::kTermsOfBlock);
   launch_in_parts<Kernel>(job, plan, launch);
 }

@@ -41,8 +41,10 @@ class Tile {
       const bool are_few = open.count() * kResultsForEachRepair <= results;
       if (work.partials && (is_tight || are_few)) return;
       if (are_few) return repair(open);
-      const bool may_split = !work.partials && open.count() * kResultsForFinerProduct > results && suits_finer_product(work);
-      if (may_split && (is_tight || (!Gathers && !has_small_terms()))) return Tile<Block, Gathers, true>::run_finer(job_, block_);
+      const bool may_split = !work.partials && open.count() * kResultsForFinerProduct > results &&
+                             suits_finer_product(work);
+      if (may_split && (is_tight || (!Gathers && !has_small_terms())))
+        return Tile<Block, Gathers, true>::run_finer(job_, block_);
       if (is_tight) return repair(open);
     }
   }
@@ -66,7 +68,8 @@ class Tile {
     const bool is_column = thread_ >= kTileSide;
     const int line = thread_ % kTileSide;
     const bool exists = line < (is_column ? work.product.columns : work.product.rows);
-    return !block_.any(exists && !LineGrid::suits(memory_.scales[is_column][line].norm), 7) && work.product.terms >= 32;
+    return !block_.any(exists && !LineGrid::suits(memory_.scales[is_column][line].norm), 7) &&
+           work.product.terms >= 32;
   }
 
   // Whether the magnitudes would give a far tighter bound than the norms, by a look at one result.
@@ -96,13 +99,15 @@ class Tile {
   // The warps on the diagonal summarise their rows, and the others their columns.
   EXACT_INLINE bool summarises_rows() const { return patch_row() == patch_column(); }
 
-  // The terms, into `totals`. With `is_tight`, their magnitudes, or in a finer product the high parts.
+  // The terms, into `totals`. With `is_tight`, their magnitudes, or in a finer product the high
+  // parts.
   EXACT_INLINE void add_up(bool is_tight) {
     constexpr int kStages = TileMemory::kStages;
     const Work work = job_.work(opaque(block_.index()));
     StageFiller<Gathers> filler(job_, work, thread_);
     clear_sums();
-    for (int i = 0; (IsFine ? pass_ == 0 : !is_tight) && i < 16; ++i) memory_.totals[i / 4][i % 4][thread_] = {};
+    for (int i = 0; (IsFine ? pass_ == 0 : !is_tight) && i < 16; ++i)
+      memory_.totals[i / 4][i % 4][thread_] = {};
     LineSummary summaries[4];
     const int stages = (work.product.terms + kTermsOfStage - 1) / kTermsOfStage;
     const auto is_float32 = [&](auto a, auto b) EXACT_LAMBDA {
@@ -147,17 +152,18 @@ class Tile {
   EXACT_INLINE void visit_layouts(Visitor visit) const {
 #if __CUDA_ARCH__ >= 800
     if constexpr (IsFine) return visit(Gathers ? job_.first.b : job_.first.a, job_.first.b);
-    if constexpr (!IsFine) visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
-      if constexpr (Gathers) {
-        visit(b, b);
-      } else {
-        visit_layout(job_.first.a, [&](auto a) EXACT_LAMBDA {
-          using A = typename decltype(a)::Stored;
-          using B = typename decltype(b)::Stored;
-          if constexpr (std::is_same_v<A, B> || sizeof(A) != sizeof(B)) visit(a, b);
-        });
-      }
-    });
+    if constexpr (!IsFine)
+      visit_layout(job_.first.b, [&](auto b) EXACT_LAMBDA {
+        if constexpr (Gathers) {
+          visit(b, b);
+        } else {
+          visit_layout(job_.first.a, [&](auto a) EXACT_LAMBDA {
+            using A = typename decltype(a)::Stored;
+            using B = typename decltype(b)::Stored;
+            if constexpr (std::is_same_v<A, B> || sizeof(A) != sizeof(B)) visit(a, b);
+          });
+        }
+      });
 #else
     visit(Gathers ? job_.first.b : job_.first.a, job_.first.b);
 #endif
@@ -170,11 +176,14 @@ class Tile {
       side ? stage.read(layout_b, 1, (patch_column() + lane) / 4, lane % 4, to)
            : stage.read(layout_a, 0, (patch_row() + lane) / 4, lane % 4, to);
       if constexpr (IsFine) {
-        const auto part = pass_ == side ? LineGrid::kLow : side && pass_ == 0 ? LineGrid::kWhole : LineGrid::kHigh;
+        const auto part = pass_ == side        ? LineGrid::kLow
+                          : side && pass_ == 0 ? LineGrid::kWhole
+                                               : LineGrid::kHigh;
         EXACT_UNROLL
         for (int i = 0; i < 16; ++i) {
           const int line = ((side ? patch_column() : patch_row()) + lane) / 4 * 4 + i % 4;
-          to[i / 4][i % 4] = LineGrid::of(memory_.scales[side][line].norm).part(to[i / 4][i % 4], part);
+          to[i / 4][i % 4] =
+              LineGrid::of(memory_.scales[side][line].norm).part(to[i / 4][i % 4], part);
         }
       }
     };
@@ -208,7 +217,8 @@ class Tile {
         for (int term = 0; term < 4; ++term) {
           const float x = a[term][row], y = (column < 4 ? b : right)[term][column % 4];
           const bool drops_signs = !IsFine && is_tight;
-          sum = libm::fma(double(drops_signs ? libm::fabs(x) : x), double(drops_signs ? libm::fabs(y) : y), sum);
+          sum = libm::fma(double(drops_signs ? libm::fabs(x) : x),
+                          double(drops_signs ? libm::fabs(y) : y), sum);
         }
       });
     }
@@ -287,8 +297,10 @@ class Tile {
             Bounded::of(j < 4 ? total.low : total.high, size * (is_tight ? kBoundSlack : row.norm),
                         row.last_bit + columns[j].last_bit, depth);
         if constexpr (IsFine) {
-          const double rest = LineGrid::rest(LineGrid::of(row.norm), LineGrid::of(columns[j].norm), libm::sqrt(double(terms)));
-          sums[j] = LineGrid::total(sums[j].value, memory_.magnitudes[i][j][thread_], rest, row.last_bit + columns[j].last_bit, depth);
+          const double rest = LineGrid::rest(LineGrid::of(row.norm), LineGrid::of(columns[j].norm),
+                                             libm::sqrt(double(terms)));
+          sums[j] = LineGrid::total(sums[j].value, memory_.magnitudes[i][j][thread_], rest,
+                                    row.last_bit + columns[j].last_bit, depth);
         }
       }
       open |= store_results(work, job_.out_alignment, first_row() + i, first_column(), sums,
@@ -302,7 +314,7 @@ class Tile {
   Block block_;
   TileMemory& memory_;
   const uint32_t thread_;
-  int pass_ = 0;  // of a finer product
+  int pass_ = 0;          // of a finer product
   double sums_[2][4][4];  // as the tensor cores hold them
 };
 

@@ -94,7 +94,7 @@ class SumSchedule {
     int bits = job_.team.bits;
     if (teams << bits >= kThreadsOfDevice / 2 || length >> bits <= 256) return;
     if (!plan_.is_across_memory()) bits = std::min(bits, most_bits);
-    const int64_t shortest = std::max<int64_t>(2048, 64 << bits);
+    const int64_t shortest = plan_.is_across_memory() ? 32 << bits : std::max(2048, 64 << bits);
     const int64_t parts = std::min(threads_of_all_parts / (teams << bits), length / shortest);
     if (parts < 2) return;
     if (bits != int(job_.team.bits)) {

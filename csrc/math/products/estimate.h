@@ -121,9 +121,9 @@ struct alignas(16) Bounded {
 inline constexpr int kResultsForEachRepair = 64;
 
 // Where the terms cancel, as for orthogonal lines, a tile takes a *finer product*. Each element is
-// split into a high part, which is a multiple of its line's grid, and the low rest. A line's norm is
-// below 2^26 grids, so the high parts multiply and add exactly. The other terms, low by whole and high
-// by low, are then all that rounds, and their magnitudes add up to less than `rest`.
+// split into a high part, which is a multiple of its line's grid, and the low rest. A line's norm
+// is below 2^26 grids, so the high parts multiply and add exactly. The other terms, low by whole
+// and high by low, are then all that rounds, and their magnitudes add up to less than `rest`.
 struct LineGrid {
   enum Part { kWhole, kHigh, kLow };
 
@@ -139,7 +139,8 @@ struct LineGrid {
 
   EXACT_INLINE float part(float x, Part which) const {
     const float scaled = libm::fabs(x) * inverse;
-    const float high = flip_sign((scaled < 0x1p23f ? (scaled + 0x1p23f) - 0x1p23f : scaled) * grid, x);
+    const float high =
+        flip_sign((scaled < 0x1p23f ? (scaled + 0x1p23f) - 0x1p23f : scaled) * grid, x);
     return which == kWhole ? x : which == kHigh ? high : x - high;
   }
 
@@ -150,7 +151,8 @@ struct LineGrid {
   }
 
   // From the sum of all parts, whose last addition `has_rounded` or not.
-  static EXACT_INLINE Bounded total(double sum, bool has_rounded, double rest, int last_bit, double depth) {
+  static EXACT_INLINE Bounded total(double sum, bool has_rounded, double rest, int last_bit,
+                                    double depth) {
     const double error = Bounded::of(sum, rest, last_bit, 2 * depth).error;
     return {sum, ((error != 0) | has_rounded) ? error + 0x1p-51 * libm::fabs(sum) : 0};
   }

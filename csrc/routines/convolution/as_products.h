@@ -43,16 +43,13 @@ class WindowProducts {
     const Matrices a = gathers ? gathered(image, width, true, plan.gather) : read(image, width);
     plan.first.hiding.in_a = image.hides;
     write(Windows::of_results(of), of.outputs.size, [&](Matrices out) {
-      const Matrices bias{{of.bias.data, of.bias.dtype, of.bias.element_bytes(), 0, 1}, of.outputs.size};
+      const Matrices bias{{of.bias.data, of.bias.dtype, of.bias.element_bytes(), 0, 1},
+                          of.outputs.size};
       multiply(plan, a, read(Windows::of_weight(of), width), bias, out,
                {of.places(), of.outputs.size, of.taps() * width, of.groups.size});
     });
     if (!mends) return;
-    RedoNans kernel{of, {}};
-    for (int d = 2; d >= 0; --d) kernel.sites.add(of.axes[d].size, step_of_place(of, d));
-    kernel.sites.add(of.outputs.size, step_of(of.outputs, 1));
-    kernel.sites.add(of.groups.size, step_of(of.groups, of.outputs.size));
-    kernel.sites.add(of.samples.size, step_of(of.samples));
+    const RedoNans kernel{of, sites_of_results(of)};
     each(backend_, kernel, kernel.sites.count(), 16);
   }
 
@@ -68,7 +65,8 @@ class WindowProducts {
   void spread(const Correlation& of) const {
     const int64_t width = of.inputs.size;
     Windows biases = Windows::of_weight(of);
-    biases.values = of.bias, biases.samples = {}, biases.groups.image = width, biases.channels.image = 1;
+    biases.values = of.bias, biases.samples = {}, biases.groups.image = width,
+    biases.channels.image = 1;
     for (Axis& axis : biases.axes) axis.image = 0;
     Matrices bias = of.bias.data ? read(biases, width) : Matrices{};
     bias.matrix.line_stride = 0;
@@ -145,14 +143,16 @@ class WindowProducts {
     const int64_t width = gathers ? runs_of(of.inputs.size, 4) * 4 : of.inputs.size;
     const Windows image = Windows::of_image(of);
     FastPlan plan;
-    const Matrices a = gathers ? gathered(image, width, false, plan.gather) : read(image, width).transposed();
+    const Matrices a =
+        gathers ? gathered(image, width, false, plan.gather) : read(image, width).transposed();
     write(Windows::of_weight(of), width, [&](Matrices out) {
       multiply(plan, a, slopes, {}, out.transposed(),
                {of.taps() * width, of.outputs.size, of.places(), of.groups.size});
     });
   }
 
-  void multiply(FastPlan plan, Matrices a, Matrices b, Matrices bias, Matrices out, Sizes sizes) const {
+  void multiply(FastPlan plan, Matrices a, Matrices b, Matrices bias, Matrices out,
+                Sizes sizes) const {
     plan.first = {a.matrix,   b.matrix,      bias.matrix, out.matrix,
                   sizes.rows, sizes.columns, sizes.terms, plan.first.hiding};
     plan.batch = {{sizes.groups, a.group_stride, b.group_stride,
@@ -174,9 +174,10 @@ class WindowProducts {
   void copy(const Windows& windows, Matrices dense, int64_t width, bool is_back) const {
     const auto run = [&](auto bits) {
       using Kernel = CopyWindows<decltype(bits)>;
-      const Kernel kernel{windows, reinterpret_cast<decltype(bits)*>(dense.matrix.data), width, is_back};
+      const Kernel kernel{windows, reinterpret_cast<decltype(bits)*>(dense.matrix.data), width,
+                          is_back};
       const int64_t runs = windows.groups.size * windows.rows() * windows.taps();
-      each(backend_, kernel, runs * runs_of(width, Kernel::kRun), 32 + width);
+      each(backend_, kernel, runs * kernel.members_of_tap(), 32 + width);
     };
     const int64_t bytes = dense.matrix.element_bytes;
     bytes == 2 ? run(uint16_t{}) : bytes == 4 ? run(uint32_t{}) : run(uint64_t{});
@@ -201,7 +202,8 @@ class WindowProducts {
   Matrices gathered(Windows windows, int64_t width, bool rows_are_lines, Gather& gather) const {
     int64_t strides = windows.samples.image | windows.groups.image * (windows.groups.size > 1);
     for (const Axis& axis : windows.axes) strides |= axis.extent > 1 ? axis.image : 0;
-    const bool is_aligned = uintptr_t(windows.values.data) % (4 * windows.values.element_bytes()) == 0;
+    const bool is_aligned =
+        uintptr_t(windows.values.data) % (4 * windows.values.element_bytes()) == 0;
     if (windows.is_padded() || windows.channels.image != 1 || width != windows.channels.size ||
         strides % 4 != 0 || !is_aligned) {
       Windows whole = windows;
@@ -220,8 +222,9 @@ class WindowProducts {
     TabulateWindows kernel{windows, {}, {windows.rows(), windows.taps() * width}};
     int64_t last = (windows.samples.size - 1) * windows.samples.image + width;
     for (const Axis& axis : windows.axes) last += (axis.extent - 1) * axis.image;
-    require(last < int64_t(1) << 33 && std::max(kernel.padded(0), kernel.padded(1)) <= INT32_MAX,
-            "a padded batch must have fewer than 2^33 elements, and a result fewer than 2^31 places");
+    require(
+        last < int64_t(1) << 33 && std::max(kernel.padded(0), kernel.padded(1)) <= INT32_MAX,
+        "a padded batch must have fewer than 2^33 elements, and a result fewer than 2^31 places");
     const int64_t entries = kernel.padded(0) + kernel.padded(1);
     kernel.tables[0] = call_.allocate<int32_t>(entries);
     kernel.tables[1] = kernel.tables[0] + kernel.padded(0);

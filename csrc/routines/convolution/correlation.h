@@ -38,7 +38,9 @@ struct Correlation {
     return samples.size * axes[0].size * axes[1].size * axes[2].size;
   }
   EXACT_INLINE int64_t taps() const { return int64_t(axes[0].taps) * axes[1].taps * axes[2].taps; }
-  bool is_padded() const { return axes[0].is_padded() || axes[1].is_padded() || axes[2].is_padded(); }
+  bool is_padded() const {
+    return axes[0].is_padded() || axes[1].is_padded() || axes[2].is_padded();
+  }
 
   // The same with `image` and `out` exchanged is the sum of the shares that each tap would pass
   // back. Its results that have one place modulo the strides are a correlation. Calls visit(that).
@@ -88,7 +90,8 @@ struct Site {
     image += step.image * count, weight += step.weight * count, out += step.out * count;
     sample += step.sample * count, channel += step.channel * count;
     EXACT_UNROLL
-    for (int d = 0; d < 3; ++d) places[d] += step.places[d] * count, taps[d] += step.taps[d] * count;
+    for (int d = 0; d < 3; ++d)
+      places[d] += step.places[d] * count, taps[d] += step.taps[d] * count;
   }
 };
 
@@ -128,6 +131,20 @@ inline Site step_of_place(const Correlation& of, int d, int32_t count = 1) {
   Site step{0, 0, of.axes[d].out * count};
   step.places[d] = count;
   return step;
+}
+
+// In the order of memory.
+inline Nest<6> sites_of_results(const Correlation& of) {
+  std::vector<std::pair<int64_t, Site>> loops = {
+      {of.outputs.size, step_of(of.outputs, 1)},
+      {of.groups.size, step_of(of.groups, of.outputs.size)},
+      {of.samples.size, step_of(of.samples)}};
+  for (int d = 0; d < 3; ++d) loops.emplace_back(of.axes[d].size, step_of_place(of, d));
+  std::sort(loops.begin(), loops.end(),
+            [](auto& a, auto& b) { return a.second.out < b.second.out; });
+  Nest<6> sites;
+  for (const auto& [size, step] : loops) sites.add(size, step);
+  return sites;
 }
 
 // The terms of one result.

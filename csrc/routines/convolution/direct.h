@@ -1,5 +1,5 @@
-// Correlations with few channels in a group, such as depthwise ones. A member has a strip of results
-// along the first axis, whose windows share most of their inputs.
+// Correlations with few channels in a group, such as depthwise ones. A member has a strip of
+// results along the first axis, whose windows share most of their inputs.
 //
 // The products are exact in float64, and an addition loses at most 2^-53 of its result. So the sum
 // of the magnitudes of all partial sums bounds the error.
@@ -39,7 +39,8 @@ struct Strips {
     const auto gain = [](const Axis& axis) {
       return std::min(axis.taps, kTaps) * std::min(axis.size, kResults / 2);
     };
-    Axis* best = std::max_element(axes, axes + 3, [&](auto& a, auto& b) { return gain(a) < gain(b); });
+    Axis* best =
+        std::max_element(axes, axes + 3, [&](auto& a, auto& b) { return gain(a) < gain(b); });
     std::rotate(axes, best, best + 1);
     const int common = std::gcd(axes[0].stride, axes[0].dilation);
     spacing = axes[0].dilation / common, skip = axes[0].stride / common;
@@ -47,7 +48,9 @@ struct Strips {
 
   int64_t count() const { return runs_of(of.axes[0].size, int64_t(kResults) * spacing); }
   int64_t phases() const { return std::min(spacing, of.axes[0].size); }
-  bool has_channels_last() const { return of.groups.size > 1 && of.groups.image < of.axes[2].image; }
+  bool has_channels_last() const {
+    return of.groups.size > 1 && of.groups.image < of.axes[2].image;
+  }
 
   EXACT_INLINE int taps_from(int32_t tap) const {
     const int32_t left = of.axes[0].taps - tap;
@@ -75,7 +78,8 @@ struct Strips {
         for (int r = 0; r < Length; ++r) to[r][0] = widen(held[r]);
       } else {
         for (int r = 0; r < length; ++r, data += step * stride) {
-          const auto has = [&](int c) EXACT_LAMBDA { return uint32_t(places[c] + r * step) < limits[c]; };
+          const auto has = [&](int c)
+                               EXACT_LAMBDA { return uint32_t(places[c] + r * step) < limits[c]; };
           if (lane_stride == 1 && has(0) && has(Count - 1)) {
             const auto vector = Vector<T, Count>::from(data);
             EXACT_EACH_LANE
@@ -173,7 +177,8 @@ struct CorrelateStrips : Strips {
       for (int c = 0; c < Count; ++c) factors.limits[c] = c < count ? ~0u : 0;
       float inputs[kInputs][Count], weights[kTaps][Count];
       load_inputs<T>(inputs_at<Count>(own, lane, count), taps, inputs);
-      factors.load(reinterpret_cast<const T*>(of.weight.data), skip, of.axes[0].weight, taps, weights);
+      factors.load(reinterpret_cast<const T*>(of.weight.data), skip, of.axes[0].weight, taps,
+                   weights);
       double wide[kInputs][Count];
       const auto take_input = [&](int r) EXACT_LAMBDA {
         EXACT_EACH_LANE
@@ -220,7 +225,8 @@ struct CorrelateStrips : Strips {
       if (!kOnGpu && lane.out == 1 && count == Count && lane.places[0] == 0) {
         results.store(to);
       } else {
-        for (int c = 0; c < count && c * lane.places[0] < left; ++c) to[c * lane.out] = T{results.at[c]};
+        for (int c = 0; c < count && c * lane.places[0] < left; ++c)
+          to[c * lane.out] = T{results.at[c]};
       }
     }
     for (int c = 0; c < count; ++c) {
@@ -239,7 +245,6 @@ struct CorrelateStrips : Strips {
     Site own = site;
     int32_t* taps = own.taps;
     const int32_t phases = lesser(skip, axes[0].taps);
-    if (of.taps() == 0) return;
     // One loop, as a GPU would keep a set of addresses for each of a nest.
     EXACT_KEEP_LOOP
     for (int32_t input = 0, phase = 0; input < of.inputs.size;) {

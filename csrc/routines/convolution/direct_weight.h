@@ -38,7 +38,8 @@ struct AddStripsByTap : Strips {
       }
       float inputs[kInputs][Count], slopes[kResults][Count];
       load_inputs<T>(met, taps, inputs);
-      results.load(reinterpret_cast<const T*>(of.out.data), spacing, of.axes[0].out, kResults, slopes);
+      results.load(reinterpret_cast<const T*>(of.out.data), spacing, of.axes[0].out, kResults,
+                   slopes);
       double wide[kInputs][Count], factors[kResults][Count];
       const auto take_input = [&](int r) EXACT_LAMBDA {
         EXACT_EACH_LANE
@@ -115,7 +116,8 @@ struct MergeTaps {
         team, members, count, [&](int64_t k) EXACT_LAMBDA { return parts[item * count + k]; });
     const AnyFloats to = of.weight.from(terms.site.weight);
     Quick<float> quick{0};
-    visit_short_float(to.dtype, [&](auto stored) EXACT_LAMBDA { quick = sum.rounded<decltype(stored)>(); });
+    visit_short_float(to.dtype,
+                      [&](auto stored) EXACT_LAMBDA { quick = sum.rounded<decltype(stored)>(); });
     if (quick.holds && quick.value == quick.value)
       return team.each(1, [&](int) EXACT_LAMBDA { to.store(0, quick.value); });
     const Estimate estimate = merged<Estimate>(team, members, [&](int member) EXACT_LAMBDA {

@@ -17,7 +17,8 @@ struct Windows {
 
   static Windows of_image(const Correlation& of) {
     const bool hides = !of.has_zero_terms && of.is_padded();
-    return {of.image, of.samples, of.groups, of.inputs, {of.axes[0], of.axes[1], of.axes[2]}, hides};
+    return {of.image, of.samples, of.groups, of.inputs, {of.axes[0], of.axes[1], of.axes[2]},
+            hides};
   }
 
   static Windows of_weight(const Correlation& of) {
@@ -42,9 +43,13 @@ struct Windows {
     return own;
   }
 
-  EXACT_INLINE int64_t rows() const { return samples.size * axes[0].size * axes[1].size * axes[2].size; }
+  EXACT_INLINE int64_t rows() const {
+    return samples.size * axes[0].size * axes[1].size * axes[2].size;
+  }
   EXACT_INLINE int64_t taps() const { return int64_t(axes[0].taps) * axes[1].taps * axes[2].taps; }
-  bool is_padded() const { return axes[0].is_padded() || axes[1].is_padded() || axes[2].is_padded(); }
+  bool is_padded() const {
+    return axes[0].is_padded() || axes[1].is_padded() || axes[2].is_padded();
+  }
 
   // Of the first tap of the first row.
   AnyFloats origin() const {
@@ -78,12 +83,15 @@ struct Windows {
 // To dense rows with `width` channels for each tap, or back from them.
 template <class Bits>
 struct CopyWindows {
-  static constexpr int kRun = kOnGpu ? 8 : 1 << 30;
+  // A member has some runs of one tap's channels.
+  static constexpr int kRun = kOnGpu ? 8 : 1 << 30, kRuns = kOnGpu ? 4 : 1;
 
   Windows windows;
   Bits* dense;
   int64_t width;
   bool is_back;
+
+  EXACT_INLINE int64_t members_of_tap() const { return runs_of(width, int64_t(kRun) * kRuns); }
 
   EXACT_INLINE void operator()(uint64_t index) const {
     const Axis* axes = windows.axes;
@@ -92,7 +100,7 @@ struct CopyWindows {
     const bool has_places_first = kOnGpu && stride != 1 && axes[2].taps == 1;
     int32_t taps[3], places[3];
     if (has_places_first) places[2] = take_digit(index, axes[2].size);
-    const int64_t first = take_digit(index, runs_of(width, kRun)) * kRun;
+    const int64_t first = take_digit(index, members_of_tap()) * kRun;
     EXACT_UNROLL
     for (int d = 2; d >= 0; --d) taps[d] = take_digit(index, axes[d].taps);
     if (!has_places_first) places[2] = take_digit(index, axes[2].size);
@@ -109,27 +117,40 @@ struct CopyWindows {
     }
     Bits* own = reinterpret_cast<Bits*>(windows.values.data) + offset;
     Bits* run = dense + (row * windows.taps() + tap) * width + first;
-    const int length = lesser(kRun, width - first);
-    const int present = is_inside ? lesser(length, windows.channels.size - first) : 0;
+    const int length = width - first, present = is_inside ? windows.channels.size - first : 0;
     const Bits hidden = windows.hides ? Bits(1) << (8 * sizeof(Bits) - 1) : 0;
     if constexpr (kOnGpu) {
       using Run = Vector<Bits, kRun>;
-      const auto read = [](const Bits* from, int64_t step, int count, Bits rest) EXACT_LAMBDA {
-        if (count == kRun && step == 1 && Run::suits(from)) return Run::from(from);
-        Run values;
-        EXACT_UNROLL
-        for (int i = 0; i < kRun; ++i) values.at[i] = i < count ? from[i * step] : rest;
-        return values;
-      };
-      Run values = is_back ? read(run, 1, present, 0) : read(own, stride, present, hidden);
-      EXACT_UNROLL
-      for (int i = 0; i < kRun; ++i) values.at[i] = is_inside && values.at[i] == hidden ? 0 : values.at[i];
+      const int apart = members_of_tap() * kRun, count = is_back ? present : length;
+      const Bits* from = is_back ? run : own;
       Bits* to = is_back ? own : run;
-      const int64_t step = is_back ? stride : 1, count = is_back ? present : length;
-      if (count == kRun && step == 1 && Run::suits(to)) return values.store(to);
+      const int64_t from_step = is_back ? 1 : stride, to_step = is_back ? stride : 1;
+      Run values[kRuns];
       EXACT_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        if (i < count) to[i * step] = values.at[i];
+      for (int k = 0; k < kRuns; ++k, from += apart * from_step) {
+        if (k * apart + kRun <= present && from_step == 1 && Run::suits(from)) {
+          values[k] = Run::from(from);
+        } else if (k * apart < count) {
+          EXACT_UNROLL
+          for (int i = 0; i < kRun; ++i)
+            values[k].at[i] = k * apart + i < present ? from[i * from_step] : hidden;
+        }
+      }
+      EXACT_UNROLL
+      for (int k = 0; k < kRuns; ++k, to += apart * to_step) {
+        if (k * apart >= count) break;
+        if (hidden && is_inside) {
+          EXACT_UNROLL
+          for (Bits& value : values[k].at) value = value == hidden ? 0 : value;
+        }
+        if (k * apart + kRun <= count && to_step == 1 && Run::suits(to)) {
+          values[k].store(to);
+        } else {
+          EXACT_UNROLL
+          for (int i = 0; i < kRun; ++i) {
+            if (k * apart + i < count) to[i * to_step] = values[k].at[i];
+          }
+        }
       }
     } else if (is_back) {
       for (int i = 0; i < present; ++i) own[i * stride] = run[i];

@@ -21,13 +21,20 @@ struct RoundedFunctions {
 };
 
 // As a product in the block: one rounding, and a zero keeps its sign.
-EXACT_INLINE float through_sigmoid(float g, float result) { return g * libm::fma(result, -result, result); }
-EXACT_INLINE float through_tanh(float g, float result) { return g * libm::fma(result, -result, 1.0f); }
+EXACT_INLINE float through_sigmoid(float g, float result) {
+  return g * libm::fma(result, -result, result);
+}
+EXACT_INLINE float through_tanh(float g, float result) {
+  return g * libm::fma(result, -result, 1.0f);
+}
 
-#define EXACT_ACTIVATIONS(X)                                                                   \
-  X(hardsigmoid) X(hardsigmoid_backward) X(hardswish) X(hardswish_backward) X(hardtanh_backward) \
-  X(leaky_relu) X(leaky_relu_backward) X(sigmoid_backward) X(tanh_backward) X(silu_backward)   \
-  X(gelu_backward) X(gelu_tanh_backward)
+// Those from silu_backward on have a rounded function among their steps.
+// clang-format off
+#define EXACT_ACTIVATIONS(X)                                                                       \
+  X(hardsigmoid) X(hardsigmoid_backward) X(hardswish) X(hardswish_backward) X(hardtanh_backward)   \
+  X(leaky_relu) X(leaky_relu_backward) X(sigmoid_backward) X(tanh_backward)                        \
+  X(silu_backward) X(gelu_backward) X(gelu_tanh_backward)
+// clang-format on
 
 #define X(name) name,
 enum class Activation : int32_t { EXACT_ACTIVATIONS(X) };
@@ -109,13 +116,14 @@ void activation(const Call& call, Backend& backend) {
   constexpr int kLanes = kOnGpu ? 8 : 32;
   const std::vector<View>& all = call.tensors;
   for (const View& view : all)
-    require(view.dtype != DType::float64 && lie_alike(view, all[2]), "it is for short floats in one dense layout");
+    require(view.dtype != DType::float64 && lie_alike(view, all[2]),
+            "it is for short floats in one dense layout");
   const int64_t count = count_of(all[2]);
-#define X(name)                                                                                  \
-  if (call.variant == #name) {                                                                   \
-    const Activate<Activation::name, kLanes> kernel{                                             \
-        all[0], all[1], all[2], count, {float(call.number(0)), float(call.number(1))}};      \
-    return each(backend, kernel, runs_of(count, kLanes), 4 * kLanes);                        \
+#define X(name)                                                                         \
+  if (call.variant == #name) {                                                          \
+    const Activate<Activation::name, kLanes> kernel{                                    \
+        all[0], all[1], all[2], count, {float(call.number(0)), float(call.number(1))}}; \
+    return each(backend, kernel, runs_of(count, kLanes), 4 * kLanes);                   \
   }
   EXACT_ACTIVATIONS(X)
 #undef X

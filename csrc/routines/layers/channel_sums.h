@@ -40,7 +40,8 @@ struct Cover {
   Cover(const ChannelLayout& of, bool may_join_samples) : layout(of) {
     constexpr int kMembers = kOnGpu ? 128 : 1;
     const int64_t sample = of.channels * of.places;
-    joins_samples = may_join_samples && (of.has_channels_last || of.places < (kOnGpu ? 1 << 14 : 64));
+    joins_samples =
+        may_join_samples && (of.has_channels_last || of.places < (kOnGpu ? 1 << 14 : 64));
     if (of.has_channels_last) {
       slabs = joins_samples ? 1 : of.samples, row_stride = columns = of.channels;
       slab_stride = length = sample * (joins_samples ? of.samples : 1);
@@ -49,11 +50,13 @@ struct Cover {
       length = (of.samples - 1) * sample + of.places;
     } else {
       slabs = of.samples * of.channels, slab_stride = length = of.places;
-      row_stride = columns = Count * std::min<int64_t>(kMembers, power_of_two_from(length / Count / kRows));
+      row_stride = columns =
+          Count * std::min<int64_t>(kMembers, power_of_two_from(length / Count / kRows));
     }
     const int64_t vectors = runs_of(columns, Count);
     const int64_t rows = length > 0 && row_stride > 0 ? runs_of(length, row_stride) : 0;
-    width = std::min<int64_t>(power_of_two_from(vectors), of.has_channels_last ? std::min(32, kMembers) : kMembers);
+    width = std::min<int64_t>(power_of_two_from(vectors),
+                              of.has_channels_last ? std::min(32, kMembers) : kMembers);
     if (width > 16 && vectors % width != 0 && vectors % width <= width / 2) width /= 2;
     height = std::min<int64_t>(kMembers / width, power_of_two_from(runs_of(rows, kRows)));
     const int64_t even = slabs * rows * vectors / (kOnGpu ? 1 << 17 : 1 << 6);
@@ -81,8 +84,12 @@ struct Cover {
     const int64_t row = band * height * rows_of_member + uint32_t(member) / uint32_t(width);
     const int64_t offset = row * row_stride + column;
     const int64_t channel = layout.has_channels_last ? column : take_digit(team, layout.channels);
-    return {int64_t(team), channel, layout.has_channels_last ? band : band * across + block,
-            slab * slab_stride + offset, length - offset, int32_t(lesser(Count, columns - column))};
+    return {int64_t(team),
+            channel,
+            layout.has_channels_last ? band : band * across + block,
+            slab * slab_stride + offset,
+            length - offset,
+            int32_t(lesser(Count, columns - column))};
   }
 
   // Calls visit(patch).
@@ -155,8 +162,7 @@ struct MapChannels {
         EXACT_UNROLL_ALL_ON_GPU
         for (int r = 0; r < kRows; ++r) {
           EXACT_EACH_LANE
-          for (int c = 0; c < Count; ++c)
-            x[r][c] = formula.of(x[r][c], g[r][c], known[c]);
+          for (int c = 0; c < Count; ++c) x[r][c] = formula.of(x[r][c], g[r][c], known[c]);
         }
         out.store(patch, x);
       });
@@ -197,7 +203,8 @@ struct SumChannels {
       const auto strip = cover.strip(item, member);
       typename Cover<Count>::template Known<Formula> known(formula, cover, strip);
       Totals totals;
-      cover.each_patch(strip, [&](AnyFloats::Patch patch) EXACT_LAMBDA { add(patch, known, totals); });
+      cover.each_patch(strip,
+                       [&](AnyFloats::Patch patch) EXACT_LAMBDA { add(patch, known, totals); });
       EXACT_UNROLL_ALL_ON_GPU
       for (int k = 0; k < kSums; ++k) {
         Estimate all = totals.at(k, 0);
@@ -220,7 +227,8 @@ struct SumChannels {
       const auto strip = cover.strip(item, member);
       const int64_t channel = strip.sample * cover.layout.channels + strip.channel;
       if (sum < strip.count * kSums)
-        parts[(channel * kSums + sum) * cover.parts() + strip.part] = shared[sum * members + member];
+        parts[(channel * kSums + sum) * cover.parts() + strip.part] =
+            shared[sum * members + member];
     });
   }
 
@@ -289,12 +297,16 @@ struct SumChannels {
   // One of the sums over a box, divided by `count` and rounded once to T. Then calls use(that) on
   // one member.
   template <class T, class Team, class Use>
-  EXACT_INLINE void finish(const Team& team, int members, Box box, int sum, int64_t count, Use use) const {
+  EXACT_INLINE void finish(const Team& team, int members, Box box, int sum, int64_t count,
+                           Use use) const {
     const int64_t each = cover.parts(), samples = cover.joins_samples ? 1 : box.samples;
-    const Estimate total = merged<Estimate>(team, members, samples * box.channels * each, [&](uint64_t k) EXACT_LAMBDA {
-      const int64_t part = take_digit(k, each), channel = box.channel + take_digit(k, box.channels);
-      return parts[(((box.sample + k) * cover.layout.channels + channel) * kSums + sum) * each + part];
-    });
+    const Estimate total = merged<Estimate>(
+        team, members, samples * box.channels * each, [&](uint64_t k) EXACT_LAMBDA {
+          const int64_t part = take_digit(k, each),
+                        channel = box.channel + take_digit(k, box.channels);
+          return parts[(((box.sample + k) * cover.layout.channels + channel) * kSums + sum) * each +
+                       part];
+        });
     team.each(1, [&](int) EXACT_LAMBDA {
       T result;
       if (count == 0 || !store_if_settled<Term>(total, count, kDTypeOf<T>, &result))
@@ -310,7 +322,8 @@ struct SumChannels {
       int64_t sample, channel;
       const int64_t at = layout.offset(box, k, sample, channel);
       const F g = Formula::kHasGradient ? formula.g.template get<F>(at) : 0;
-      total.add(formula.of(formula.x.template get<F>(at), g, formula.values(sample, channel)).at[sum]);
+      total.add(
+          formula.of(formula.x.template get<F>(at), g, formula.values(sample, channel)).at[sum]);
       if (total.special == Decomposed::kNan) break;
     }
     const FloatFields format = FloatFields::of(dtype);
@@ -323,7 +336,8 @@ void map_channels(Backend& backend, const ChannelLayout& layout, bool may_join_s
                   const Formula& formula, AnyFloats out) {
   constexpr int kLanes = kOnGpu ? 16 / sizeof(typename Formula::Real) : 16;
   const Cover<kLanes> cover(layout, may_join_samples);
-  backend.teams(MapChannels<Formula, kLanes>{cover, formula, out}, cover.teams(), cover.team_size(0));
+  backend.teams(MapChannels<Formula, kLanes>{cover, formula, out}, cover.teams(),
+                cover.team_size(0));
 }
 
 template <class Backend, class Formula>
@@ -333,8 +347,9 @@ auto sum_channels(const Call& call, Backend& backend, const ChannelLayout& layou
   using Kernel = SumChannels<Formula, kLanes>;
   const Cover<kLanes> cover(layout, may_join_samples);
   const int64_t samples = cover.joins_samples ? 1 : layout.samples;
-  const Kernel kernel{cover, formula,
-                      call.allocate<Estimate>(samples * layout.channels * Kernel::kSums * cover.parts())};
+  const Kernel kernel{
+      cover, formula,
+      call.allocate<Estimate>(samples * layout.channels * Kernel::kSums * cover.parts())};
   backend.teams(kernel, cover.teams(), cover.team_size(Kernel::kSums * kLanes * sizeof(Estimate)));
   return kernel;
 }

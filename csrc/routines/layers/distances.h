@@ -49,7 +49,8 @@ struct FindDistances {
         const float own = widen(reinterpret_cast<const T*>(of_a.data)[k]);
         EXACT_EACH_LANE
         for (int c = 0; c < Count; ++c) {
-          const double difference = kIs16Bit<T> ? widen(narrow<T>(own - others[0][c])) : own - others[0][c];
+          const double difference =
+              kIs16Bit<T> ? widen(narrow<T>(own - others[0][c])) : own - others[0][c];
           sums[c] += difference * difference;
         }
       }
@@ -61,12 +62,14 @@ struct FindDistances {
       if (c >= count) break;
       const double root = libm::sqrt(sums[c]);
       const float lower = root * (1 - slack), upper = root * (1 + slack);
-      out.store(row * columns + column + c, lower < upper ? redo({of_a, of_b.from(c), columns, terms}) : lower);
+      out.store(row * columns + column + c,
+                lower < upper ? redo({of_a, of_b.from(c), columns, terms}) : lower);
     }
   }
 };
 
-// The gradient of `a`. A member has `Count` elements of a row, and adds up a term for each row of b.
+// The gradient of `a`. A member has `Count` elements of a row, and adds up a term for each row of
+// b.
 template <int Count>
 struct DistanceGradient {
   static constexpr int kLeastBlocks = 3;
@@ -87,27 +90,39 @@ struct DistanceGradient {
     template <class Sum>
     EXACT_INLINE void add_to(Sum& sum) const {
       for (int64_t k = 0; k < count; ++k)
-        sum.add(term(b.dtype, a, b.get<float>(k * stride), distances.get<float>(k), slopes.get<float>(k)), 1.0);
+        sum.add(term(b.dtype, a, b.get<float>(k * stride), distances.get<float>(k),
+                     slopes.get<float>(k)),
+                1.0);
     }
   };
 
-  static EXACT_RARE void redo(Terms terms, AnyFloats to) { store_short_dot(terms, to.dtype, to.data); }
+  static EXACT_RARE void redo(Terms terms, AnyFloats to) {
+    store_short_dot(terms, to.dtype, to.data);
+  }
 
   EXACT_INLINE void operator()(uint64_t index) const {
     const int64_t column = take_digit(index, runs_of(width, Count)) * Count, row = index;
     take_digit(index, rows);
     const AnyFloats::Patch patch{row * width + column, int(lesser(Count, width - column))};
-    const Terms first{0, b.from(index * others * width + column), distances.from(row * others), slopes.from(row * others), width, others};
+    const Terms first{0,
+                      b.from(index * others * width + column),
+                      distances.from(row * others),
+                      slopes.from(row * others),
+                      width,
+                      others};
     float own[1][Count];
     a.load(patch, own);
     double highs[Count] = {}, lows[Count] = {}, errors[Count] = {};
     visit_short_float(a.dtype, [&](auto stored) EXACT_LAMBDA {
-      const auto typed = [](AnyFloats values) EXACT_LAMBDA { return AnyFloats(values.data, kDTypeOf<decltype(stored)>); };
+      const auto typed = [](AnyFloats values) EXACT_LAMBDA {
+        return AnyFloats(values.data, kDTypeOf<decltype(stored)>);
+      };
       EXACT_UNROLL_ON_GPU
       for (int64_t k = 0; k < others; ++k) {
         float other[1][Count];
         typed(first.b).load({k * width, patch.count}, other);
-        const float distance = typed(first.distances).template get<float>(k), slope = typed(first.slopes).template get<float>(k);
+        const float distance = typed(first.distances).template get<float>(k),
+                    slope = typed(first.slopes).template get<float>(k);
         EXACT_EACH_LANE
         for (int c = 0; c < Count; ++c) {
           Estimate sum{highs[c], lows[c], errors[c]};
@@ -119,7 +134,9 @@ struct DistanceGradient {
     EXACT_UNROLL_ALL_ON_GPU
     for (int c = 0; c < Count; ++c) {
       const AnyFloats to = out.from(patch.first + c);
-      if (c >= patch.count || store_if_settled<float>({highs[c], lows[c], errors[c]}, 1, to.dtype, to.data)) continue;
+      if (c >= patch.count ||
+          store_if_settled<float>({highs[c], lows[c], errors[c]}, 1, to.dtype, to.data))
+        continue;
       redo({own[0][c], first.b.from(c), first.distances, first.slopes, width, others}, to);
     }
   }
@@ -127,7 +144,8 @@ struct DistanceGradient {
 
 inline void require_one_short_dtype(const Call& call) {
   for (const View& view : call.tensors)
-    require(view.dtype == call.tensors[0].dtype && view.dtype != DType::float64, "it is for one short float dtype");
+    require(view.dtype == call.tensors[0].dtype && view.dtype != DType::float64,
+            "it is for one short float dtype");
 }
 
 template <class Backend>
@@ -144,7 +162,9 @@ void distance_gradient(const Call& call, Backend& backend) {
   constexpr int kLanes = kOnGpu ? 1 : 16;
   require_one_short_dtype(call);
   const std::vector<View>& all = call.tensors;
-  each(backend, DistanceGradient<kLanes>{all[0], all[1], all[2], all[3], all[4], call['m'], call['n'], call['k']},
+  each(backend,
+       DistanceGradient<kLanes>{all[0], all[1], all[2], all[3], all[4], call['m'], call['n'],
+                                call['k']},
        call['b'] * call['m'] * runs_of(call['k'], kLanes), 8 * kLanes * call['n']);
 }
 

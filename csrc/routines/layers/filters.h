@@ -48,17 +48,22 @@ struct Filter {
       const int32_t first = start < 0 ? 0 : start, count = lesser(end, inputs) - first;
       return {first, count, divisor == 0 ? count : is_finite(divisor) ? divisor : end - start};
     }
-    return {int32_t(libm::floor(centre(i) < 0x1p30 ? centre(i) : 0x1p30)) + 1 - width / 2, width, 1};
+    return {int32_t(libm::floor(centre(i) < 0x1p30 ? centre(i) : 0x1p30)) + 1 - width / 2, width,
+            1};
   }
 
   EXACT_INLINE double weight(int32_t i, int32_t place) const {
     if (smooths && uint32_t(place) >= uint32_t(inputs)) return 0;
     const double d = libm::fabs(place - centre(i)) / stretch, a = smooths ? -0.5 : -0.75;
     if (kind == kLinear) return d < 1 ? 1 - d : 0;
-    return d < 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? (((d - 5) * d + 8) * d - 4) * a : 0;
+    return d < 1   ? ((a + 2) * d - (a + 3)) * d * d + 1
+           : d < 2 ? (((d - 5) * d + 8) * d - 4) * a
+                   : 0;
   }
 
-  EXACT_INLINE int32_t clamped(int32_t place) const { return place < 0 ? 0 : lesser(place, inputs - 1); }
+  EXACT_INLINE int32_t clamped(int32_t place) const {
+    return place < 0 ? 0 : lesser(place, inputs - 1);
+  }
 
   // The first result of which `holds(window)`, as it does of all after that.
   template <class Test>
@@ -83,8 +88,10 @@ struct Filter {
 
   EXACT_INLINE void tabulate(int32_t i) const {
     if (readers && i < inputs) {
-      const int32_t first = first_result([&](Window own) { return clamped(own.first + own.count - 1) >= i; });
-      readers[i] = {first, first_result([&](Window own) { return clamped(own.first) > i; }) - first};
+      const int32_t first =
+          first_result([&](Window own) { return clamped(own.first + own.count - 1) >= i; });
+      readers[i] = {first,
+                    first_result([&](Window own) { return clamped(own.first) > i; }) - first};
     }
     if (i >= results) return;
     Window own = window(i);

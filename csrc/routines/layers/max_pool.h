@@ -10,10 +10,14 @@ struct PoolingAxis {
   int32_t kernel, stride, padding, dilation;
 
   PoolingAxis(const Call& call, int d)
-      : kernel(call.options[d]), stride(call.options[3 + d]), padding(call.options[6 + d]),
+      : kernel(call.options[d]),
+        stride(call.options[3 + d]),
+        padding(call.options[6 + d]),
         dilation(call.options[9 + d]) {
     require(kernel > 0 && stride > 0 && padding >= 0 && dilation > 0 &&
-                double(call.options[d]) * call.options[9 + d] + call.options[3 + d] + call.options[6 + d] < 1 << 30,
+                double(call.options[d]) * call.options[9 + d] + call.options[3 + d] +
+                        call.options[6 + d] <
+                    1 << 30,
             "kernel_size, stride, padding or dilation is out of range");
   }
 
@@ -74,7 +78,8 @@ struct MaxPool {
     to.store(own.result, best);
     EXACT_UNROLL_ALL_ON_GPU
     for (int c = 0; c < Count; ++c) {
-      if (c < own.result.count) indices[own.result.first + c * own.result.stride] = first + winners[c];
+      if (c < own.result.count)
+        indices[own.result.first + c * own.result.stride] = first + winners[c];
     }
   }
 };
@@ -126,7 +131,8 @@ struct MaxPoolBackward {
 
   EXACT_RARE void redo(int64_t index, int lane) const {
     const Member own = pixels.member(index);
-    store_dot(Terms{*this, own, lane}, to.dtype, to.from(own.result.first + lane * own.result.stride).data);
+    store_dot(Terms{*this, own, lane}, to.dtype,
+              to.from(own.result.first + lane * own.result.stride).data);
   }
 
   EXACT_INLINE void operator()(int64_t index) const {
@@ -137,7 +143,8 @@ struct MaxPoolBackward {
       double slopes[1][Count];
       int64_t winners[Count];
       EXACT_UNROLL
-      for (int c = 0; c < Count; ++c) winners[c] = indices[patch.first + lesser(c, patch.count - 1) * patch.stride];
+      for (int c = 0; c < Count; ++c)
+        winners[c] = indices[patch.first + lesser(c, patch.count - 1) * patch.stride];
       from.load(patch, slopes);
       EXACT_EACH_LANE
       for (int c = 0; c < Count; ++c) {
@@ -173,7 +180,8 @@ void max_pool(const Call& call, Backend& backend) {
   const auto run = [&](auto real) {
     const MaxPool<decltype(real), kPoolingLanes> kernel{
         pixels, {{call, 0}, {call, 1}, {call, 2}}, from, to, call.data<int64_t>(2)};
-    each(backend, kernel, pixels.members(), kPoolingLanes * (8 + call.options[0] * call.options[1] * call.options[2]));
+    each(backend, kernel, pixels.members(),
+         kPoolingLanes * (8 + call.options[0] * call.options[1] * call.options[2]));
   };
   from.dtype == DType::float64 ? run(double{}) : run(float{});
 }

@@ -22,12 +22,14 @@ struct NormSets {
     const auto is_dense = [&](bool is_last) {
       int64_t stride = is_last ? x.sizes[1] : 1;
       for (int d = x.rank - 1; d >= 0; --d) {
-        if (x.data && x.sizes[d] > 1 && x.strides[d] != (is_last && d == 1 ? 1 : stride)) return false;
+        if (x.data && x.sizes[d] > 1 && x.strides[d] != (is_last && d == 1 ? 1 : stride))
+          return false;
         stride *= is_last && d == 1 ? 1 : x.sizes[d];
       }
       return true;
     };
-    layout = {x.sizes[0], x.sizes[1], count_of({nullptr, x.dtype, x.rank - 2, x.sizes + 2, nullptr, false}), false};
+    layout = {x.sizes[0], x.sizes[1],
+              count_of({nullptr, x.dtype, x.rank - 2, x.sizes + 2, nullptr, false}), false};
     layout.has_channels_last = layout.places == 1 || !is_dense(false);
     require(is_dense(layout.has_channels_last), "the input must be dense");
     require(groups >= 0 && (groups == 0 || layout.channels % groups == 0) && call['s'] == count() &&
@@ -37,7 +39,9 @@ struct NormSets {
   }
 
   EXACT_INLINE int64_t count() const { return groups ? layout.samples * groups : layout.channels; }
-  EXACT_INLINE int64_t size() const { return layout.places * (groups ? channels_of_group : layout.samples); }
+  EXACT_INLINE int64_t size() const {
+    return layout.places * (groups ? channels_of_group : layout.samples);
+  }
   EXACT_INLINE int64_t of(int64_t sample, uint64_t channel) const {
     take_digit(channel, channels_of_group);
     return sample * groups + channel;
@@ -79,7 +83,9 @@ struct SquaredDeviations : NormFormula<F> {
   EXACT_INLINE Values values(int64_t sample, int64_t channel) const {
     return {{means[this->sets.of(sample, channel)]}};
   }
-  static EXACT_INLINE Terms of(F x, F, Values mean) { return {{(x - mean.at[0]) * (x - mean.at[0])}}; }
+  static EXACT_INLINE Terms of(F x, F, Values mean) {
+    return {{(x - mean.at[0]) * (x - mean.at[0])}};
+  }
 };
 
 // An absent weight or bias changes nothing.
@@ -93,7 +99,8 @@ struct Normalised : NormFormula<F> {
 
   EXACT_INLINE Values values(int64_t sample, int64_t channel) const {
     const int64_t set = this->sets.of(sample, channel);
-    return {{means[set], scales[set], weight.data ? F(weight[channel]) : 1, bias.data ? F(bias[channel]) : -F(0)}};
+    return {{means[set], scales[set], weight.data ? F(weight[channel]) : 1,
+             bias.data ? F(bias[channel]) : -F(0)}};
   }
   static EXACT_INLINE F normalised(F x, F mean, F scale) { return (x - mean) * scale; }
   static EXACT_INLINE F of(F x, F, Values own) {
@@ -144,7 +151,9 @@ struct ReadRunningStatistics {
   F *means, *scales;
   double eps;
 
-  EXACT_INLINE void operator()(int64_t i) const { means[i] = mean[i], scales[i] = scale_of<F>(variance[i], eps); }
+  EXACT_INLINE void operator()(int64_t i) const {
+    means[i] = mean[i], scales[i] = scale_of<F>(variance[i], eps);
+  }
 };
 
 template <class Sums>
@@ -172,15 +181,17 @@ struct FindScales {
   template <class Team>
   EXACT_INLINE void operator()(int64_t set, const Team& team) const {
     const NormSets& sets = sums.formula.sets;
-    sums.template finish<double>(team, members, sets.box(set), 0, 1, [&](double squares) EXACT_LAMBDA {
-      const double count = sets.size(), variance = squares / count;
-      const F mean = means[set] = narrow<F>(F(sums.formula.means[set]));
-      scales[set] = scale_of<F>(variance, eps);
-      const auto move = [&](AnyFloats running, double own) EXACT_LAMBDA {
-        if (running.data && count > 0) running.store(set, Lerp<double>::quick(running[set], own, momentum).value);
-      };
-      move(running_mean, mean), move(running_variance, variance * count / (count - 1));
-    });
+    sums.template finish<double>(
+        team, members, sets.box(set), 0, 1, [&](double squares) EXACT_LAMBDA {
+          const double count = sets.size(), variance = squares / count;
+          const F mean = means[set] = narrow<F>(F(sums.formula.means[set]));
+          scales[set] = scale_of<F>(variance, eps);
+          const auto move = [&](AnyFloats running, double own) EXACT_LAMBDA {
+            if (running.data && count > 0)
+              running.store(set, Lerp<double>::quick(running[set], own, momentum).value);
+          };
+          move(running_mean, mean), move(running_variance, variance * count / (count - 1));
+        });
   }
 };
 
@@ -206,13 +217,15 @@ struct FindGradients {
 template <class Sums>
 TeamSize team_for_sets(const Sums& sums, const NormSets& sets) {
   const bool spans_samples = !sets.groups && !sums.cover.joins_samples;
-  return team_for_sum(sums.cover.parts() * (spans_samples ? sets.layout.samples : sets.channels_of_group));
+  return team_for_sum(sums.cover.parts() *
+                      (spans_samples ? sets.layout.samples : sets.channels_of_group));
 }
 
 inline void require_like_input(const Call& call, std::initializer_list<int> arrays) {
   for (const int which : arrays) {
     const View& view = call.tensors[which];
-    require((view.dtype == DType::float64) == (call.dtype == DType::float64) && lie_alike(view, call.tensors[0]),
+    require((view.dtype == DType::float64) == (call.dtype == DType::float64) &&
+                lie_alike(view, call.tensors[0]),
             "the dtypes or the layouts differ");
   }
 }
@@ -223,7 +236,8 @@ void norm(const Call& call, Backend& backend) {
   const std::vector<View>& all = call.tensors;
   const bool is_batch = sets.groups == 0, is_training = call.options[1];
   require_like_input(call, {0, 5});
-  require(is_training ? is_batch || (!all[6].data && !all[7].data) : is_batch && all[6].data && all[7].data,
+  require(is_training ? is_batch || (!all[6].data && !all[7].data)
+                      : is_batch && all[6].data && all[7].data,
           "only batch norm has running statistics, and it needs them unless it is training");
   call.visit_dtype([&](auto real) {
     using F = decltype(real);
@@ -235,13 +249,17 @@ void norm(const Call& call, Backend& backend) {
       const TeamSize size = team_for_sets(sums, sets);
       const int32_t members = size.members;
       backend.teams(FindMeans<decltype(sums)>{sums, members, wide_means}, sets.count(), size);
-      const auto squares = sum_channels(call, backend, sets.layout, is_batch, SquaredDeviations<F>{of, wide_means});
-      backend.teams(FindScales<decltype(squares), F>{squares, members, means, scales, all[6], all[7], call.number(2), call.number(3)},
+      const auto squares =
+          sum_channels(call, backend, sets.layout, is_batch, SquaredDeviations<F>{of, wide_means});
+      backend.teams(FindScales<decltype(squares), F>{squares, members, means, scales, all[6],
+                                                     all[7], call.number(2), call.number(3)},
                     sets.count(), size);
     } else {
-      each(backend, ReadRunningStatistics<F>{all[6], all[7], means, scales, call.number(2)}, sets.count(), 64);
+      each(backend, ReadRunningStatistics<F>{all[6], all[7], means, scales, call.number(2)},
+           sets.count(), 64);
     }
-    map_channels(backend, sets.layout, is_batch, Normalised<F>{of, means, scales, all[1], all[2]}, all[5]);
+    map_channels(backend, sets.layout, is_batch, Normalised<F>{of, means, scales, all[1], all[2]},
+                 all[5]);
   });
 }
 
@@ -252,20 +270,24 @@ void norm_backward(const Call& call, Backend& backend) {
   const std::vector<View>& all = call.tensors;
   const bool is_batch = sets.groups == 0, is_training = call.options[1];
   require_like_input(call, {0, 1, all[7].data ? 7 : 0});
-  require(!is_training || (all[3].dtype == call.dtype && all[4].dtype == call.dtype), "the dtypes differ");
+  require(!is_training || (all[3].dtype == call.dtype && all[4].dtype == call.dtype),
+          "the dtypes differ");
   call.visit_dtype([&](auto real) {
     using F = decltype(real);
     Normalised<F> of{{sets, all[1], all[0]}, call.data<F>(3), call.data<F>(4), all[2], {}};
     F* centres = is_training ? call.allocate<F>(2 * sets.count()) : nullptr;
     if (!is_training) {
       of.means = call.allocate<F>(2 * sets.count()), of.scales = of.means + sets.count();
-      each(backend, ReadRunningStatistics<F>{all[3], all[4], of.means, of.scales, call.number(2)}, sets.count(), 64);
+      each(backend, ReadRunningStatistics<F>{all[3], all[4], of.means, of.scales, call.number(2)},
+           sets.count(), 64);
     }
     const auto sums = sum_channels(call, backend, sets.layout, is_batch, GradientTerms<F>{of});
     const TeamSize size = team_for_sets(sums, sets);
-    backend.teams(FindGradients<decltype(sums), F>{sums, int32_t(size.members), call.data<F>(5), call.data<F>(6), centres},
+    backend.teams(FindGradients<decltype(sums), F>{sums, int32_t(size.members), call.data<F>(5),
+                                                   call.data<F>(6), centres},
                   2 * (sets.layout.channels + is_training * sets.count()), size);
-    if (all[7].data) map_channels(backend, sets.layout, is_batch, InputGradient<F>{of, centres}, all[7]);
+    if (all[7].data)
+      map_channels(backend, sets.layout, is_batch, InputGradient<F>{of, centres}, all[7]);
   });
 }
 

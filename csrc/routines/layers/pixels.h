@@ -1,5 +1,6 @@
 // Dense images of (slab, depth, height, width, column). The columns are the channels if those come
-// last, and else each channel is a slab. A member has one place in a few columns, or in a few slabs.
+// last, and else each channel is a slab. A member has one place in a few columns, or in a few
+// slabs.
 #pragma once
 
 #include "../any_float.h"
@@ -32,7 +33,8 @@ struct Pixels {
     const int count = lesser(Count, by_slab ? slabs - slab : columns - column);
     const auto patch = [&](const int64_t* sides, int64_t place) EXACT_LAMBDA {
       const int64_t size = sides[0] * sides[1] * sides[2] * columns;
-      return AnyFloats::Patch{slab * size + place * columns + column, count, 1, 0, by_slab ? size : 1};
+      return AnyFloats::Patch{slab * size + place * columns + column, count, 1, 0,
+                              by_slab ? size : 1};
     };
     own.source = patch(from, 0);
     own.result = patch(to, (own.at[0] * to[1] + own.at[1]) * to[2] + own.at[2]);
@@ -49,7 +51,8 @@ struct Pixels {
 template <int Count>
 Pixels<Count> pixels_of(const View& from, const View& to) {
   const int64_t *a = from.sizes, *b = to.sizes;
-  require(std::max({a[1], a[2], a[3], b[1], b[2], b[3]}) < 1 << 30, "a side must have fewer than 2^30 places");
+  require(std::max({a[1], a[2], a[3], b[1], b[2], b[3]}) < 1 << 30,
+          "a side must have fewer than 2^30 places");
   return {a[0], a[4], {a[1], a[2], a[3]}, {b[1], b[2], b[3]}};
 }
 

@@ -20,7 +20,7 @@ EXACT_RARE float function_in(DType dtype, float x) {
 // One step. A row of `gates` comes with the state's own product, and keeps what backward needs.
 struct Step {
   Cell cell;
-  int64_t hidden, width, kept;  // a row of the state, of the inputs and of `gates`
+  int64_t hidden, width, kept;     // a row of the state, of the inputs and of `gates`
   AnyFloats gates, states, cells;  // the last two are followed by those after the step
   int64_t next;
 
@@ -36,16 +36,25 @@ struct StepForward : Step {
   EXACT_INLINE void operator()(int64_t i) const {
     uint64_t row = i;
     const int64_t unit = take_digit(row, hidden);
-    const auto input = [&](int k) EXACT_LAMBDA { return inputs.get<float>(row * width + k * hidden + unit); };
-    const auto own = [&](int k) EXACT_LAMBDA { return gates.get<float>(row * kept + k * hidden + unit); };
-    const auto keep = [&](int k, float x) EXACT_LAMBDA { gates.store(row * kept + k * hidden + unit, x); };
-    const auto sigmoid = [&](float x) EXACT_LAMBDA { return function_in<Name::sigmoid>(gates.dtype, of_gate(x)); };
-    const auto tanh = [&](float x) EXACT_LAMBDA { return function_in<Name::tanh>(gates.dtype, of_gate(x)); };
+    const auto input = [&](int k) EXACT_LAMBDA {
+      return inputs.get<float>(row * width + k * hidden + unit);
+    };
+    const auto own = [&](int k)
+                         EXACT_LAMBDA { return gates.get<float>(row * kept + k * hidden + unit); };
+    const auto keep = [&](int k, float x)
+                          EXACT_LAMBDA { gates.store(row * kept + k * hidden + unit, x); };
+    const auto sigmoid = [&](float x) EXACT_LAMBDA {
+      return function_in<Name::sigmoid>(gates.dtype, of_gate(x));
+    };
+    const auto tanh = [&](float x)
+                          EXACT_LAMBDA { return function_in<Name::tanh>(gates.dtype, of_gate(x)); };
     float state;
     if (cell == Cell::kLstm) {
-      const float sums[] = {input(0) + own(0), input(1) + own(1), input(2) + own(2), input(3) + own(3)};
+      const float sums[] = {input(0) + own(0), input(1) + own(1), input(2) + own(2),
+                            input(3) + own(3)};
       const float before = cells.get<float>(i);
-      const float in = sigmoid(sums[0]), forget = sigmoid(sums[1]), g = tanh(sums[2]), out = sigmoid(sums[3]);
+      const float in = sigmoid(sums[0]), forget = sigmoid(sums[1]), g = tanh(sums[2]),
+                  out = sigmoid(sums[3]);
       const float memory = of_state(of_state(forget * before) + of_gate(in * g));
       keep(0, in), keep(1, forget), keep(2, g), keep(3, out), cells.store(next + i, memory);
       state = out * function_in<Name::tanh>(states.dtype, memory);
@@ -75,10 +84,12 @@ struct StepBackward : Step {
     if (!slopes.data) return direct.store(i, carried);
     uint64_t row = i;
     const int64_t unit = take_digit(row, hidden);
-    const auto gate = [&](int k) EXACT_LAMBDA { return gates.get<float>(row * kept + k * hidden + unit); };
+    const auto gate = [&](int k)
+                          EXACT_LAMBDA { return gates.get<float>(row * kept + k * hidden + unit); };
     const auto give = [&](int k, float x) EXACT_LAMBDA {
       of_inputs.store(row * width + k * hidden + unit, x);
-      if (cell == Cell::kGru) of_own.store(row * width + k * hidden + unit, k == 2 ? of_gate(x) * gate(0) : x);
+      if (cell == Cell::kGru)
+        of_own.store(row * width + k * hidden + unit, k == 2 ? of_gate(x) * gate(0) : x);
     };
     const float g = of_state(slopes.get<float>(i) + carried);
     float passed = 0;
@@ -111,7 +122,8 @@ inline Step first_step(const Call& call, const View& gates, const View& states, 
   const std::string names[] = {"lstm", "gru", "rnn_tanh", "rnn_relu"};
   const Cell cell = Cell(std::find(names, names + 4, call.variant) - names);
   const int64_t hidden = call['h'], count = cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1;
-  for (const View& view : call.tensors) require(view.dtype != DType::float64, "float64 is not covered");
+  for (const View& view : call.tensors)
+    require(view.dtype != DType::float64, "float64 is not covered");
   require(cell <= Cell::kRelu && call['k'] == count * hidden && call['t'] == call['s'] + 1 &&
               call['g'] == (count > 1 ? 4 : 1) * hidden && (cell != Cell::kLstm || cells.data) &&
               call.tensors[1].dtype == gates.dtype,
@@ -129,8 +141,8 @@ inline Matrix rows_of(AnyFloats values, int64_t line_stride, int64_t step_stride
   return {values.data, values.dtype, values.element_bytes(), line_stride, step_stride};
 }
 
-// The results are the states, the same in the gates' dtype if that is another, the cells and the gates.
-// All but the gates come with those before the first step.
+// The results are the states, the same in the gates' dtype if that is another, the cells and the
+// gates. All but the gates come with those before the first step.
 template <class Backend>
 void recur(const Call& call, Backend& backend) {
   const std::vector<View>& all = call.tensors;
@@ -142,9 +154,14 @@ void recur(const Call& call, Backend& backend) {
     const StepForward step{nth_step(call, first, n), AnyFloats(all[0]).from(n * rows * first.width),
                            all[4].data ? read.from(n * first.next) : AnyFloats()};
     FastPlan plan;
-    plan.first = {rows_of(read.from(n * first.next), first.hidden), rows_of(all[1], first.hidden),
-                  all[2].data ? rows_of(all[2], 0) : Matrix{}, rows_of(step.gates, first.kept),
-                  rows, first.width, first.hidden, {}};
+    plan.first = {rows_of(read.from(n * first.next), first.hidden),
+                  rows_of(all[1], first.hidden),
+                  all[2].data ? rows_of(all[2], 0) : Matrix{},
+                  rows_of(step.gates, first.kept),
+                  rows,
+                  first.width,
+                  first.hidden,
+                  {}};
     call.multiply(plan, false), each(backend, step, first.next, 256);
   }
 }
@@ -156,7 +173,8 @@ void recur_backward(const Call& call, Backend& backend) {
   const std::vector<View>& all = call.tensors;
   const Step first = first_step(call, all[4], all[2], all[3]);
   const AnyFloats of_own = all[first.cell == Cell::kGru ? 6 : 5];
-  require(of_own.data && of_own.dtype == first.gates.dtype && all[7].data && (all[8].data || first.cell != Cell::kLstm),
+  require(of_own.data && of_own.dtype == first.gates.dtype && all[7].data &&
+              (all[8].data || first.cell != Cell::kLstm),
           "the arguments do not fit the cell");
   const AnyFloats through(call.allocate<char>(4 * first.next), of_own.dtype);
   const int64_t rows = call['n'];
@@ -164,10 +182,17 @@ void recur_backward(const Call& call, Backend& backend) {
   for (int64_t n = call['s'] - 1; n >= 0; --n, step.through = through) {
     static_cast<Step&>(step) = nth_step(call, first, n);
     step.slopes = AnyFloats(all[0]).from(n * first.next);
-    step.of_inputs = AnyFloats(all[5]).from(n * rows * first.width), step.of_own = of_own.from(n * rows * first.width);
+    step.of_inputs = AnyFloats(all[5]).from(n * rows * first.width),
+    step.of_own = of_own.from(n * rows * first.width);
     FastPlan plan;
-    plan.first = {rows_of(step.of_own, first.width), rows_of(all[1], 1, first.hidden), {},
-                  rows_of(through, first.hidden), rows, first.hidden, first.width, {}};
+    plan.first = {rows_of(step.of_own, first.width),
+                  rows_of(all[1], 1, first.hidden),
+                  {},
+                  rows_of(through, first.hidden),
+                  rows,
+                  first.hidden,
+                  first.width,
+                  {}};
     each(backend, step, first.next, 128), call.multiply(plan, false);
   }
   step.slopes = {};

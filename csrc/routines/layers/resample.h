@@ -32,11 +32,14 @@ struct Resample {
     const auto own = pixels.member(index);
     uint32_t open = 0;
     double results[1][Count];
-    apply(filters[1], own.at[2], results[0], open, [&](int32_t x, double (&column)[Count]) EXACT_LAMBDA {
-      apply(filters[0], own.at[1], column, open, [&](int32_t y, double (&values)[Count]) EXACT_LAMBDA {
-        from.load(pixels.source(own, y * pixels.from[2] + x), reinterpret_cast<double (&)[1][Count]>(values));
-      });
-    });
+    apply(filters[1], own.at[2], results[0], open,
+          [&](int32_t x, double (&column)[Count]) EXACT_LAMBDA {
+            apply(filters[0], own.at[1], column, open,
+                  [&](int32_t y, double (&values)[Count]) EXACT_LAMBDA {
+                    from.load(pixels.source(own, y * pixels.from[2] + x),
+                              reinterpret_cast<double (&)[1][Count]>(values));
+                  });
+          });
     to.store(own.result, results);
     open &= IsBackward ? (1u << own.result.count) - 1 : 0;
     EXACT_KEEP_LOOP
@@ -47,7 +50,8 @@ struct Resample {
 
   // read(place, values) gives what lies along the filter's axis.
   template <class Read>
-  static EXACT_INLINE void apply(const Filter& filter, int32_t i, double (&high)[Count], uint32_t& open, Read read) {
+  static EXACT_INLINE void apply(const Filter& filter, int32_t i, double (&high)[Count],
+                                 uint32_t& open, Read read) {
     double values[Count];
     if constexpr (IsBackward) {
       double low[Count] = {}, lost[Count] = {};
@@ -103,20 +107,23 @@ struct Resample {
 
   EXACT_RARE void redo(int64_t index, int lane) const {
     const auto own = pixels.member(index);
-    to.store(own.result.first + lane * own.result.stride, exact_share(filters[1], own.at[2], [&](int32_t x) {
-      return exact_share(filters[0], own.at[1], [&](int32_t y) {
-        return from[pixels.source(own, y * pixels.from[2] + x).first + lane * own.source.stride];
-      });
-    }));
+    to.store(own.result.first + lane * own.result.stride,
+             exact_share(filters[1], own.at[2], [&](int32_t x) {
+               return exact_share(filters[0], own.at[1], [&](int32_t y) {
+                 return from[pixels.source(own, y * pixels.from[2] + x).first +
+                             lane * own.source.stride];
+               });
+             }));
   }
 };
 
-// For each axis, the options give a kernel size, a stride and a padding, or else the bits of a scale
-// factor that may be 0. The last two are a divisor and whether padding counts; or whether the corners
-// are aligned, and whether it smooths.
+// For each axis, the options give a kernel size, a stride and a padding, or else the bits of a
+// scale factor that may be 0. The last two are a divisor and whether padding counts; or whether the
+// corners are aligned, and whether it smooths.
 inline Filter filter_of(const Call& call, int d, int64_t inputs, int64_t results) {
   const std::string names[] = {"", "average", "adaptive", "nearest", "linear", "cubic"};
-  Filter filter{Filter::Kind(std::find(names + 1, names + 6, call.variant) - names), int32_t(inputs), int32_t(results)};
+  Filter filter{Filter::Kind(std::find(names + 1, names + 6, call.variant) - names),
+                int32_t(inputs), int32_t(results)};
   require(filter.kind <= Filter::kCubic && inputs > 0, "there is no such filter, or an empty side");
   const int64_t* own = &call.options[3 + 3 * d];
   const int64_t first = call.options[1], second = call.options[2];
@@ -124,12 +131,14 @@ inline Filter filter_of(const Call& call, int d, int64_t inputs, int64_t results
     require(own[0] > 0 && own[1] > 0 && own[2] >= 0 && own[2] < own[0] && own[0] < 1 << 29 &&
                 (results - 1.0) * own[1] < inputs + own[2],
             "kernel_size, stride or padding is out of range");
-    filter.width = own[0], filter.stride = std::min<int64_t>(own[1], 1 << 30), filter.padding = own[2];
+    filter.width = own[0], filter.stride = std::min<int64_t>(own[1], 1 << 30),
+    filter.padding = own[2];
     filter.divisor = first ? first : second ? INFINITY : 0;
   } else if (filter.kind == Filter::kAdaptive) {
     filter.width = runs_of(inputs, std::max<int64_t>(results, 1)) + 1;
   } else {
-    const bool is_nearest = filter.kind == Filter::kNearest, is_cubic = filter.kind == Filter::kCubic;
+    const bool is_nearest = filter.kind == Filter::kNearest,
+               is_cubic = filter.kind == Filter::kCubic;
     const double factor = bit_cast<double>(own[0]);
     filter.smooths = !is_nearest && second;
     const bool has_factor = factor > 0 && (results != inputs || is_cubic || filter.smooths);
@@ -158,10 +167,12 @@ void resample(const Call& call, Backend& backend) {
     require(d >= first_axis || (whole.from[d] == 1 && whole.to[d] == 1), "it has too many axes");
     if (d < first_axis) continue;
     Filter& filter = tables.filters[d];
-    filter = is_backward ? filter_of(call, d, whole.to[d], whole.from[d]) : filter_of(call, d, whole.from[d], whole.to[d]);
+    filter = is_backward ? filter_of(call, d, whole.to[d], whole.from[d])
+                         : filter_of(call, d, whole.from[d], whole.to[d]);
     if (filter.kind == Filter::kAverage && call.options[1] && d > first_axis) filter.divisor = 1;
     filter.windows = call.allocate<Window>(filter.results);
-    if (filter.kind >= Filter::kLinear) filter.weights = call.allocate<double>(int64_t(filter.results) * filter.width);
+    if (filter.kind >= Filter::kLinear)
+      filter.weights = call.allocate<double>(int64_t(filter.results) * filter.width);
     if (is_backward) filter.readers = call.allocate<Range>(filter.inputs);
     tables.longest = std::max<int64_t>({tables.longest, filter.inputs, filter.results});
     taps[d] = filter.width * (is_backward ? double(filter.results) / filter.inputs : 1);
@@ -169,20 +180,27 @@ void resample(const Call& call, Backend& backend) {
   each(backend, tables, 3 * tables.longest, 64);
 
   // The last two axes share a pass, unless it would repeat too many of the first one's sums.
-  const bool shares_pass = first_axis < 2 && taps[1] * taps[2] <= 3 * (taps[1] * whole.from[2] / whole.to[2] + taps[2]);
+  const bool shares_pass =
+      first_axis < 2 && taps[1] * taps[2] <= 3 * (taps[1] * whole.from[2] / whole.to[2] + taps[2]);
   AnyFloats from = call.tensors[0];
   int64_t slabs = whole.slabs;
   for (int d = first_axis; d < 3; slabs *= whole.to[d++]) {
     Pixels<kLanes> pixels{slabs, whole.columns, {1, 1, 1}, {1, 1, 1}};
     Filter filters[2];
-    if (d == 1 && shares_pass) filters[0] = tables.filters[1], pixels.from[1] = whole.from[1], pixels.to[1] = whole.to[1], ++d;
+    if (d == 1 && shares_pass)
+      filters[0] = tables.filters[1], pixels.from[1] = whole.from[1], pixels.to[1] = whole.to[1],
+      ++d;
     filters[1] = tables.filters[d], pixels.from[2] = whole.from[d], pixels.to[2] = whole.to[d];
     for (int later = d + 1; later < 3; ++later) pixels.columns *= whole.from[later];
-    const AnyFloats to = d == 2 ? AnyFloats(call.tensors[1])
-                                : AnyFloats(call.allocate<char>(8 * slabs * whole.to[d] * pixels.columns), DType::float64);
+    const AnyFloats to =
+        d == 2 ? AnyFloats(call.tensors[1])
+               : AnyFloats(call.allocate<char>(8 * slabs * whole.to[d] * pixels.columns),
+                           DType::float64);
     const int64_t cost = 4 * kLanes * (2 + taps[d] * std::max(taps[1] * shares_pass, 1.0));
-    is_backward ? each(backend, Resample<kLanes, true>{pixels, {filters[0], filters[1]}, from, to}, pixels.members(), cost)
-                : each(backend, Resample<kLanes, false>{pixels, {filters[0], filters[1]}, from, to}, pixels.members(), cost);
+    is_backward ? each(backend, Resample<kLanes, true>{pixels, {filters[0], filters[1]}, from, to},
+                       pixels.members(), cost)
+                : each(backend, Resample<kLanes, false>{pixels, {filters[0], filters[1]}, from, to},
+                       pixels.members(), cost);
     from = to;
   }
 }

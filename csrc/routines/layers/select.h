@@ -10,7 +10,8 @@ namespace exact::routines {
 struct Selection {
   static constexpr int kRun = 32, kMostSorted = 256;
 
-  // Of a run of elements: a bit for each that comes before the last value selected, or ties with it.
+  // Of a run of elements: a bit for each that comes before the last value selected, or ties with
+  // it.
   struct alignas(8) Marks {
     uint32_t before, ties;
   };
@@ -71,7 +72,8 @@ struct MarkRuns : Selection {
       for (int c = 0; c < kLanes; ++c) {
         const int32_t own = key(values[0][c]);
         const uint32_t bit = 1u << (part + c);
-        before |= own < last ? bit : 0, ties |= own == last ? bit : 0, of_nans += values[0][c] != values[0][c];
+        before |= own < last ? bit : 0, ties |= own == last ? bit : 0,
+            of_nans += values[0][c] != values[0][c];
       }
     }
     const uint32_t exists = ~0u >> (kRun - present);
@@ -95,7 +97,9 @@ struct ListPlaces : Selection {
   struct Counts {
     int64_t before = 0, ties = 0, nans = 0;
 
-    EXACT_INLINE void merge(Counts other) { before += other.before, ties += other.ties, nans += other.nans; }
+    EXACT_INLINE void merge(Counts other) {
+      before += other.before, ties += other.ties, nans += other.nans;
+    }
   };
 
   template <class Team>
@@ -109,7 +113,8 @@ struct ListPlaces : Selection {
       const int64_t end = lesser(runs(), (member + 1) * share);
       EXACT_UNROLL_ON_GPU
       for (int64_t k = member * share; k < end; ++k)
-        sum.merge({ones_in(own[k].before), ones_in(own[k].ties), nans ? nans[row * runs() + k] : 0});
+        sum.merge(
+            {ones_in(own[k].before), ones_in(own[k].ties), nans ? nans[row * runs() + k] : 0});
       counts[member] = sum;
     });
     for (int distance = 1; distance < members; distance *= 2) {
@@ -121,28 +126,37 @@ struct ListPlaces : Selection {
       spare = counts, counts = done;
     }
     const Counts all = counts[members - 1];
-    const int64_t wanted = rank != kMedian ? rank : lasts[row] != lasts[row] ? all.before : (length - all.nans - 1) / 2;
+    const int64_t wanted = rank != kMedian            ? rank
+                           : lasts[row] != lasts[row] ? all.before
+                                                      : (length - all.nans - 1) / 2;
     const bool sorts = rank == kAll && count <= kMostSorted;
     int64_t* out = places + row * count;
-    int64_t* listed = sorts ? reinterpret_cast<int64_t*>(team.shared() + 2 * members * sizeof(Counts)) : out;
+    int64_t* listed =
+        sorts ? reinterpret_cast<int64_t*>(team.shared() + 2 * members * sizeof(Counts)) : out;
     team.each(members, [&](int member) EXACT_LAMBDA {
       Counts seen = member ? counts[member - 1] : Counts{};
       const Counts last = counts[member];
-      for (int64_t k = member * share; seen.ties < last.ties || (rank == kAll && seen.before < last.before); ++k) {
-        for (uint32_t left = own[k].ties | (rank == kAll ? own[k].before : 0); left != 0; left &= left - 1) {
+      for (int64_t k = member * share;
+           seen.ties < last.ties || (rank == kAll && seen.before < last.before); ++k) {
+        for (uint32_t left = own[k].ties | (rank == kAll ? own[k].before : 0); left != 0;
+             left &= left - 1) {
           const uint32_t bit = left & (0 - left);
           const int64_t slot = own[k].ties & bit ? all.before + seen.ties++ : seen.before++;
-          if (rank == kAll ? slot < count : slot == wanted) listed[rank == kAll ? slot : 0] = k * kRun + ones_in(bit - 1);
+          if (rank == kAll ? slot < count : slot == wanted)
+            listed[rank == kAll ? slot : 0] = k * kRun + ones_in(bit - 1);
         }
       }
     });
     if (!sorts) return;
     int32_t* keys = reinterpret_cast<int32_t*>(listed + count);
     const int found = lesser(count, all.before + all.ties);
-    team.each(found, [&](int k) EXACT_LAMBDA { keys[k] = key(rows.get<float>(row * length + listed[k])); });
+    team.each(found, [&](int k) EXACT_LAMBDA {
+      keys[k] = key(rows.get<float>(row * length + listed[k]));
+    });
     team.each(found, [&](int k) EXACT_LAMBDA {
       int earlier = 0;
-      for (int other = 0; other < found; ++other) earlier += keys[other] < keys[k] + (other < k) * int64_t(1);
+      for (int other = 0; other < found; ++other)
+        earlier += keys[other] < keys[k] + (other < k) * int64_t(1);
       out[earlier] = listed[k];
     });
   }
@@ -156,8 +170,16 @@ void select(const Call& call, Backend& backend) {
   require(call.tensors[0].dtype != DType::float64 && call.tensors[1].dtype != DType::float64 &&
               count <= call['n'] && (rank == Selection::kAll || count == 1),
           "the selection does not fit the rows");
-  Selection of{call.tensors[0], call.tensors[1], call['n'], count, call.options[0] != 0, rank,
-               call.allocate<float>(rows), nullptr, call.data<int64_t>(2), 0};
+  Selection of{call.tensors[0],
+               call.tensors[1],
+               call['n'],
+               count,
+               call.options[0] != 0,
+               rank,
+               call.allocate<float>(rows),
+               nullptr,
+               call.data<int64_t>(2),
+               0};
   of.marks = call.allocate<Selection::Marks>(rows * of.runs());
   int32_t* nans = rank == Selection::kMedian ? call.allocate<int32_t>(rows * of.runs()) : nullptr;
   TeamSize size = team_for_sum(count);
@@ -165,7 +187,8 @@ void select(const Call& call, Backend& backend) {
   backend.teams(FindLastSelected{of}, rows, size);
   each(backend, MarkRuns{of, nans}, rows * of.runs(), 2 * of.kRun);
   size = team_for_sum(of.runs() + count), of.members = size.members;
-  size.shared_bytes = 2 * size.members * sizeof(ListPlaces::Counts) + 12 * lesser(count, of.kMostSorted);
+  size.shared_bytes =
+      2 * size.members * sizeof(ListPlaces::Counts) + 12 * lesser(count, of.kMostSorted);
   backend.teams(ListPlaces{of, nans}, rows, size);
 }
 

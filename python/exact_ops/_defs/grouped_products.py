@@ -36,12 +36,16 @@ def _rounded_groups(x: Arithmetic, a: Tensor, b: Tensor, ends: Tensor) -> Tensor
 
 
 def _rounded_kernel(a: Tensor, b: Tensor, ends: Tensor, dtype: torch.dtype) -> Tensor:
-    result, bounds = a.new_zeros(_shape(a, b, ends), dtype=dtype), ends.tolist()
+    result, bounds = a.new_empty(_shape(a, b, ends), dtype=dtype), ends.tolist()
+    if sorted(bounds) != bounds or min(bounds, default=0) < 0:
+        result.zero_()  # such groups may leave gaps
     for k, own in enumerate(map(slice, [0, *bounds], bounds)):
         if b.dim() == 2:
-            result[k] = products.MATMUL.bare(a[:, own], b[own], False, dtype)
+            products.MATMUL.into(a[:, own], b[own], False, dtype, result[k])
         else:
-            result[own] = products.MATMUL.bare(a[own], b[k], False, dtype)
+            products.MATMUL.into(a[own], b[k], False, dtype, result[own])
+    if b.dim() == 3:
+        result[bounds[-1] if bounds else 0 :] = 0
     return result
 
 

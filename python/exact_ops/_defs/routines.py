@@ -48,9 +48,12 @@ def run(
             _INTO(name, operands, results, options)
         return results
     operands, results = (
-        [results[0].new_empty(0) if x is ABSENT else x.detach() for x in side] for side in (operands, results)
+        [results[0].new_empty(0) if x is ABSENT else x.detach() for x in side]
+        for side in (operands, results)
     )
-    return ops._routine.default(name, operands, results, [int(x) if isinstance(x, bool) else x for x in options])
+    return ops._routine.default(
+        name, operands, results, [int(x) if isinstance(x, bool) else x for x in options]
+    )
 
 
 def bits_of(number: float) -> int:

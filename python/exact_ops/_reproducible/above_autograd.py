@@ -95,7 +95,9 @@ class _Kernel:
         try:
             if self.fast and block.takes_fast_products() and applies(self.fast, args, kwargs):
                 is_split = self.fast.kind == "composite"
-                return (composite_kernel(self.operator) if is_split else self.fast.run)(*args, **kwargs)
+                return (composite_kernel(self.operator) if is_split else self.fast.run)(
+                    *args, **kwargs
+                )
             return run(self.rule)
         except NeedsVariant as need:
             return in_variant(need, self.operator, run)
@@ -123,7 +125,12 @@ def _register(name: str, overload: str) -> None:
     rule = TABLE[name] if name in TABLE and TABLE[name].kind == "replaced" else None
     policy, full_name = autocast.POLICIES.get(name), f"aten::{name}.{overload}".rstrip(".")
     # An op that only another device's autocast casts is here to skip that.
-    if rule or policy or name in FAST or any(has_kernel(full_name, key) for key in _AUTOCAST_KEY_NAMES):
+    if (
+        rule
+        or policy
+        or name in FAST
+        or any(has_kernel(full_name, key) for key in _AUTOCAST_KEY_NAMES)
+    ):
         operator = getattr(getattr(aten, name), overload or "default")
         is_out = bool(out_names(operator))
         rule = None if is_out and not (rule and rule.takes_out) else rule

@@ -28,6 +28,8 @@ def _refusal(kind: Any) -> Refusal:
 
 def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """False if torch's kernel will do. Raises Refusal for tensors that the rule cannot take."""
+    if rule.takes_any and rule.unless and rule.unless(*args, **kwargs):  # as most casts are
+        return False
     if kwargs and (device := kwargs.get("device")) is not None and device.type == "meta":
         return False
     for x in tensors_in((*args, *kwargs.values()) if kwargs else args):
@@ -47,12 +49,16 @@ def applies(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     dtype = kwargs.get("dtype") if kwargs and not rule.takes_any else None
     if dtype and dtype not in rule.dtypes:
         raise _refusal(dtype)
-    return rule.run is not None and not (rule.unless and rule.unless(*args, **kwargs))
+    return rule.run is not None and (
+        rule.takes_any or not (rule.unless and rule.unless(*args, **kwargs))
+    )
 
 
 def through_table(mode: Any, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """From within `mode`, which is off the stack meanwhile."""
     rule = rule_for(operator)
+    if rule.is_torchs:
+        return operator(*args, **kwargs)
     if rule.communicates:
         buckets.advance()
     if rule.writes:

@@ -30,8 +30,8 @@ from . import (  # noqa: F401
     running_products,
     samplers,
     solving,
-    sparse,
     sorting,
+    sparse,
     special,
     unchanged,
 )

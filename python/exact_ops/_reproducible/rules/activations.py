@@ -38,10 +38,22 @@ def _in_one_pass(name: str, *args: Any, approximate: str = "none", out: Any = No
         numbers[0] = 0.01
     if approximate not in ("none", "tanh") or (name.startswith("leaky") and not numbers[0] > 0):
         return None
-    result = out if out is not None and out.is_contiguous(memory_format=layout_of(out)) else torch.empty_like(x)
-    operands = [y if y.stride() == result.stride() else torch.empty_like(result).copy_(y) for y in args[:count]]
+    result = (
+        out
+        if out is not None and out.is_contiguous(memory_format=layout_of(out))
+        else torch.empty_like(x)
+    )
+    operands = [
+        y if y.stride() == result.stride() else torch.empty_like(result).copy_(y)
+        for y in args[:count]
+    ]
     name = "gelu_tanh_backward" if approximate == "tanh" else name
-    routines.run(f"activation.{name}", [operands[0], operands[-1]], [result], *map(routines.bits_of, numbers[:2]))
+    routines.run(
+        f"activation.{name}",
+        [operands[0], operands[-1]],
+        [result],
+        *map(routines.bits_of, numbers[:2]),
+    )
     return result if out is None or out is result else out.copy_(result)
 
 
@@ -55,10 +67,12 @@ def _exact_backward(name: str, g: Tensor, saved: Tensor, **options: Any) -> Tens
     return derivative(Arithmetic(dtype, dual=False), g, saved).to(dtype)
 
 
-@rerouted("relu", unless=has_no_floats, takes_out=True)
-def _relu(x: Tensor, **out: Tensor) -> Tensor:
+def _relu(x: Tensor, out: Tensor | None = None) -> Tensor:
     """torch's, but a zero result is +0."""
-    return torch.threshold(x, 0, 0, **out)
+    return torch.threshold(x, 0, 0) if out is None else torch.threshold_(out, 0, 0)
+
+
+rerouted("relu", unless=has_no_floats, kernel=_relu)(_relu)
 
 
 @pointwise("threshold", unless=has_no_floats)
@@ -222,8 +236,17 @@ def _glu_backward(g: Tensor, x: Tensor, dim: int) -> Tensor:
     return torch.cat([of_a, of_a * (-b).sigmoid() * a], dim)
 
 
-for _name in """
-    gelu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh_backward
-    leaky_relu leaky_relu_backward sigmoid_backward silu_backward tanh_backward
-""".split():
+for _name in [
+    "gelu_backward",
+    "hardsigmoid",
+    "hardsigmoid_backward",
+    "hardswish",
+    "hardswish_backward",
+    "hardtanh_backward",
+    "leaky_relu",
+    "leaky_relu_backward",
+    "sigmoid_backward",
+    "silu_backward",
+    "tanh_backward",
+]:
     TABLE[_name] = replace(TABLE[_name], kernel=partial(_in_one_pass, _name))

@@ -23,7 +23,14 @@ def options_of(stride: Any, padding: Any, dilation: Any, groups: int) -> list[in
     return [*(stride * 3)[-3:], *(dilation * 3)[-3:], *(padding * 3)[-3:], groups]
 
 
-def find(which: int, known: Sequence[Any], bias: Any, out: Tensor, options: Sequence[int], is_fast: bool = False) -> Tensor:
+def find(
+    which: int,
+    known: Sequence[Any],
+    bias: Any,
+    out: Tensor,
+    options: Sequence[int],
+    is_fast: bool = False,
+) -> Tensor:
     """Fills `out` from `known`, the two others of an image, a weight and a result."""
     operands = known[::-1] if which == IMAGE else known
     if which != WEIGHT:
@@ -50,14 +57,18 @@ def result_shape(
 
 
 @lru_cache(1024)
-def _shape(x: Sequence[int], weight: Sequence[int], kinds: Any, given: Any, transposed: bool, groups: int) -> list[int]:
+def _shape(
+    x: Sequence[int], weight: Sequence[int], kinds: Any, given: Any, transposed: bool, groups: int
+) -> list[int]:
     def check(fits: Any, cause: str) -> None:
         if not fits:
             shapes = f"the input {kinds[0]} {list(x)} and the weight {kinds[1]} {list(weight)}"
             require(False, "convolution", cause.format(shapes))
 
     check(2 < len(x) == len(weight) <= 5 and groups > 0, f"{{}} do not fit in {groups} groups")
-    inputs, outputs = (weight[0], weight[1] * groups) if transposed else (weight[1] * groups, weight[0])
+    inputs, outputs = (
+        (weight[0], weight[1] * groups) if transposed else (weight[1] * groups, weight[0])
+    )
     check(weight[0] % groups == 0 and x[1] == inputs, f"{{}} do not fit in {groups} groups")
     check(kinds[0] is kinds[1], "{} must have one dtype")
     options = [per_axis(own, len(x) - 2) for own in given]

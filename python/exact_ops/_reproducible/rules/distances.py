@@ -22,8 +22,12 @@ def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
 
 def _has_kernel(a: Tensor, b: Tensor, p: float) -> bool:
     """A gradient from a single row is no sum, and would keep the sign of a zero."""
-    is_plain = all(type(x) is Tensor and x.dtype is a.dtype for x in (a, b)) and a.dtype in SHORT_FLOATS
-    return is_plain and p == 2 and a.shape[:-3] == b.shape[:-3] and min(a.shape[-3], b.shape[-2]) > 1
+    is_plain = (
+        all(type(x) is Tensor and x.dtype is a.dtype for x in (a, b)) and a.dtype in SHORT_FLOATS
+    )
+    return (
+        is_plain and p == 2 and a.shape[:-3] == b.shape[:-3] and min(a.shape[-3], b.shape[-2]) > 1
+    )
 
 
 def _by_kernel(name: str, like: Tensor, *operands: Tensor) -> Tensor:
@@ -32,7 +36,7 @@ def _by_kernel(name: str, like: Tensor, *operands: Tensor) -> Tensor:
 
 
 class _Distances(torch.autograd.Function):
-    """`_distances` for some rows at a time. A row's gradient is a sum over all of the other side."""
+    """`_distances` for some rows at a time. A row's gradient is a sum over the other side."""
 
     @staticmethod
     def forward(ctx: Any, b: Tensor, a: Tensor, p: float, runs: int) -> Tensor:
@@ -49,9 +53,14 @@ class _Distances(torch.autograd.Function):
     def backward(ctx: Any, g: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
         (b, a, result), is_tracked = ctx.saved_tensors, torch.is_grad_enabled()
         if ctx.has_kernel and not is_tracked and has_storage(g):
-            sides = (b.squeeze(-3), a.squeeze(-2), result.mT, g.mT), (a.squeeze(-2), b.squeeze(-3), result, g)
+            sides = (
+                (b.squeeze(-3), a.squeeze(-2), result.mT, g.mT),
+                (a.squeeze(-2), b.squeeze(-3), result, g),
+            )
             found = [
-                _by_kernel("distance_gradient", own[0].new_empty(own[0].shape), *own).view(x.shape) if used else None
+                _by_kernel("distance_gradient", own[0].new_empty(own[0].shape), *own).view(x.shape)
+                if used
+                else None
                 for own, x, used in zip(sides, (b, a), ctx.needs_input_grad)
             ]
             return *found, None, None
@@ -59,11 +68,22 @@ class _Distances(torch.autograd.Function):
         def gradient(x: Tensor, dim: int, of: Callable[[Tensor], Tensor]) -> Tensor:
             with torch.enable_grad():
                 parts = zip(x.chunk(ctx.runs, dim), g.chunk(ctx.runs, dim + 1))
-                own_parts = [torch.autograd.grad(of(rows), rows, own, create_graph=is_tracked)[0] for rows, own in parts]
+                own_parts = [
+                    torch.autograd.grad(of(rows), rows, own, create_graph=is_tracked)[0]
+                    for rows, own in parts
+                ]
             return torch.cat(own_parts, dim)
 
-        of_b = gradient(b, -2, lambda rows: _distances(a, rows, ctx.p)) if ctx.needs_input_grad[0] else None
-        of_a = gradient(a, -3, lambda rows: _distances(rows, b, ctx.p)) if ctx.needs_input_grad[1] else None
+        of_b = (
+            gradient(b, -2, lambda rows: _distances(a, rows, ctx.p))
+            if ctx.needs_input_grad[0]
+            else None
+        )
+        of_a = (
+            gradient(a, -3, lambda rows: _distances(rows, b, ctx.p))
+            if ctx.needs_input_grad[1]
+            else None
+        )
         return of_b, of_a, None, None
 
 
@@ -73,7 +93,12 @@ def _cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: Any = None) -> Tens
     require(a.shape[-1] == b.shape[-1] and p >= 0, "cdist", "needs rows of one length, and p ≥ 0")
     a, b = a.unsqueeze(-2), b.unsqueeze(-3)
     terms = math.prod(torch.broadcast_shapes(a.shape, b.shape))
-    if functorch_is_active() or in_forward_mode() or is_in_compiler() or terms <= _DIFFERENCES_AT_ONCE:
+    if (
+        functorch_is_active()
+        or in_forward_mode()
+        or is_in_compiler()
+        or terms <= _DIFFERENCES_AT_ONCE
+    ):
         return _distances(a, b, p)
     return _Distances.apply(b, a, p, -(-terms // _DIFFERENCES_AT_ONCE))
 

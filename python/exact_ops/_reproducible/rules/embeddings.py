@@ -34,11 +34,13 @@ def _embedding_renorm(weight: Tensor, index: Tensor, most: float, p: float) -> T
 
 
 class _Bags(torch.autograd.Function):
-    """Adds row taken[i] of `source`, times scales[i], to row given[i] of the result, and divides that
-    by any sizes. It holds only some columns of those rows at a time."""
+    """Adds row taken[i] of `source`, times scales[i], to row given[i] of the result, and divides
+    that by any sizes. It holds only some columns of those rows at a time."""
 
     @staticmethod
-    def forward(ctx: Any, source: Tensor, taken: Tensor, given: Tensor, count: int, scales: Any, sizes: Any) -> Tensor:
+    def forward(
+        ctx: Any, source: Tensor, taken: Tensor, given: Tensor, count: int, scales: Any, sizes: Any
+    ) -> Tensor:
         ctx.save_for_backward(taken, given, scales, sizes)
         ctx.count = len(source)
         dtype = source.dtype if sizes is None else step_type(source.dtype)
@@ -46,7 +48,9 @@ class _Bags(torch.autograd.Function):
         width = max(max(_ELEMENTS_AT_ONCE, totals.numel()) // max(len(taken), 1) // 16, 1) * 16
         for columns, total in zip(source.split(width, 1), totals.split(width, 1)):
             rows = columns.index_select(0, taken)
-            total.index_add_(0, given, (rows if scales is None else rows * scales[:, None]).to(dtype))
+            total.index_add_(
+                0, given, (rows if scales is None else rows * scales[:, None]).to(dtype)
+            )
         return totals if sizes is None else (totals / sizes.to(dtype)).to(source.dtype)
 
     @staticmethod
@@ -74,15 +78,28 @@ def _embedding_bag(
     assert_on_device(
         is_valid, "embedding_bag: offsets must run from 0 to at most the input's length"
     )
-    bags = torch.searchsorted(offsets.long(), torch.arange(len(index), device=index.device), right=True) - 1
+    bags = (
+        torch.searchsorted(
+            offsets.long(), torch.arange(len(index), device=index.device), right=True
+        )
+        - 1
+    )
     if padding is not None:
         bags = bags.masked_fill(index == padding % len(weight), count)
-    is_usual = mode < 2 and not (by_count or sparse) and (scales is None or not scales.requires_grad)
-    is_usual = is_usual and (scales is None or scales.dtype is weight.dtype) and weight.is_floating_point()
+    is_usual = (
+        mode < 2 and not (by_count or sparse) and (scales is None or not scales.requires_grad)
+    )
+    is_usual = (
+        is_usual and (scales is None or scales.dtype is weight.dtype) and weight.is_floating_point()
+    )
     if is_usual and not is_in_compiler() and mode_to_go_around([weight, index]):
         sizes = None
         if mode == 1:
-            sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags)).clamp(min=1)[:, None]
+            sizes = (
+                bags.new_zeros(count + 1)
+                .index_add(0, bags, torch.ones_like(bags))
+                .clamp(min=1)[:, None]
+            )
         reduced = _Bags.apply(weight, index, bags, count + 1, scales, sizes)
         return reduced[:count], *(index.new_empty(0) for _ in range(3))
     rows = functional.embedding(index, weight, scale_grad_by_freq=by_count, sparse=sparse)

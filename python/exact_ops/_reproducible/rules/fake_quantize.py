@@ -68,15 +68,20 @@ def _in_one_pass(x: Tensor, scale: Any, zero: Any, *rest: Any) -> tuple[Tensor, 
     if isinstance(zero, Tensor):
         if axis is not None and zero.is_floating_point():
             return None
-        scale, zero = (y.flatten().contiguous() for y in _along(x, axis, scale.float(), zero.long()))
+        scale, zero = (
+            y.flatten().contiguous() for y in _along(x, axis, scale.float(), zero.long())
+        )
         _check_zero_point(zero, least, most)
     else:
         require(least <= zero <= most, "fake_quantize", _BAD_ZERO_POINT)
-        scale, zero = x.new_full([1], scale, dtype=torch.float32), x.new_full([1], zero, dtype=torch.int64)
+        scale, zero = (
+            x.new_full([1], scale, dtype=torch.float32),
+            x.new_full([1], zero, dtype=torch.int64),
+        )
     switch = _flag(first[0], x).long().view(1) if first and axis is None else zero[:0]
     y = torch.empty_like(x)
     mask = torch.empty_like(y, dtype=torch.bool)
-    length = y.numel() if len(scale) == 1 else y.stride(axis)
+    length = y.numel() if axis is None or len(scale) == 1 else y.stride(axis)
     shape = y.numel() // max(len(scale) * length, 1), len(scale), length
     own = x if x.stride() == y.stride() else y.copy_(x)
     views = [z.as_strided([z.numel()], [1]).view(shape) for z in (own, y, mask)]

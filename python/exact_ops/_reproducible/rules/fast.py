@@ -60,5 +60,13 @@ FAST = {
     ),
 }
 # In inference mode these would reach the block whole, and their `convolution` would not come here.
-for _name in "_convolution_mode conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d".split():
+for _name in [
+    "_convolution_mode",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+]:
     FAST[_name] = Rule("composite", NotImplemented, _are_not_bfloat16)

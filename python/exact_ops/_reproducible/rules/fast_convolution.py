@@ -62,10 +62,22 @@ def _call(a: Tensor, b: Tensor, bias: Any, *settings: Any) -> Tensor:
     return result
 
 
-def _empty(a: Tensor, b: Tensor, bias: Any, which: int, sides: Sequence[int], is_last: bool, options: Sequence[int]) -> Tensor:
+def _empty(
+    a: Tensor,
+    b: Tensor,
+    bias: Any,
+    which: int,
+    sides: Sequence[int],
+    is_last: bool,
+    options: Sequence[int],
+) -> Tensor:
     """`a` and `b` are the others of an image, a weight and a result, in that order."""
     groups = options[-1]
-    front = [(b.shape[0], a.shape[1] * groups), (b.shape[1], a.shape[1] // groups), (a.shape[0], b.shape[0])][which]
+    front = [
+        (b.shape[0], a.shape[1] * groups),
+        (b.shape[1], a.shape[1] // groups),
+        (a.shape[0], b.shape[0]),
+    ][which]
     layout = (torch.channels_last, torch.channels_last_3d)[len(sides) - 2] if is_last else None
     return torch.empty([*front, *sides], dtype=a.dtype, device=a.device, memory_format=layout)
 
@@ -134,7 +146,9 @@ def _differentiated(keys: Any, a: Tensor, b: Tensor, bias: Any, *settings: Any) 
 
 def _batched(info: Any, dimensions: Sequence[Any], *given: Any) -> tuple[Tensor, int]:
     """Under vmap, each element of the batch takes a call."""
-    tensors = [x if x is None else batches.with_batch_first(x, d) for x, d in zip(given[:3], dimensions)]
+    tensors: list[Any] = [
+        x if x is None else batches.with_batch_first(x, d) for x, d in zip(given[:3], dimensions)
+    ]
     if not info.batch_size:
         a, b = (x.new_empty(x.shape[1:]) for x in tensors[:2])
         return _empty(a, b, *given[2:])[None][:0], 0
@@ -153,11 +167,12 @@ def _register_sharding() -> None:
     from torch.distributed.tensor import Replicate, Shard
     from torch.distributed.tensor.experimental import register_sharding
 
-    @register_sharding(_OPERATOR)
     def placements(a: Any, b: Any, bias: Any, which: int, *settings: Any) -> list[Any]:
         whole, rest = Replicate(), [bias and Replicate(), None, None, None, None]
         pairs = {IMAGE: [[whole, Shard(0)]], RESULT: [[Shard(0), whole]]}.get(which, [])
         return [([whole], [whole, whole, *rest]), *(([Shard(0)], own + rest) for own in pairs)]
+
+    register_sharding(_OPERATOR)(placements)
 
 
 _name = LIBRARY.define(

@@ -131,6 +131,19 @@ def _for_each_element(operator: Any, name: str, *args: Any, **kwargs: Any) -> li
     return None if in_place else results
 
 
+def _counts_steps(counts: list[Tensor], addend: Any, alpha: Any = 1) -> bool:
+    """As an optimizer does: one exact sum for each of many float32 numbers."""
+    are_numbers = all(
+        type(x) is Tensor and x.dtype is torch.float32 and not x.dim() for x in counts
+    )
+    return (
+        are_numbers
+        and type(addend) is int
+        and addend == alpha == 1
+        and len({x.data_ptr() for x in counts}) == len(counts)
+    )
+
+
 def _is_pointwise(library: str, name: str) -> bool:
     """torch tags only some forms of an op."""
     packet = getattr(aten, name, None) if library == "aten" else None
@@ -190,7 +203,10 @@ def _find_rule(operator: Any, table: dict[str, Rule] = TABLE) -> Rule | None:
         if rule is None and name.startswith("_foreach_") and not out_names(operator):
             name = name.removeprefix("_foreach_")
             if hasattr(aten, name.removesuffix("_")):
-                return Rule("replaced", partial(_for_each_element, operator, name), takes_any=True)
+                run = partial(_for_each_element, operator, name)
+                return Rule(
+                    "replaced", run, _counts_steps if name == "add_" else None, takes_any=True
+                )
     # Autograd splits a composite op, but inference mode and the rules' own steps bring it whole.
     is_composite = has_kernel(operator.name(), "CompositeImplicitAutograd")
     if is_composite and (

@@ -19,7 +19,7 @@ from ..._core.torch_private import has_storage, is_in_compiler, run_around
 from ..._defs import routines
 from ..._defs.products import MATMUL
 
-_MOST_GRADIENT_BYTES, _MOST_STEPS = 1 << 26, 256  # of a run
+_MOST_GRADIENT_BYTES, _MOST_STEPS = 40 << 20, 256  # of a run
 
 
 def has_kernel(inputs: Tensor, weight: Tensor, bias: Any, *state: Tensor) -> bool:
@@ -29,9 +29,20 @@ def has_kernel(inputs: Tensor, weight: Tensor, bias: Any, *state: Tensor) -> boo
     tensors = [inputs, weight, *state, *([] if bias is None else [bias])]
     if is_in_compiler() or not mode_to_go_around(tensors) or inputs.dtype not in SHORT_FLOATS:
         return False
-    allowed = {inputs.dtype, torch.float32} if torch.is_autocast_enabled(inputs.device.type) else {inputs.dtype}
-    fits = weight.shape == (inputs.shape[-1], state[0].shape[-1]) and state[0].shape == state[-1].shape
-    return fits and state[0].dtype is state[-1].dtype and inputs.numel() > 0 and all(x.dtype in allowed for x in tensors)
+    allowed = (
+        {inputs.dtype, torch.float32}
+        if torch.is_autocast_enabled(inputs.device.type)
+        else {inputs.dtype}
+    )
+    fits = (
+        weight.shape == (inputs.shape[-1], state[0].shape[-1]) and state[0].shape == state[-1].shape
+    )
+    return (
+        fits
+        and state[0].dtype is state[-1].dtype
+        and inputs.numel() > 0
+        and all(x.dtype in allowed for x in tensors)
+    )
 
 
 def longest_run(weight: Tensor) -> int:
@@ -39,12 +50,19 @@ def longest_run(weight: Tensor) -> int:
 
 
 def run_fused(
-    step: Callable[..., Any], name: str, inputs: Tensor, state: Sequence[Tensor], weight: Tensor, bias: Any
+    step: Callable[..., Any],
+    name: str,
+    inputs: Tensor,
+    state: Sequence[Tensor],
+    weight: Tensor,
+    bias: Any,
 ) -> tuple[Tensor, list[Tensor]]:
     """Gives each step's output, and the last state. `step` serves a batch of gradients."""
     if name.startswith("rnn"):
         state = [state[0].to(inputs.dtype)]
-    outputs, *last = _Run.apply(step, name, inputs, *[*state, None][:2], *[weight, bias] * len(inputs))
+    outputs, *last = _Run.apply(
+        step, name, inputs, *[*state, None][:2], *[weight, bias] * len(inputs)
+    )
     return outputs, last
 
 
@@ -53,7 +71,9 @@ def _unwatched(function: Callable[..., Any], *args: Any) -> Any:
     return run_around(mode, function, *args) if mode else function(*args)
 
 
-def _forward(name: str, inputs: Tensor, first: Sequence[Any], weight: Tensor, bias: Any) -> list[Tensor]:
+def _forward(
+    name: str, inputs: Tensor, first: Sequence[Any], weight: Tensor, bias: Any
+) -> list[Tensor]:
     """The states, those in the dtype of the gates, the cells and the gates."""
     (count, rows, width), hidden, low = inputs.shape, weight.shape[1], inputs.dtype
     none = inputs.new_empty(0)
@@ -73,7 +93,9 @@ def _forward(name: str, inputs: Tensor, first: Sequence[Any], weight: Tensor, bi
     return routines.run(f"recur.{name}", operands, results)
 
 
-def _backward(name: str, slopes: Sequence[Any], saved: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+def _backward(
+    name: str, slopes: Sequence[Any], saved: Sequence[Any], wanted: Sequence[bool]
+) -> list[Any]:
     weight, bias, states, narrowed, cells, gates = saved
     (count, rows, _), low, none = gates.shape, gates.dtype, gates.new_empty(0)
     of_inputs = gates.new_empty(count, rows, len(weight))
@@ -82,19 +104,28 @@ def _backward(name: str, slopes: Sequence[Any], saved: Sequence[Any], wanted: Se
     operands = slopes[0].contiguous(), weight.to(low).contiguous(), states, cells, gates
     routines.run(f"recur_backward.{name}", operands, [of_inputs, of_own, *of_state, none][:4])
     of_own = of_own if name == "gru" else of_inputs
-    of_weight = of_bias = [None] * count
+    of_weight: Sequence[Any] = [None] * count
+    of_bias = of_weight
     if wanted[0]:
         read = (narrowed if narrowed.numel() else states)[:-1]
         of_weight = MATMUL.bare(of_own.mT, read, False, low).to(weight.dtype).unbind()[::-1]
     if wanted[1]:
         of_bias = _defs.sum(of_own, 1).to(bias.dtype).unbind()[::-1]
-    return [of_inputs, *[*of_state, None][:2], *(x for pair in zip(of_weight, of_bias) for x in pair)]
+    return [
+        of_inputs,
+        *[*of_state, None][:2],
+        *(x for pair in zip(of_weight, of_bias) for x in pair),
+    ]
+
+
+def _alias(x: Any) -> Any:
+    return x if x is None else x.view_as(x)
 
 
 def _backward_in_steps(ctx: Any, slopes: Sequence[Any], given: Sequence[Any]) -> list[Any]:
     """The same in ops that vmap can see."""
-    inputs, *state, weight, bias = (x if x is None else x.view_as(x) for x in given)
-    pairs = [[x if x is None else x.view_as(x) for x in (weight, bias)] for _ in inputs]
+    inputs, *state = map(_alias, given[:3])
+    pairs = [[*map(_alias, given[3:])] for _ in inputs]
     leaves, outputs = [inputs, *state, *(x for pair in pairs[::-1] for x in pair)], []
     state = [x for x in state if x is not None]
     with torch.autocast(inputs.device.type, inputs.dtype, enabled=ctx.has_autocast):
@@ -110,7 +141,11 @@ def _backward_in_steps(ctx: Any, slopes: Sequence[Any], given: Sequence[Any]) ->
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: Any, name: str, inputs: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-        ctx.step, ctx.name, ctx.has_autocast = step, name, torch.is_autocast_enabled(inputs.device.type)
+        ctx.step, ctx.name, ctx.has_autocast = (
+            step,
+            name,
+            torch.is_autocast_enabled(inputs.device.type),
+        )
 
         def run() -> tuple[Tensor, ...]:
             states, _, cells, _ = kept = _forward(name, inputs, rest[:2], *rest[2:4])
@@ -124,7 +159,11 @@ class _Run(torch.autograd.Function):
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[5:7]
         is_plain = all(type(x) is Tensor and has_storage(x) for x in slopes)
         with torch.set_grad_enabled(not is_plain):
-            found = _unwatched(_backward, ctx.name, slopes, saved[3:], wanted) if is_plain else _backward_in_steps(ctx, slopes, saved[:5])
+            found = (
+                _unwatched(_backward, ctx.name, slopes, saved[3:], wanted)
+                if is_plain
+                else _backward_in_steps(ctx, slopes, saved[:5])
+            )
         if torch.is_grad_enabled():
             found = [x if x is None else _NoDerivative.apply(x, *slopes, *saved[:5]) for x in found]
         return None, None, *found

@@ -159,11 +159,13 @@ def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[list[Te
 
 
 def _index_of_rows(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor | None:
-    """The index as a vector, if it was expanded from one over whole slices, as in graph networks."""
+    """The index as a vector, if it was expanded over whole slices, as in graph networks."""
     if not (isinstance(source, Tensor) and -x.dim() <= dim < x.dim() == index.dim() > 1):
         return None
     others = [d for d in range(x.dim()) if d != dim % x.dim()]
-    is_expanded = all(holds(index.stride(d) == 0) and holds(index.shape[d] == x.shape[d] > 0) for d in others)
+    is_expanded = all(
+        holds(index.stride(d) == 0) and holds(index.shape[d] == x.shape[d] > 0) for d in others
+    )
     if not (is_expanded and source.shape == index.shape and source.dtype is x.dtype):
         return None
     return index[tuple(0 if d in others else slice(None) for d in range(x.dim()))]
@@ -211,7 +213,9 @@ def _scatter_reduce(
     start = start if include_self else start.index_fill(dim, places.long(), 0)
     if reduce == "sum":
         return index_add(start, dim, places, source).view(x.shape)
-    counts = places.new_full([start.shape[dim]], include_self).index_add(0, places, torch.ones_like(places))
+    counts = places.new_full([start.shape[dim]], include_self).index_add(
+        0, places, torch.ones_like(places)
+    )
     counts = counts.clamp(min=1).view(-1, *[1] * (start.dim() - 1 - dim % start.dim()))
     total = index_add(wide(start), dim, places, wide(source))
     return (total / counts.to(total.dtype)).to(x.dtype).view(x.shape)

@@ -77,22 +77,43 @@ def _batch_norm_anywhere(*args: Any) -> Tensor:
 
 
 def _by_channel(x: Tensor, *values: Tensor | None) -> list[Tensor]:
-    require(x.is_floating_point() and x.dim() > 1, "norm", "the input must be a float, with channels")
+    require(
+        x.is_floating_point() and x.dim() > 1, "norm", "the input must be a float, with channels"
+    )
     vectors = []
     for y in values:
         if y is not None and y.numel() != x.shape[1]:
-            require(False, "norm", f"weights and statistics need a value for each channel of {list(x.shape)}")
+            require(
+                False,
+                "norm",
+                f"weights and statistics need a value for each channel of {list(x.shape)}",
+            )
         vectors.append(routines.ABSENT if y is None else y.flatten().contiguous())
     return vectors
 
 
 def _normalised(
-    x: Tensor, groups: int, affine: Sequence[Any], running: Sequence[Any], training: bool, eps: float, momentum: float = 0
+    x: Tensor,
+    groups: int,
+    affine: Sequence[Any],
+    running: Sequence[Any],
+    training: bool,
+    eps: float,
+    momentum: float = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """By csrc/routines/layers/norms.h. Without groups, each channel has its statistics."""
     vectors, layout = _by_channel(x, *affine, *running), layout_of(x)
-    x, count, step = x.contiguous(memory_format=layout), x.shape[0] * groups if groups else x.shape[1], step_type(x.dtype)
-    results = [x.new_empty(count, dtype=step), x.new_empty(count, dtype=step), torch.empty_like(x), *vectors[2:]]
+    x, count, step = (
+        x.contiguous(memory_format=layout),
+        x.shape[0] * groups if groups else x.shape[1],
+        step_type(x.dtype),
+    )
+    results = [
+        x.new_empty(count, dtype=step),
+        x.new_empty(count, dtype=step),
+        torch.empty_like(x),
+        *vectors[2:],
+    ]
     options = groups, training, routines.bits_of(eps), routines.bits_of(momentum)
     mean, scale, y, *moved = routines.run("norm", [x, *vectors[:2]], results, *options)
     for given, own in zip(running, moved):
@@ -102,15 +123,32 @@ def _normalised(
 
 
 def _gradients(
-    g: Tensor, x: Tensor, groups: int, weight: Any, statistics: Sequence[Tensor], training: bool, eps: float, wanted: Sequence[bool]
+    g: Tensor,
+    x: Tensor,
+    groups: int,
+    weight: Any,
+    statistics: Sequence[Tensor],
+    training: bool,
+    eps: float,
+    wanted: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
     """Autograd casts those of the weight and the bias to their dtype."""
     (weight,), layout, step = _by_channel(x, weight), layout_of(x), step_type(x.dtype)
     g, x = g.contiguous(memory_format=layout), x.contiguous(memory_format=layout)
-    statistics = [(y if y.dtype is step or not training else y.to(step)).flatten().contiguous() for y in statistics]
+    statistics = [
+        (y if y.dtype is step or not training else y.to(step)).flatten().contiguous()
+        for y in statistics
+    ]
     sums = [x.new_empty(x.shape[1], dtype=step) for _ in range(2)]
     results = [*sums, torch.empty_like(x) if wanted[0] else routines.ABSENT]
-    *sums, of_x = routines.run("norm_backward", [g, x, weight, *statistics], results, groups, training, routines.bits_of(eps))
+    *sums, of_x = routines.run(
+        "norm_backward",
+        [g, x, weight, *statistics],
+        results,
+        groups,
+        training,
+        routines.bits_of(eps),
+    )
     return _only(wanted, of_x.contiguous(memory_format=layout) if wanted[0] else of_x, *sums)
 
 
@@ -128,7 +166,9 @@ def _batch_norm(
     """n · weight + bias, with n = (x - mean) · scale. The mean, and scale = rsqrt(var + eps), are
     worked out in float64. Running statistics move by `lerp`."""
     running = running_mean, running_variance
-    require(training or all(y is not None for y in running), "batch_norm", "needs running statistics")
+    require(
+        training or all(y is not None for y in running), "batch_norm", "needs running statistics"
+    )
     y, *statistics = _normalised(x, 0, (weight, bias), running, training, eps, momentum)
     return y, *(statistics if training else [own.new_empty(0) for own in statistics])
 
@@ -206,7 +246,9 @@ def _layer_norm_backward(
 ) -> tuple[Tensor | None, ...]:
     """The exact op's result. Its statistics and gradients are as `native_batch_norm`'s."""
     rows = math.prod(x.shape[: x.dim() - len(shape)]), math.prod(shape)
-    found = _gradients(g.reshape(rows), x.reshape(rows), 1, weight, (mean, scale), True, 0, rest[-1])
+    found = _gradients(
+        g.reshape(rows), x.reshape(rows), 1, weight, (mean, scale), True, 0, rest[-1]
+    )
     return tuple(y if y is None else y.view(own) for y, own in zip(found, (x.shape, shape, shape)))
 
 

@@ -43,7 +43,11 @@ def _direction(
 ) -> tuple[Tensor, _State]:
     of_input, of_state, *rest = parameters
     input_bias, state_bias = rest[:2] if len(rest) > 1 else (None, None)
-    inputs, projection, outputs = aten.linear(x, of_input, input_bias), rest[len(rest) // 2 * 2 :], []
+    inputs, projection, outputs = (
+        aten.linear(x, of_input, input_bias),
+        rest[len(rest) // 2 * 2 :],
+        [],
+    )
     is_fused = not projection and has_kernel(inputs, of_state, state_bias, *state)
     most = longest_run(of_state) if is_fused else 1
     runs = []
@@ -55,7 +59,9 @@ def _direction(
         first = [y[:size] for y in state]
         if is_fused:
             own = own.view(count, size, own.shape[-1])
-            output, new = run_fused(_step, name, own.flip(0) if back else own, first, of_state, state_bias)
+            output, new = run_fused(
+                _step, name, own.flip(0) if back else own, first, of_state, state_bias
+            )
             outputs.append((output.flip(0) if back else output).flatten(0, 1))
         else:
             new = _step(name, own, first, of_state, state_bias)

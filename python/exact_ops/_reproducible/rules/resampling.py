@@ -22,7 +22,12 @@ def _pixels(x: Tensor, dims: int, is_last: bool) -> Tensor:
 
 
 def _run(
-    name: str, operands: Sequence[Tensor], like: Tensor, sides: Sequence[int], options: Sequence[int], *dtypes: Any
+    name: str,
+    operands: Sequence[Tensor],
+    like: Tensor,
+    sides: Sequence[int],
+    options: Sequence[int],
+    *dtypes: Any,
 ) -> list[Tensor]:
     """The results have the layout of `like`."""
     dims, shape = len(sides), [*like.shape[: -len(sides)], *sides]
@@ -34,7 +39,14 @@ def _run(
     return [y.flatten(0, 3 - dims).movedim(-1, 1) if is_last else y.view(shape) for y in results]
 
 
-def _resampled(kind: str, x: Tensor, sides: Sequence[int], is_backward: bool, options: Sequence[int], of_axes: Sequence[Any]) -> Tensor:
+def _resampled(
+    kind: str,
+    x: Tensor,
+    sides: Sequence[int],
+    is_backward: bool,
+    options: Sequence[int],
+    of_axes: Sequence[Any],
+) -> Tensor:
     axes = [y for own in [()] * (3 - len(sides)) + [*of_axes] for y in (*own, 0, 0, 0)[:3]]
     count = -len(sides) if is_backward else len(sides)
     return _run(f"resample.{kind}", [x], x, sides, [count, *options, *axes])[0]
@@ -44,7 +56,9 @@ def _with_backward(names: str) -> str:
     return " ".join(f"{name} {name}_backward" for name in names.split())
 
 
-def _windows(name: str, x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any = (1,)) -> list[Any]:
+def _windows(
+    name: str, x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any = (1,)
+) -> list[Any]:
     """For each axis, those four."""
     dims = 2 if "2d" in name else 3
     require(x.dim() - dims in (1, 2), name, f"the input has the wrong rank, {x.dim()}")
@@ -88,20 +102,38 @@ def _average_pool(name: str, *args: Any) -> Tensor:
     windows = _windows(name, x, kernel, stride, padding)
     sides, pooled = x.shape[-len(windows) :], _pooled_sides(name, x, windows, ceil_mode)
     if is_backward:
-        require([*args[0].shape] == [*x.shape[: -len(sides)], *pooled], name, "the gradient has the wrong shape")
+        require(
+            [*args[0].shape] == [*x.shape[: -len(sides)], *pooled],
+            name,
+            "the gradient has the wrong shape",
+        )
     if is_backward or x.is_floating_point():
-        return _resampled("average", args[0], sides if is_backward else pooled, is_backward, [divisor or 0, counts_padding], windows)
+        return _resampled(
+            "average",
+            args[0],
+            sides if is_backward else pooled,
+            is_backward,
+            [divisor or 0, counts_padding],
+            windows,
+        )
     spans = []
     for n, count, (k, s, p, _) in zip(sides, pooled, windows):
         starts = torch.arange(count, device=x.device) * s - p
         first, last = starts.clamp(min=0), (starts + k).clamp(max=n)
-        spans.append((first, last, (starts + k).clamp(max=n + p) - starts if counts_padding else last - first))
+        spans.append(
+            (
+                first,
+                last,
+                (starts + k).clamp(max=n + p) - starts if counts_padding else last - first,
+            )
+        )
     return _averaged_integers(x, spans, divisor)
 
 
 @for_each(
     rerouted,
-    _with_backward("_adaptive_avg_pool2d _adaptive_avg_pool3d") + " adaptive_avg_pool2d adaptive_avg_pool3d",
+    _with_backward("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+    + " adaptive_avg_pool2d adaptive_avg_pool3d",
 )
 def _adaptive_pool(name: str, first: Tensor, second: Any) -> Tensor:
     """As `avg_pool2d`."""
@@ -160,7 +192,9 @@ def _max_pool(name: str, *args: Any) -> Any:
     windows = _windows(name, x, kernel, stride, padding, dilation)
     options = [y for own in zip(*[(1, 1, 0, 1)] * (3 - len(windows)), *windows) for y in own]
     if is_backward:
-        return _run("max_pool_backward", [args[0], *indices], x, x.shape[-len(windows) :], options)[0]
+        return _run("max_pool_backward", [args[0], *indices], x, x.shape[-len(windows) :], options)[
+            0
+        ]
     sides = _pooled_sides(name, x, windows, ceil_mode)
     return tuple(_run("max_pool", [x], x, sides, options, torch.int64))
 

@@ -57,8 +57,10 @@ def _select_one(name: str, x: Tensor, *args: Any) -> Any:
         # A GPU selects from one long row with one block of threads, which a sort outruns.
         return _select_one(name, x.flatten(), 0)[0] if x.is_cpu else None
     k, args = (args[:1], args[1:]) if name == "kthvalue" else ((), args)
-    dim, keepdim = (*args, *(-1, False)[len(args) :])
-    place = _places(x, dim, getattr(aten, name)(x, *k, dim, True)[0], False, k[0] - 1 if k else _MEDIAN)
+    dim, keepdim = args[0] if args else -1, len(args) > 1 and args[1]
+    place = _places(
+        x, dim, getattr(aten, name)(x, *k, dim, True)[0], False, k[0] - 1 if k else _MEDIAN
+    )
     return tuple(without(y, [dim], keepdim) for y in (x.gather(dim, place), place))
 
 

@@ -18,7 +18,19 @@ from ..._core.promotion import DIMENSIONED, SUPPORTED, ZERO_DIM
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 aten: Any = torch.ops.aten
-_SCALARS = frozenset({int, float, bool, type(None)})
+_SCALARS = frozenset(
+    {
+        int,
+        float,
+        bool,
+        str,
+        type(None),
+        torch.dtype,
+        torch.device,
+        torch.layout,
+        torch.memory_format,
+    }
+)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _TAGS_OF_VIEWS = {torch.Tag.inplace_view, torch.Tag.view_copy}
 
@@ -38,7 +50,7 @@ class Rule:
     run: Any = None
     # Whether torch's kernel will do for these arguments.
     unless: Callable[..., bool] | None = None
-    # Tried before `run`, whose bits it has: one kernel, or None if there is none for these arguments.
+    # Tried before `run`, whose bits it has: one kernel. It gives None if it does not apply.
     kernel: Callable[..., Any] | None = None
     # Whether tensors of any dtype, layout and device may be given.
     takes_any: bool = False
@@ -52,6 +64,11 @@ class Rule:
     @cached_property
     def only_moves(self) -> bool:
         return self.run is None and self.takes_any
+
+    @cached_property
+    def is_torchs(self) -> bool:
+        """Whether there is nothing to check either."""
+        return self.only_moves and not (self.writes or self.communicates)
 
 
 TABLE: dict[str, Rule] = {}
@@ -122,9 +139,9 @@ def pointwise(
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for x in values:
-        if type(x) in _SCALARS:  # sooner than isinstance says no
+        if (kind := type(x)) in _SCALARS:  # sooner than isinstance says no
             continue
-        if isinstance(x, Tensor):
+        if kind is Tensor or isinstance(x, Tensor):
             found.append(x)
         elif isinstance(x, (list, tuple)):
             found += tensors_in(x)
