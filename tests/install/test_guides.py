@@ -225,7 +225,10 @@ def test_the_pages_that_the_source_names_exist():
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(re.findall(r"\(([\w/]+\.md)", prose("README.md"))) == {*PAGES} - {"README.md"}
+    """Those of the reference are listed in its index."""
+    listed = set(re.findall(r"\(([\w/]+\.md)", prose("README.md")))
+    indexed = re.findall(r"\((reference/\w+\.md)", prose("docs/reference.md"))
+    assert listed | {f"docs/{page}" for page in indexed} == {*PAGES} - {"README.md"}
 
 
 def test_libraries_are_listed_with_the_cpus_first():
