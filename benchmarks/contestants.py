@@ -1,4 +1,4 @@
-"""The ways to run a model that whole_model.py compares."""
+"""The ways to run a model that jobs.py and whole_model.py compare."""
 
 from __future__ import annotations
 
@@ -64,11 +64,16 @@ def _fast(name: str, device: torch.device) -> Contestant:
 
 
 def _compiled(name: str, device: torch.device) -> Contestant:
-    def wrap(model: Any) -> Any:
-        torch.compiler.reset()  # or the cases together would pass the limit on recompiling
-        return torch.compile(model, backend="exact_ops", dynamic=False)
-
-    return Contestant(name, exact_ops.reproducible, wrap, 'torch.compile(backend="exact_ops")')
+    """With our back end in either arithmetic, or with torch's own."""
+    backend = "inductor" if name == "torch, compiled" else "exact_ops"
+    block = partial(exact_ops.reproducible, fast=name.startswith("fast"))
+    wrap = partial(torch.compile, backend=backend, dynamic=False)
+    return Contestant(
+        name,
+        nullcontext if backend == "inductor" else block,
+        wrap,
+        f'torch.compile(backend="{backend}")',
+    )
 
 
 def _batch_invariant_ops(name: str, device: torch.device) -> Contestant:
@@ -123,6 +128,8 @@ LOADERS = {
     "exact-ops": _reproducible,
     "fast": _fast,
     "compiled": _compiled,
+    "fast, compiled": _compiled,
+    "torch, compiled": _compiled,
     "batch_invariant_ops": _batch_invariant_ops,
     "RepDL": _repdl,
 }

@@ -111,26 +111,27 @@ def lstm(device: torch.device) -> Any:
 
 
 JOBS: dict[str, Job] = {
-    "Llama 8B, training on 2 x 4,096": partial(llama_8b, "train", 2, 4096),
+    "Llama 8B, training on 2 rows of 4,096": partial(llama_8b, "train", 2, 4096),
     "Llama 8B, training on 16,384": partial(llama_8b, "train", 1, 16384),
     "Llama 8B, prefill of 32,768": partial(llama_8b, "prefill", 1, 32768),
     "Llama 8B, sampling 64 rows": partial(llama_8b, "generate", 64, 128),
-    "Qwen3 experts, training on 2 x 4,096": experts,
-    "GPT-2, training on 16 x 1,024": gpt2,
+    "Qwen3 experts, training on 2 rows of 4,096": experts,
+    "GPT-2, training on 16 rows of 1,024": gpt2,
     "Llama 1B, training in float32": llama_1b,
-    "ResNet-50": partial(vision, "resnet50"),
-    "ConvNeXt-T": partial(vision, "convnext_tiny"),
-    "MobileNetV3": partial(vision, "mobilenet_v3_large"),
-    "ViT-B/16": partial(vision, "vit_b_16"),
+    "ResNet-50, training": partial(vision, "resnet50"),
+    "ConvNeXt-T, training": partial(vision, "convnext_tiny"),
+    "MobileNetV3, training": partial(vision, "mobilenet_v3_large"),
+    "ViT-B/16, training": partial(vision, "vit_b_16"),
     "LSTM, training in float32": lstm,
 }
 
 
 def run(name: str, contestants: list[Contestant], options: Any) -> dict[str, Any]:
     device, steps, peaks = options.device, {}, {}
+    torch.compiler.reset()  # or the jobs together would pass the limit on recompiling
     model, step_of = JOBS[name](device)
     for own in contestants:
-        if own.name == "fast" and "float32" in name:
+        if own.name.startswith("fast") and "float32" in name:
             continue
         try:
             with own.block():

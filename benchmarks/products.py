@@ -7,7 +7,10 @@ time on normal random data instead.
 from __future__ import annotations
 
 import argparse
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Callable
 
 import torch
@@ -16,7 +19,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import exact_ops
-from timing import default_device, print_header, print_row, race
+from timing import default_device, print_header, print_row, race, race_long_steps
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 WEIGHT = (14_336, 4096)
@@ -149,6 +152,48 @@ def data(device: torch.device) -> None:
             print_row(f"{rows}, {terms}, {columns}", dtype, *cells)
 
 
+def model(device: torch.device) -> None:
+    """The products of a training step's linear layers, over the same shapes of normal data."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    import llama
+
+    if device.type == "cpu":
+        name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+        text = (Path(__file__).parents[1] / "docs/contract.md").read_text()
+        tokens = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids[:, :512]
+    else:  # with random weights, as a trained model of this size takes long to fetch
+        shape = replace(llama.LLAMA_3_8B, layers=4)
+        network, tokens = shape.model(torch.bfloat16, device), shape.tokens(device)
+    factors: list[tuple[Tensor, Tensor]] = []
+
+    def note(layer: Any, inputs: Any, result: Tensor) -> None:
+        x, weight = inputs[0].detach().flatten(0, 1), layer.weight.detach()
+        factors.append((x, weight.T))
+        result.register_hook(
+            lambda g: factors.extend([(g.flatten(0, 1), weight), (g.flatten(0, 1).T, x)])
+        )
+
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(note)
+    with exact_ops.reproducible(fast=True):
+        llama.train(network, tokens)()
+    normal = [(torch.randn_like(a), torch.randn_like(b)) for a, b in factors]
+
+    def multiply_all(pairs: list[tuple[Tensor, Tensor]]) -> None:
+        for pair in pairs:
+            exact_ops.matmul(*pair)
+
+    steps = {
+        name: (nullcontext, partial(multiply_all, own))
+        for name, own in (("real", factors), ("normal", normal))
+    }
+    seconds = race_long_steps(steps, device)
+    print(f"{len(factors)} products, over normal data: {seconds['real'] / seconds['normal']:.2f}")
+
+
 def _by_each_path(a: Tensor, b: Tensor) -> list[Any]:
     cells: list[Any] = []
     for path in PATHS:
@@ -192,7 +237,7 @@ def long(device: torch.device) -> None:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (core, data, rows, long)}
+    suites = {suite.__name__: suite for suite in (core, data, model, rows, long)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default=default_device())
     parser.add_argument("--suites", nargs="+", choices=suites, default=["core"])

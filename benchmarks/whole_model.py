@@ -53,6 +53,7 @@ def _name(dtype: torch.dtype) -> str:
 def measure(prepare: Prepare, contestants: Sequence[Contestant], device: torch.device) -> Row:
     """Each contestant's seconds a step, and the most bytes that it added, or why it failed."""
     results, steps = {}, {}
+    torch.compiler.reset()  # or the cases together would pass the limit on recompiling
     for contestant in contestants:
         try:
             with peak_memory(device) as peak, contestant.block():
@@ -176,12 +177,12 @@ def _options() -> argparse.Namespace:
         "--contestants",
         nargs="+",
         choices=LOADERS,
-        default=[name for name in LOADERS if name not in ("fast", "compiled")],
-        help="torch always runs; by default all but `fast` and `compiled`",
+        default=[name for name in LOADERS if "compiled" not in name],
+        help="torch always runs; by default all that do not compile",
     )
     parser.add_argument("--layers", type=int, help="fewer than the model's, for a quick run")
     parser.add_argument("--profile", action="store_true", help="also list each case's top kernels")
-    parser.add_argument("--json", type=Path, help="also write the results here, for chart.py")
+    parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
     usual = ["float32"] if options.device.type == "cpu" else ["float32", "bfloat16"]
     options.dtypes = [getattr(torch, name) for name in options.dtypes or usual]

@@ -134,6 +134,16 @@ def test_every_way_to_call_it_keeps_the_arithmetic(device):
             assert_same_bits(convolve(*(own.float() for own in given)), wanted[0])
         assert_same_bits(torch.vmap(convolve, (0, None, None))(*given), wanted[0])
         assert_all_same(torch.func.vjp(convolve, *given)[1](slopes(y)), wanted[1:])
+        assert_same_bits(
+            torch.autograd.grad(
+                convolve(*tracked), tracked[0], slopes(y)[None], is_grads_batched=True
+            )[0][0],
+            wanted[1],
+        )
+        options = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+        assert_same_bits(
+            torch.ops.aten.convolution.out(*given, *options, out=x.new_empty(0)), wanted[0]
+        )
         tangent = torch.func.jvp(lambda own: convolve(own, weight, bias), (x,), (x,))[1]
         assert_same_bits(tangent, convolve(x, weight))
     with reproducible():

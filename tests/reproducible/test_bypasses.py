@@ -1,11 +1,12 @@
 """What computes without the dispatcher, or picks its ops before it, is covered or refused."""
 
 import inspect
+import math
 import os
 
 import pytest
 import torch
-from block_support import is_exact
+from block_support import Noise, is_exact
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.nn import functional
@@ -304,3 +305,33 @@ def test_a_block_does_not_start_cuda():
     script = "import torch; torch.rand(3).exp(); assert not torch.cuda.is_initialized()"
     process = run_python("-m", "exact_ops", "run", "-m", "timeit", "-n1", "-r1", script)
     assert process.returncode == 0, process.stderr
+
+
+def test_persistent_workers_from_before_the_block_start_again():
+    loader = torch.utils.data.DataLoader(Noise(), None, num_workers=1, persistent_workers=True)
+    assert not any(own for _, own in loader)
+    with exact_ops.reproducible():
+        assert all(own for _, own in loader)
+
+
+def test_a_scheduler_takes_the_blocks_cosine():
+    """The C library's misses the nearest value at some of these, and at others without FMA."""
+    mpmath = pytest.importorskip("mpmath")
+    with exact_ops.reproducible(), mpmath.workprec(200):
+        cosine = torch.optim.lr_scheduler.math.cos
+        angles = [math.pi * step / 3000 for step in range(3000)]
+        assert [*map(cosine, angles)] == [float(mpmath.cos(x)) for x in angles]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs CUDA")
+def test_a_cuda_graph_from_outside_the_block_is_refused():
+    x, graphs = torch.ones(1, device="cuda"), [torch.cuda.CUDAGraph() for _ in range(2)]
+    with torch.cuda.graph(graphs[0]):
+        x.div_(3)
+    with exact_ops.reproducible():
+        with torch.cuda.graph(graphs[1]):
+            x.div_(4)
+        graphs[1].replay()
+        with pytest.raises(exact_ops.NotReproducibleError, match="captured outside"):
+            graphs[0].replay()
+    assert x.item() == 0.25

@@ -145,3 +145,14 @@ def test_channels_must_fit():
     image, weight, out = (torch.ones(1, n, 3) for n in (4, 3, 1))
     with pytest.raises(RuntimeError, match="do not fit the groups"):
         torch.ops.exact._routine_into("convolve", [image, weight, torch.ones(0)], [out], [1] * 11)
+
+
+def test_an_input_whose_rows_overlap(target):
+    x = whole_numbers([1, 60], 9, 0).float().to(target).unfold(1, 45, 1)
+    weight = whole_numbers([16, 16, 3], 9, 1).float().to(target).requires_grad_()
+    with exact_ops.reproducible():
+        found = [
+            torch.autograd.grad(torch.conv_transpose1d(own, weight).square().sum(), weight)
+            for own in (x, x.contiguous())
+        ]
+    assert_all_same(*found)

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from routine_calls import normal
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._pytree import tree_leaves
@@ -104,14 +105,30 @@ def test_second_derivatives_of_a_recurrent_layer_need_torchs_switch(device):
             found[0].square().sum().backward()
 
 
-def test_a_recurrent_layer_takes_a_batch_of_gradients(device):
-    run, *inputs = called_twice("GRU", torch.float32, device)
-    inputs, slopes = [x.requires_grad_() for x in inputs], normal([2, 21, 18]).to(device)
-    with exact_ops.reproducible():
-        y = run(*inputs)[0]
-        wanted = torch.autograd.grad(y, inputs, slopes[1], retain_graph=True)
-        found = torch.vmap(lambda g: torch.autograd.grad(y, inputs, g))(slopes)
-    assert_all_same([x[1] for x in found], wanted)
+@each("name", ["GRU", "cdist", "embedding_bag"])
+def test_backward_takes_a_batch_of_gradients_or_a_tangent(device, name):
+    x, index = (
+        normal([7, 4, 5]).to(device).requires_grad_(),
+        torch.arange(6, device=device).view(2, 3),
+    )
+    run, _, *weights = called_twice("GRU", torch.float32, device)
+    layers = {
+        "GRU": lambda: run(x, *weights)[0],
+        "cdist": lambda: torch.cdist(x, x.flip(0)).mul_(2),
+        "embedding_bag": lambda: functional.embedding_bag(index, x.flatten(1), mode="sum"),
+    }
+    with exact_ops.reproducible(), patch.object(distances, "_DIFFERENCES_AT_ONCE", 200):
+        y = layers[name]()
+        slopes = normal([2, *y.shape]).to(device)
+
+        def gradient(g):
+            return torch.autograd.grad(y, x, g, retain_graph=True)[0]
+
+        assert_same_bits(torch.vmap(gradient)(slopes)[1], gradient(slopes[1]))
+        with forward_ad.dual_level():
+            found = forward_ad.unpack_dual(gradient(forward_ad.make_dual(*slopes)))
+        assert_same_bits(found.primal, gradient(slopes[0]))
+        assert found.tangent.any()
 
 
 @each("dtype", [torch.float32, torch.bfloat16])

@@ -21,7 +21,7 @@ class Tile {
       int64_t open = store<T>();
       if (!needs_finer) {
         if (open * kResultsForEachRepair > results && has_small_terms())
-          bound_ = kByMagnitudes, add_up(magnitudes_), open = store<T>();
+          bound_ = kByMagnitudes, add_up(second_), open = store<T>();
         if (open * kResultsForFinerProduct <= results || !suits_finer_product()) return;
         add_up_finely();
       }
@@ -73,7 +73,7 @@ class Tile {
     return 8 * size <= row_scales_[row].norm * norms_[column];
   }
 
-  // It leaves in `magnitudes_` what the last addition lost.
+  // It leaves in `second_` what the last addition lost.
   void add_up_finely() {
     bound_ = kByNorms;
     for (int row = 0; row < product_.rows; ++row)
@@ -82,11 +82,11 @@ class Tile {
       b_.note_grid(column, LineGrid::of(norms_[column]));
     add_up(totals_, LineGrid::kLow, LineGrid::kWhole);
     for (const LineGrid::Part of_b : {LineGrid::kLow, LineGrid::kHigh}) {
-      add_up(magnitudes_, LineGrid::kHigh, of_b);
+      add_up(second_, LineGrid::kHigh, of_b);
       for (int row = 0; row < product_.rows; ++row) {
         for (int i = row * pitch_; i < row * pitch_ + product_.columns; ++i) {
-          auto both = two_sum(totals_[i], magnitudes_[i]);
-          totals_[i] = both.sum, magnitudes_[i] = both.error;
+          auto both = two_sum(totals_[i], second_[i]);
+          totals_[i] = both.sum, second_[i] = both.error;
         }
       }
     }
@@ -104,7 +104,7 @@ class Tile {
   const double* bound_row(int row) {
     const double *totals = totals_ + row * pitch_, *sizes = norms_, depth = depth_;
     LineScale scale = row_scales_[row];
-    if (bound_ == kByMagnitudes) sizes = magnitudes_ + row * pitch_, scale.norm = kBoundSlack;
+    if (bound_ == kByMagnitudes) sizes = second_ + row * pitch_, scale.norm = kBoundSlack;
     const int count = product_.columns;
     for (int c = 0; c < count; ++c) {
       errors_[c] =
@@ -112,7 +112,7 @@ class Tile {
               .error;
     }
     if (bound_ == kByGrids) {
-      const double root = std::sqrt(double(product_.terms)), *lost = magnitudes_ + row * pitch_;
+      const double root = std::sqrt(double(product_.terms)), *lost = second_ + row * pitch_;
       const LineGrid own = a_.grid(row);
       for (int c = 0; c < count; ++c) {
         errors_[c] = LineGrid::total(totals[c], lost[c] != 0, LineGrid::rest(own, b_.grid(c), root),
@@ -175,7 +175,7 @@ class Tile {
   Panels panels_;
   FewRows few_rows_;
   alignas(kCacheLine) double totals_[kMostResults];
-  alignas(kCacheLine) double magnitudes_[kMostResults];
+  alignas(kCacheLine) double second_[kMostResults];  // for the bound
   uint32_t is_open_[kMostResults], open_in_row_[kTileRows];
   LineScale row_scales_[kTileRows];
   double norms_[kColumnsAcross];  // of the columns

@@ -16,7 +16,8 @@ struct TileMemory {
 
   union {
     Stage stages[kStages];
-    uint32_t magnitudes[4][8][kTileThreads];  // their upper halves
+    uint32_t magnitudes[4][8][kTileThreads];   // their upper halves
+    uint32_t has_rounded[4][8][kTileThreads];  // the last addition of a finer product
   };
   DoublePair totals[4][4][kTileThreads];  // by row; columns j and j + 4
   LineScale scales[2][kTileSide];
@@ -99,14 +100,13 @@ class Tile {
   // The warps on the diagonal summarise their rows, and the others their columns.
   EXACT_INLINE bool summarises_rows() const { return patch_row() == patch_column(); }
 
-  // The terms, into `totals`. With `is_tight`, their magnitudes, or in a finer product the high
-  // parts.
-  EXACT_INLINE void add_up(bool is_tight) {
+  // The terms, into `totals`. Their magnitudes stay apart, as do the high parts of a finer product.
+  EXACT_INLINE void add_up(bool stays_apart) {
     constexpr int kStages = TileMemory::kStages;
     const Work work = job_.work(opaque(block_.index()));
     StageFiller<Gathers> filler(job_, work, thread_);
     clear_sums();
-    for (int i = 0; (IsFine ? pass_ == 0 : !is_tight) && i < 16; ++i)
+    for (int i = 0; (IsFine ? pass_ == 0 : !stays_apart) && i < 16; ++i)
       memory_.totals[i / 4][i % 4][thread_] = {};
     LineSummary summaries[4];
     const int stages = (work.product.terms + kTermsOfStage - 1) / kTermsOfStage;
@@ -120,23 +120,23 @@ class Tile {
     int stage = 0, turn = kStages - 1;
     EXACT_KEEP_LOOP
     while (stage < stages) {
-      const int end = is_tight ? stages : int(lesser(stages, stage + kStagesOfSum));
+      const int end = stays_apart ? stages : int(lesser(stages, stage + kStagesOfSum));
       visit_layouts([&](const auto& a, const auto& b) EXACT_LAMBDA {
         EXACT_KEEP_LOOP
         for (; stage < end; ++stage) {
           filler.template wait_for_all_but<kStages - 2>(), block_.sync();
           filler.start(stage + kStages - 1, stages, is_float32(a, b), memory_.stages[turn]);
           turn = turn + 1 == kStages ? 0 : turn + 1;
-          multiply(memory_.stages[turn], a, b, is_tight, summaries);
+          multiply(memory_.stages[turn], a, b, stays_apart, summaries);
         }
       });
-      if (!is_tight) move_to_totals();
+      if (!stays_apart) move_to_totals();
     }
     block_.sync();
     if constexpr (IsFine) {
-      if (is_tight) add_high_parts();
+      if (stays_apart) add_high_parts();
     } else {
-      is_tight ? move_to_magnitudes() : publish_scales(summaries);
+      stays_apart ? move_to_magnitudes() : publish_scales(summaries);
     }
     block_.sync();
   }
@@ -254,13 +254,12 @@ class Tile {
                  EXACT_LAMBDA { memory_.magnitudes[row][column][thread_] = bits_of(sum) >> 32; });
   }
 
-  // `magnitudes` then says which of these additions rounded.
   EXACT_INLINE void add_high_parts() {
     each_sum([&](int row, int column, double& sum) EXACT_LAMBDA {
       DoublePair& pair = memory_.totals[row][column % 4][thread_];
       double& total = column < 4 ? pair.low : pair.high;
       const auto both = two_sum(total, sum);
-      total = both.sum, memory_.magnitudes[row][column][thread_] = both.error != 0;
+      total = both.sum, memory_.has_rounded[row][column][thread_] = both.error != 0;
     });
   }
 
@@ -299,7 +298,7 @@ class Tile {
         if constexpr (IsFine) {
           const double rest = LineGrid::rest(LineGrid::of(row.norm), LineGrid::of(columns[j].norm),
                                              libm::sqrt(double(terms)));
-          sums[j] = LineGrid::total(sums[j].value, memory_.magnitudes[i][j][thread_], rest,
+          sums[j] = LineGrid::total(sums[j].value, memory_.has_rounded[i][j][thread_], rest,
                                     row.last_bit + columns[j].last_bit, depth);
         }
       }

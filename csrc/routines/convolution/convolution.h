@@ -39,8 +39,8 @@ inline Correlation correlation_of(const Call& call, const View& image, const Vie
   for (int d = 5 - image.rank; d < 3; ++d) {
     const int dim = image.rank - 3 + d;
     const int64_t size = out.sizes[dim], extent = image.sizes[dim], taps = weight.sizes[dim];
-    const int64_t stride = call.options[d], dilation = call.options[3 + d],
-                  padding = call.options[6 + d];
+    const int64_t padding = call.options[6 + d], stride = call.options[d];
+    const int64_t dilation = taps > 1 ? call.options[3 + d] : lesser(call.options[3 + d], 1);
     require(stride > 0 && dilation > 0 && padding >= 0,
             "stride, padding or dilation is out of range");
     // A strip may overhang.

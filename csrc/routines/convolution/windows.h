@@ -69,6 +69,8 @@ struct Windows {
       if (!join(all, {axis.size, axis.stride * axis.image})) return {};
     }
     if (!join(all, samples)) return {};
+    // Rows that overlap so far would pass for columns.
+    if (all.size > 1 && all.image == 1 && width > 1) return {};
     return all.size == 1 ? width : all.image;
   }
 

@@ -1,4 +1,4 @@
-// Euclidean distances between the rows of two batches, by the steps of rules/products.py, without
+// Euclidean distances between the rows of two batches, by the steps of rules/distances.py, without
 // holding their differences.
 #pragma once
 

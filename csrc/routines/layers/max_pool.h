@@ -11,13 +11,11 @@ struct PoolingAxis {
 
   PoolingAxis(const Call& call, int d)
       : kernel(call.options[d]),
-        stride(call.options[3 + d]),
+        stride(lesser(call.options[3 + d], 1 << 30)),
         padding(call.options[6 + d]),
         dilation(call.options[9 + d]) {
     require(kernel > 0 && stride > 0 && padding >= 0 && dilation > 0 &&
-                double(call.options[d]) * call.options[9 + d] + call.options[3 + d] +
-                        call.options[6 + d] <
-                    1 << 30,
+                double(call.options[d]) * call.options[9 + d] + call.options[6 + d] < 1 << 30,
             "kernel_size, stride, padding or dilation is out of range");
   }
 

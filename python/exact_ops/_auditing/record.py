@@ -38,7 +38,7 @@ def _claim(file: BinaryIO) -> None:
 def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """Writes a trace of this thread's ops, forward and backward, with a hash of each tensor.
 
-    `python -m exact_ops diff A B` says where two traces part. docs/reference.md has the limits.
+    `python -m exact_ops diff A B` says where two traces part. See docs/reference/traces.md.
 
     >>> with exact_ops.record("a.jsonl"):
     ...     train(model)

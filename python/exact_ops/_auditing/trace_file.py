@@ -1,4 +1,4 @@
-"""Writes and reads a trace's JSON Lines. docs/reference.md describes the format."""
+"""Writes and reads a trace's JSON Lines. docs/reference/traces.md describes the format."""
 
 from __future__ import annotations
 

@@ -56,6 +56,11 @@ def run(
     )
 
 
+def run_on(x: Tensor) -> bool:
+    """Whether its device has float64, which routines need."""
+    return not x.is_xpu or torch.xpu.get_device_properties(x.device).has_fp64
+
+
 def bits_of(number: float) -> int:
     """A float as an option."""
     return struct.unpack("q", struct.pack("d", number))[0]

@@ -96,7 +96,7 @@ def _prepare_torch() -> None:
 
 class mode(TorchFunctionMode):
     """A context manager and decorator in which this thread's divisions, roots, remainders, `lerp`,
-    `addcdiv` and `addcmul` are exact, however they are spelt. docs/reference.md has the limits.
+    `addcdiv` and `addcmul` are exact, however they are spelt. See docs/reference/mode.md.
 
     >>> with exact_ops.mode():
     ...     codes = torch.round(weights / scales)

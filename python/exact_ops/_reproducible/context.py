@@ -99,7 +99,7 @@ def _check_backward(block: Block, settings: Settings, gradients: Any) -> None:
 class reproducible:
     """A context manager and decorator in which each op gives the same bits on every device, or
     raises NotReproducibleError. It follows the work into threads, tasks and processes that are
-    started in it. docs/reference.md has the limits.
+    started in it. docs/reference/reproducible.md has the limits.
 
     With strict=False, it warns once for each op that it would refuse, and runs torch's. The
     operators and Triton kernels in `trusted` run as they are. With fast=True, bfloat16

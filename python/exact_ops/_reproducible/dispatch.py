@@ -9,6 +9,7 @@ import torch
 
 from .._core.errors import NeedsVariant, Refusal
 from .._core.torch_private import FakeTensor, TorchDispatchMode, is_in_compiler, run_under
+from .._defs import routines
 from . import autocast, buckets
 from .overlap import separated
 from .rules.forms import rule_for, variant_rule_for
@@ -83,7 +84,10 @@ def _by_rule(rule: Rule, mode: Any, operator: Any, args: Sequence[Any], kwargs: 
     if rule.only_moves or not applies(rule, args, kwargs):
         return operator(*args, **kwargs)
     # A compiler can fuse the steps with their neighbours.
-    if rule.kernel and not is_in_compiler() and (found := rule.kernel(*args, **kwargs)) is not None:
+    kernel = (
+        rule.kernel if rule.kernel and not is_in_compiler() and routines.run_on(args[0]) else None
+    )
+    if kernel and (found := kernel(*args, **kwargs)) is not None:
         return found
     if rule.kind == "rerouted":
         return rule.run(*args, **kwargs)

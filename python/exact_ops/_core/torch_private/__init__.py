@@ -101,3 +101,8 @@ def persistent_buffers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 def is_for_export(callback: Any) -> bool:
     """Of what Dynamo calls for each frame."""
     return getattr(getattr(callback, "_torchdynamo_orig_backend", None), "_export", False)
+
+
+def drop_workers(loader: Any) -> None:
+    """A DataLoader with persistent workers then starts new ones."""
+    loader._iterator = None

@@ -3,9 +3,9 @@
 Each file wraps the few functions that decide. Outside a block, a wrapper only calls torch's.
 """
 
-from . import adam, dynamo, higher_order, python_code, torchscript, triton
+from . import adam, dynamo, earlier_work, higher_order, python_code, torchscript, triton
 
 
 def close_all() -> None:
-    for module in (adam, dynamo, higher_order, python_code, torchscript, triton):
+    for module in (adam, dynamo, earlier_work, higher_order, python_code, torchscript, triton):
         module.close()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial, wraps
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import torch
@@ -79,12 +81,21 @@ def _note_results(unwrap: _Function, results: Any, level: int | None = None) -> 
     return unwrap(results, level)
 
 
+def _cosine(_: _Function, angle: float) -> float:
+    return torch.scalar_tensor(angle, dtype=torch.float64, device="cpu").cos().item()
+
+
 def close() -> None:
     torch_private.wrap_reflected_division(_dividing_once)
     replace_in_block(torch_private.TRUNC_NORMAL, _truncated_normal)
     # Optimizers would take their `_foreach_` steps on a GPU alone, and some round otherwise.
     for name in torch_private.FOREACH_DEVICES:
         replace_in_block(name, lambda _: [])
+    # The C library's cosine has other last bits without FMA.
+    cosine = _in_block(_cosine, math.cos)
+    wrap_in_torch(
+        "torch.optim.lr_scheduler:math", lambda _: SimpleNamespace(**vars(math) | {"cos": cosine})
+    )
     replace_in_block("torch.backends.mha:get_fastpath_enabled", lambda _: False)
     replace_in_block("torch.cuda.amp.common:amp_definitely_not_available", _lacks_cuda)
     replace_in_block(torch_private.UNWRAP_RESULTS_OF_TRANSFORM, _note_results)

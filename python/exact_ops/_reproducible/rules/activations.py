@@ -34,6 +34,8 @@ def _in_one_pass(name: str, *args: Any, approximate: str = "none", out: Any = No
     first, x, numbers = args[0], args[count - 1], [*args[count:], 0, 0]
     if x.dtype not in SHORT_FLOATS or (first.dtype, first.shape) != (x.dtype, x.shape):
         return None
+    if not all(type(n) is float or (isinstance(n, int) and abs(n) < 2**53) for n in numbers):
+        return None
     if name == "leaky_relu" and len(args) == 1:
         numbers[0] = 0.01
     if approximate not in ("none", "tanh") or (name.startswith("leaky") and not numbers[0] > 0):

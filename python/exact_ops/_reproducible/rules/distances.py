@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ..._core.batches import SHORT_FLOATS
-from ..._core.torch_private import functorch_is_active, has_storage, in_forward_mode, is_in_compiler
+from ..._core.torch_private import functorch_is_active, in_forward_mode, is_in_compiler
 from ..._defs import routines
-from .table import replaced, require
+from .table import are_plain, replaced, require
 
-_DIFFERENCES_AT_ONCE = 1 << 23
+_DIFFERENCES_AT_ONCE = 1 << 21
 
 
 def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
@@ -21,18 +21,29 @@ def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
 
 
 def _has_kernel(a: Tensor, b: Tensor, p: float) -> bool:
-    """A gradient from a single row is no sum, and would keep the sign of a zero."""
+    """Each side needs two rows: with one, the steps take no sum, and keep the sign of a zero."""
     is_plain = (
         all(type(x) is Tensor and x.dtype is a.dtype for x in (a, b)) and a.dtype in SHORT_FLOATS
     )
     return (
-        is_plain and p == 2 and a.shape[:-3] == b.shape[:-3] and min(a.shape[-3], b.shape[-2]) > 1
+        is_plain
+        and routines.run_on(a)
+        and p == 2
+        and a.shape[:-3] == b.shape[:-3]
+        and min(a.shape[-3], b.shape[-2]) > 1
     )
 
 
 def _by_kernel(name: str, like: Tensor, *operands: Tensor) -> Tensor:
+    """Fills `like`, which is contiguous."""
     batches = [x.reshape(-1, *x.shape[-2:]).contiguous() for x in (*operands, like)]
-    return routines.run(name, batches[:-1], batches[-1:])[0].view(like.shape)
+    routines.run(name, batches[:-1], batches[-1:])
+    return like
+
+
+def _euclidean(a: Tensor, b: Tensor) -> Tensor:
+    empty = a.new_empty(*a.shape[:-2], b.shape[-2])
+    return _by_kernel("distances", empty, a.squeeze(-2), b.squeeze(-3).mT)
 
 
 class _Distances(torch.autograd.Function):
@@ -42,17 +53,17 @@ class _Distances(torch.autograd.Function):
     def forward(ctx: Any, b: Tensor, a: Tensor, p: float, runs: int) -> Tensor:
         ctx.p, ctx.runs, ctx.has_kernel = p, runs, _has_kernel(a, b, p)
         if ctx.has_kernel:
-            empty = a.new_empty(*a.shape[:-2], b.shape[-2])
-            result = _by_kernel("distances", empty, a.squeeze(-2), b.squeeze(-3).mT)
+            result = _euclidean(a, b)
         else:
             result = torch.cat([_distances(rows, b, p) for rows in a.chunk(runs, -3)], -2)
-        ctx.save_for_backward(b, a, result)
+        ctx.save_for_backward(b, a)  # and not the result, which a caller may change in place
         return result
 
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
-        (b, a, result), is_tracked = ctx.saved_tensors, torch.is_grad_enabled()
-        if ctx.has_kernel and not is_tracked and has_storage(g):
+        (b, a), is_tracked = ctx.saved_tensors, torch.is_grad_enabled()
+        if ctx.has_kernel and not is_tracked and are_plain(g):
+            result = _euclidean(a, b)
             sides = (
                 (b.squeeze(-3), a.squeeze(-2), result.mT, g.mT),
                 (a.squeeze(-2), b.squeeze(-3), result, g),

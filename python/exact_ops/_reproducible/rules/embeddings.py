@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ..._core.call import mode_to_go_around
 from ..._core.torch_private import assert_on_device, is_in_compiler
-from .table import decomposed, replaced, step_type
+from .table import are_plain, decomposed, replaced, step_type
 
 _ELEMENTS_AT_ONCE = 1 << 24
 
@@ -57,6 +57,9 @@ class _Bags(torch.autograd.Function):
     def backward(ctx: Any, g: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
         taken, given, scales, sizes = ctx.saved_tensors
         g = g if sizes is None else g / sizes.to(g.dtype)
+        if not are_plain(g):
+            rows = g[given] if scales is None else g[given] * scales[:, None]
+            return g.new_zeros(ctx.count, g.shape[1]).index_add(0, taken, rows), *[None] * 5
         return _Bags.apply(g, given, taken, ctx.count, scales, None), *[None] * 5
 
 

@@ -43,6 +43,10 @@ def _linear(x: Tensor, weight: Tensor, bias: Any = None, out: Tensor | None = No
     return _stored(fast.linear(x, weight, bias), out)
 
 
+def _convolution(*args: Any, out: Tensor | None = None) -> Tensor:
+    return _stored(convolution(*args), out)
+
+
 def _addmm(
     bias: Tensor, a: Tensor, b: Tensor, dtype: Any = None, out: Tensor | None = None, **ones: Any
 ) -> Tensor:
@@ -50,8 +54,8 @@ def _addmm(
 
 
 FAST = {
-    "convolution": Rule("replaced", convolution, has_few_channels),
-    "_convolution": Rule("replaced", convolution, has_few_channels),
+    "convolution": Rule("replaced", _convolution, has_few_channels),
+    "_convolution": Rule("replaced", _convolution, has_few_channels),
     "linear": Rule("replaced", _linear, _are_not_bfloat16),
     "addmm": Rule("replaced", _addmm, _is_no_layer),
     "scaled_dot_product_attention": Rule("replaced", _attention, _is_not_for_fast_attention),

@@ -25,7 +25,7 @@ from .convolution import IMAGE, RESULT, WEIGHT, find, options_of, result_shape
 _LEAST_CHANNELS, _LEAST_CHANNELS_OF_TAP = 64, 128
 
 
-def has_few_channels(x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> bool:
+def has_few_channels(x: Tensor, weight: Tensor, bias: Any, *rest: Any, out: Any = None) -> bool:
     if weight.dim() < 3 or x.dtype is not torch.bfloat16 or (groups := rest[5]) < 1:
         return True
     least = _LEAST_CHANNELS if holds(math.prod(weight.shape[2:]) == 1) else _LEAST_CHANNELS_OF_TAP
@@ -52,7 +52,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
 def _call(a: Tensor, b: Tensor, bias: Any, *settings: Any) -> Tensor:
     """The operator, or where only a block would see it, its kernel."""
     mode = mode_to_go_around([a, b, bias])
-    if not mode or torch_private.is_in_compiler() or torch_private.is_in_custom_forward():
+    is_plain = mode and torch_private.has_storage(a) and torch_private.has_storage(b)
+    if not is_plain or torch_private.is_in_compiler() or torch_private.is_in_custom_forward():
         return _OPERATOR(a, b, bias, *settings)
     if not torch.is_grad_enabled():
         return torch_private.run_around(mode, _kernel, a, b, bias, *settings)

@@ -15,19 +15,22 @@ from torch import Tensor
 from ... import _defs
 from ..._core.batches import SHORT_FLOATS
 from ..._core.call import mode_to_go_around
-from ..._core.torch_private import has_storage, is_in_compiler, run_around
+from ..._core.torch_private import is_in_compiler, run_around
 from ..._defs import routines
 from ..._defs.products import MATMUL
+from .table import are_plain
 
 _MOST_GRADIENT_BYTES, _MOST_STEPS = 40 << 20, 256  # of a run
 
 
-def has_kernel(inputs: Tensor, weight: Tensor, bias: Any, *state: Tensor) -> bool:
+def has_kernel(rows: int, inputs: Tensor, weight: Tensor, bias: Any, *state: Tensor) -> bool:
     """Whether the dtypes are plain or autocast's, and nothing has to see the steps."""
     if not torch.backends.cudnn.enabled:  # torch's own switch for second derivatives
         return False
     tensors = [inputs, weight, *state, *([] if bias is None else [bias])]
     if is_in_compiler() or not mode_to_go_around(tensors) or inputs.dtype not in SHORT_FLOATS:
+        return False
+    if state[0].dim() != 2 or len(state[0]) != rows:
         return False
     allowed = (
         {inputs.dtype, torch.float32}
@@ -157,7 +160,7 @@ class _Run(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor) -> tuple[Any, ...]:
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[5:7]
-        is_plain = all(type(x) is Tensor and has_storage(x) for x in slopes)
+        is_plain = are_plain(*slopes)
         with torch.set_grad_enabled(not is_plain):
             found = (
                 _unwatched(_backward, ctx.name, slopes, saved[3:], wanted)
@@ -179,6 +182,7 @@ class _NoDerivative(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, _: Tensor) -> Any:  # type: ignore[override]
         raise RuntimeError(
-            "exact_ops.reproducible: for second derivatives of a recurrent layer, run it under "
+            "exact_ops.reproducible: to differentiate the gradient of a recurrent layer, as a "
+            "second derivative or autograd.functional.jvp does, run the layer under "
             "torch.backends.cudnn.flags(enabled=False), as torch asks on a GPU"
         )

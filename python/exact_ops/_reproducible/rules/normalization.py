@@ -88,6 +88,7 @@ def _by_channel(x: Tensor, *values: Tensor | None) -> list[Tensor]:
                 "norm",
                 f"weights and statistics need a value for each channel of {list(x.shape)}",
             )
+        require(y is None or y.is_floating_point(), "norm", "weights and statistics must be floats")
         vectors.append(routines.ABSENT if y is None else y.flatten().contiguous())
     return vectors
 
@@ -103,6 +104,11 @@ def _normalised(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """By csrc/routines/layers/norms.h. Without groups, each channel has its statistics."""
     vectors, layout = _by_channel(x, *affine, *running), layout_of(x)
+    for own in vectors[: 2 if training else 4]:
+        if own.dtype is torch.float64 and x.dtype is not torch.float64:
+            require(
+                False, "norm", f"weights and statistics cannot be float64 for an input of {x.dtype}"
+            )
     x, count, step = (
         x.contiguous(memory_format=layout),
         x.shape[0] * groups if groups else x.shape[1],

@@ -48,7 +48,7 @@ def _direction(
         rest[len(rest) // 2 * 2 :],
         [],
     )
-    is_fused = not projection and has_kernel(inputs, of_state, state_bias, *state)
+    is_fused = not projection and has_kernel(sizes[0], inputs, of_state, state_bias, *state)
     most = longest_run(of_state) if is_fused else 1
     runs = []
     for size, steps in groupby(sizes) if is_fused else ((size, [size]) for size in sizes):

@@ -183,7 +183,7 @@ def _max_pool(name: str, *args: Any) -> Any:
     the exact sum over the windows that it won."""
     is_backward = name.endswith("backward")
     x, kernel, *given = args[is_backward:]
-    if not x.is_floating_point():
+    if not is_backward and not (x.is_floating_point() and routines.run_on(x)):
         # With one channel, a contiguous tensor can have the strides of channels_last.
         plain = x.contiguous().view(-1).view(x.shape)
         return tuple(in_layout_of(x, y) for y in getattr(aten, name)(plain, kernel, *given))

@@ -14,6 +14,7 @@ from ..._core import promotion
 from ..._core.batches import SHORT_FLOATS
 from ..._core.errors import NeedsVariant
 from ..._core.promotion import DIMENSIONED, SUPPORTED, ZERO_DIM
+from ..._core.torch_private import has_storage, in_forward_mode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -151,6 +152,11 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
 def is_view(operator: Any) -> bool:
     """Also one that is made in place, or copied."""
     return operator.is_view or not _TAGS_OF_VIEWS.isdisjoint(operator.tags)
+
+
+def are_plain(*gradients: Tensor) -> bool:
+    """Whether a backward pass may read their memory: none is a batch, or has a tangent."""
+    return not in_forward_mode() and all(type(x) is Tensor and has_storage(x) for x in gradients)
 
 
 def has_no_floats(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> bool:
