@@ -323,15 +323,18 @@ def test_a_scheduler_takes_the_blocks_cosine():
         assert [*map(cosine, angles)] == [float(mpmath.cos(x)) for x in angles]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs CUDA")
+@needs_cuda
 def test_a_cuda_graph_from_outside_the_block_is_refused():
-    x, graphs = torch.ones(1, device="cuda"), [torch.cuda.CUDAGraph() for _ in range(2)]
+    x, graphs = torch.ones(1, device="cuda"), [torch.cuda.CUDAGraph() for _ in range(3)]
+    with exact_ops.reproducible(), torch.cuda.graph(graphs[1]):
+        x.div_(4)
+    with torch.cuda.graph(graphs[2]), exact_ops.reproducible():
+        x.div_(2)
     with torch.cuda.graph(graphs[0]):
         x.div_(3)
     with exact_ops.reproducible():
-        with torch.cuda.graph(graphs[1]):
-            x.div_(4)
         graphs[1].replay()
+        graphs[2].replay()
         with pytest.raises(exact_ops.NotReproducibleError, match="captured outside"):
             graphs[0].replay()
-    assert x.item() == 0.25
+    assert x.item() == 0.125

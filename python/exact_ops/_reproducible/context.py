@@ -174,6 +174,7 @@ class reproducible:
             self._exits.remove(scope)
 
     def _before_outermost(self, block: Block) -> None:
+        bypasses.earlier_work.note_new_block()
         if os.getpid() == _FIRST_PROCESS:  # a forked process cannot wake its parent's threads
             with without_torch_dispatch():
                 _reset_float_mode_of_threads()

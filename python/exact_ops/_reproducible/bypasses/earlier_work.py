@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import weakref
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Callable
+
+import torch
 
 from ..._core import torch_private
 from ..._core.torch_private import wrap_in_torch
 from ..block import is_in_block, running_block
 
 _MARK = "exact_ops_began_in_block"
+_last_captured: ContextVar[Callable[[], Any]] = ContextVar("graph", default=lambda: None)
+
+
+def note_new_block() -> None:
+    """An engine captures a model that enters a block of its own."""
+    graph = _last_captured.get()()
+    if graph is not None and torch.cuda.is_current_stream_capturing():
+        setattr(graph, _MARK, True)
 
 
 def _iterating(start: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,6 +39,7 @@ def _capturing(begin: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(begin)
     def note_and_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
         setattr(graph, _MARK, is_in_block())
+        _last_captured.set(weakref.ref(graph))
         begin(graph, *args, **kwargs)
 
     return note_and_begin

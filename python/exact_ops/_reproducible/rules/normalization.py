@@ -104,11 +104,9 @@ def _normalised(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """By csrc/routines/layers/norms.h. Without groups, each channel has its statistics."""
     vectors, layout = _by_channel(x, *affine, *running), layout_of(x)
-    for own in vectors[: 2 if training else 4]:
-        if own.dtype is torch.float64 and x.dtype is not torch.float64:
-            require(
-                False, "norm", f"weights and statistics cannot be float64 for an input of {x.dtype}"
-            )
+    if x.dtype is not torch.float64:
+        are_narrow = all(own.dtype is not torch.float64 for own in vectors[: 2 if training else 4])
+        require(are_narrow, "norm", "float64 weights and statistics need a float64 input")
     x, count, step = (
         x.contiguous(memory_format=layout),
         x.shape[0] * groups if groups else x.shape[1],
