@@ -83,6 +83,15 @@ add_backend(exact_cpu
     csrc/torch/cpu.cpp
     csrc/torch/schemas.cpp)
 
+# GCC would copy and clear these kernels' arrays 16 bytes at a time, which stalls the wider loads
+# that follow, and doubles their time.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-mstore-max=512 EXACT_HAS_STORE_MAX)
+if(EXACT_HAS_STORE_MAX)
+  set_source_files_properties(csrc/cpu/convolution_routines.cpp csrc/cpu/layer_routines.cpp PROPERTIES
+      COMPILE_OPTIONS "-mmove-max=512;-mstore-max=512;-mstringop-strategy=vector_loop")
+endif()
+
 include(cmake/cuda.cmake)
 include(cmake/sycl.cmake)
 

@@ -131,7 +131,7 @@ def image_layers(randn: Any, size: int) -> Iterator[Case]:
 
 
 def sequences_and_indices(randn: Any, size: int) -> Iterator[Case]:
-    x = randn(16 * size, 8 * size, 512)
+    x = randn(16 * size, 64, 512)
     for kind in (torch.nn.LSTM, torch.nn.GRU):
         layer = kind(512, 512, 2).to(x.device)
         yield f"{kind.__name__}, and backward", lambda layer=layer: layer(x)[0].sum().backward()  # type: ignore[misc]

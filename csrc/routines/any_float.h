@@ -5,10 +5,26 @@
 
 namespace exact::routines {
 
+// GCC does not vectorise copies of a struct, so these two move its bits.
+template <class T>
+EXACT_INLINE Compute<T> widened(const T& from) {
+  if constexpr (kIs16Bit<T>)
+    return widen(T{from.bits});
+  else
+    return from;
+}
+
+template <class T>
+EXACT_INLINE void store_narrowed(T& to, Compute<T> value) {
+  if constexpr (kIs16Bit<T>)
+    to.bits = narrow<T>(value).bits;
+  else
+    to = narrow<T>(value);
+}
+
 // Neighbours in memory. A GPU moves them at once if they are aligned.
 template <class T, int Count>
 struct alignas(kOnGpu ? std::min<size_t>(sizeof(T) * Count, 16) : alignof(T)) Vector {
-  // GCC does not vectorise copies of a struct.
   std::conditional_t<kIs16Bit<T>, uint16_t, T> at[Count];
 
   static EXACT_INLINE bool suits(const T* first, int64_t stride = 0) {
@@ -37,6 +53,27 @@ struct alignas(kOnGpu ? std::min<size_t>(sizeof(T) * Count, 16) : alignof(T)) Ve
     }
   }
 };
+
+template <class T, int Count>
+EXACT_INLINE bool any_of(const T (&flags)[Count]) {
+  T any = 0;
+  EXACT_OR_LANES
+  for (int c = 0; c < Count; ++c) any |= flags[c];
+  return any != 0;
+}
+
+// A bit for each lane that has lost something, which is rare. No loss is -0.
+template <int Count>
+EXACT_INLINE uint32_t lanes_with(const double (&losses)[Count]) {
+  uint64_t any = 0;
+  EXACT_OR_LANES
+  for (int c = 0; c < Count; ++c) any |= bits_of(losses[c]);
+  uint32_t lanes = 0;
+  if (any == 0) return 0;
+  EXACT_UNROLL_ALL_ON_GPU
+  for (int c = 0; c < Count; ++c) lanes |= uint32_t(losses[c] != 0) << c;
+  return lanes;
+}
 
 EXACT_INLINE float rounded_to(DType dtype, float x) {
   visit_short_float(dtype,
@@ -106,6 +143,13 @@ struct AnyFloats {
     visit<F>([&](auto* values) EXACT_LAMBDA {
       using Own = Vector<std::remove_pointer_t<decltype(values)>, Count>;
       values += patch.first;
+      if (!kOnGpu && patch.count == Count && patch.stride == 1 && patch.rows >= Rows) {
+        for (int r = 0; r < Rows; ++r, values += patch.row_stride) {
+          EXACT_EACH_LANE
+          for (int c = 0; c < Count; ++c) to[r][c] = widened(values[c]);
+        }
+        return;
+      }
       if (patch.count == Count && patch.stride == 1 && Own::suits(values, patch.row_stride)) {
         Own vectors[Rows];
         EXACT_UNROLL
@@ -138,6 +182,11 @@ struct AnyFloats {
       EXACT_UNROLL_ALL_ON_GPU
       for (int r = 0; r < Rows; ++r, values += patch.row_stride) {
         if (r >= patch.rows) break;
+        if (!kOnGpu && is_whole) {
+          EXACT_EACH_LANE
+          for (int c = 0; c < Count; ++c) store_narrowed(values[c], Compute<T>(from[r][c]));
+          continue;
+        }
         Vector<T, Count> vector;
         EXACT_EACH_LANE
         for (int c = 0; c < Count; ++c) vector.set(c, from[r][c]);

@@ -26,18 +26,22 @@
 #include "../layout/view.h"
 #include "../math/line_op.h"
 
-// For a loop of a fixed, small length over a member's lanes; for one whose loads should
-// overlap; and for one over an array that a GPU must keep in registers.
+// For a loop of a fixed, small length over a member's lanes; for such a loop that adds
+// flags to `any`; for one whose loads should overlap; and for one over an array that a GPU must
+// keep in registers.
 #if defined(__CUDA_ARCH__) || defined(SYCL_LANGUAGE_VERSION)
 #define EXACT_EACH_LANE _Pragma("unroll")
+#define EXACT_OR_LANES _Pragma("unroll")
 #define EXACT_UNROLL_ON_GPU _Pragma("unroll 8")
 #define EXACT_UNROLL_ALL_ON_GPU _Pragma("unroll")
 #elif defined(__CUDACC__)
 #define EXACT_EACH_LANE
+#define EXACT_OR_LANES
 #define EXACT_UNROLL_ON_GPU
 #define EXACT_UNROLL_ALL_ON_GPU
 #else
 #define EXACT_EACH_LANE _Pragma("omp simd")
+#define EXACT_OR_LANES _Pragma("omp simd reduction(| : any)")
 #define EXACT_UNROLL_ON_GPU
 #define EXACT_UNROLL_ALL_ON_GPU
 #endif
@@ -165,6 +169,18 @@ EXACT_INLINE int64_t take_digit(uint64_t& index, uint64_t base) {
   return all - index * base;
 }
 
+// Returns what was there.
+EXACT_INLINE int32_t exchange(int32_t* place, int32_t value) {
+#if defined(__CUDA_ARCH__)
+  return atomicExch(place, value);
+#elif defined(SYCL_LANGUAGE_VERSION)
+  return sycl::atomic_ref<int32_t, sycl::memory_order::relaxed, sycl::memory_scope::device>(*place)
+      .exchange(value);
+#else
+  return __atomic_exchange_n(place, value, __ATOMIC_RELAXED);
+#endif
+}
+
 // The elements that a member of a team takes at once.
 template <class Backend, class T>
 constexpr int lanes(int vectors) {
@@ -173,6 +189,13 @@ constexpr int lanes(int vectors) {
 
 template <int Count>
 using Lanes = std::integral_constant<int, Count>;
+
+// A loop whose index is a constant before GCC vectorises its body.
+template <int End, class Visitor>
+EXACT_INLINE void each_constant(Visitor visit) {
+  if constexpr (End > 1) each_constant<End - 1>(visit);
+  visit(std::integral_constant<int, End - 1>{});
+}
 
 // Calls visit(Lanes, first) for runs that make up the `Most` elements from `first`, up to `end`.
 template <int Most, class Visitor>

@@ -10,18 +10,6 @@
 
 namespace exact::routines {
 
-// Returns what was there.
-EXACT_INLINE int32_t exchange(int32_t* place, int32_t value) {
-#if defined(__CUDA_ARCH__)
-  return atomicExch(place, value);
-#elif defined(SYCL_LANGUAGE_VERSION)
-  return sycl::atomic_ref<int32_t, sycl::memory_order::relaxed, sycl::memory_scope::device>(*place)
-      .exchange(value);
-#else
-  return __atomic_exchange_n(place, value, __ATOMIC_RELAXED);
-#endif
-}
-
 template <class T>
 struct alignas(8) Entry {
   int32_t next, source;

@@ -9,6 +9,8 @@ from support import assert_all_same, assert_same_bits, each
 # The input's shape, the weight's, then stride, padding, dilation and groups.
 CASES = {
     "depthwise": ((3, 20, 9, 21), (20, 1, 5, 3), 1, 2, 1, 20),
+    "depthwise, in several tiles": ((2, 11, 37, 141), (11, 1, 3, 2), 2, 3, 3, 11),
+    "depthwise lines": ((3, 16, 150), (16, 1, 4), 1, 3, 1, 16),
     "strided": ((2, 9, 11, 10), (18, 1, 3, 3), 2, 1, 1, 9),
     "thin": ((2, 12, 7, 17), (3, 12, 2, 3), 1, 0, 2, 1),
     "grouped volumes": ((2, 4, 5, 4, 9), (4, 2, 2, 1, 3), 2, 1, 2, 2),
@@ -83,7 +85,7 @@ def test_huge_terms_that_cancel_leave_the_small_ones(target):
 
 
 @each("dtype", [torch.bfloat16, torch.float32, torch.float64])
-@each("case", ["strided", "grouped volumes", "wide", "wide groups"])
+@each("case", ["depthwise", "strided", "grouped volumes", "wide", "wide groups"])
 def test_an_infinity_reaches_only_its_own_window(target, case, dtype):
     """In a transposed convolution, and so in the gradient of an input."""
     for which in (0, 1):

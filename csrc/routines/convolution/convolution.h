@@ -3,6 +3,7 @@
 #pragma once
 
 #include "as_products.h"
+#include "depthwise_tiles.h"
 #include "direct_weight.h"
 
 namespace exact::routines {
@@ -84,8 +85,11 @@ void correlate(const Call& call, Backend& backend, const Correlation& of) {
     const Nest<6> sites = sites_of_results(of);
     return each(backend, StoreBias{of.bias, of.out, sites}, sites.count(StoreBias::kLanes), 32);
   }
-  is_thin(call, of) ? correlate_directly(backend, of)
-                    : WindowProducts(call, backend, call.options[10]).correlate(of);
+  if (!is_thin(call, of)) return WindowProducts(call, backend, call.options[10]).correlate(of);
+  if constexpr (Backend::kVectorBytes > 0) {
+    if (correlate_by_tiles(backend, of)) return;
+  }
+  correlate_directly(backend, of);
 }
 
 template <class Backend>
@@ -108,8 +112,11 @@ template <class Backend>
 void convolution_weight(const Call& call, Backend& backend) {
   const std::vector<View>& all = call.tensors;
   const Correlation of = correlation_of(call, all[0], all[2], all[1], nullptr);
-  is_thin(call, of) ? find_weight_directly(call, backend, of)
-                    : WindowProducts(call, backend, call.options[10]).find_weight(of);
+  if (!is_thin(call, of)) return WindowProducts(call, backend, call.options[10]).find_weight(of);
+  if constexpr (Backend::kVectorBytes > 0) {
+    if (find_weight_by_tiles(call, backend, of)) return;
+  }
+  find_weight_directly(call, backend, of);
 }
 
 }  // namespace exact::routines

@@ -123,11 +123,11 @@ struct Nest {
   }
 };
 
-inline Site step_of(const Loop& loop, int32_t channel = 0) {
+EXACT_INLINE Site step_of(const Loop& loop, int32_t channel = 0) {
   return {loop.image, loop.weight, loop.out, 0, channel};
 }
 
-inline Site step_of_place(const Correlation& of, int d, int32_t count = 1) {
+EXACT_INLINE Site step_of_place(const Correlation& of, int d, int32_t count = 1) {
   Site step{0, 0, of.axes[d].out * count};
   step.places[d] = count;
   return step;

@@ -2,6 +2,9 @@
 // the result. A member has a run of taps, and a part of the strips that they meet.
 #pragma once
 
+#include <array>
+#include <tuple>
+
 #include "direct.h"
 
 namespace exact::routines {
@@ -138,6 +141,30 @@ struct MergeTaps {
   }
 };
 
+// The steps along a weight's taps, inputs, outputs and groups, which is the order of its parts.
+inline std::array<std::pair<int64_t, Site>, 6> loops_of_weight(const Correlation& of) {
+  std::array<std::pair<int64_t, Site>, 6> loops{{{},
+                                                 {},
+                                                 {},
+                                                 {of.inputs.size, step_of(of.inputs)},
+                                                 {of.outputs.size, step_of(of.outputs)},
+                                                 {of.groups.size, step_of(of.groups)}}};
+  for (int d = 0; d < 3; ++d) {
+    auto& [size, step] = loops[d];
+    size = of.axes[d].taps, step.taps[d] = 1, step.weight = of.axes[d].weight;
+  }
+  return loops;
+}
+
+template <class Backend>
+void merge_taps(Backend& backend, const Correlation& of, const RunningSum* parts, int64_t count) {
+  Nest<6> elements;
+  for (const auto& [size, step] : loops_of_weight(of)) elements.add(size, step);
+  const TeamSize size = team_for_sum(std::max(count, of.places() / 1024));
+  backend.teams(MergeTaps{of, elements, parts, count, int32_t(size.members)}, elements.count(),
+                size);
+}
+
 template <class Backend>
 void find_weight_directly(const Call& call, Backend& backend, const Correlation& given) {
   constexpr int kLanes = lanes<Backend, float>(1);
@@ -170,16 +197,10 @@ void find_weight_directly(const Call& call, Backend& backend, const Correlation&
     parts *= share, wanted = runs_of(wanted, share);
   }
 
-  // The results, in the order of their parts.
-  Nest<6> elements;
-  Site steps[6] = {{}, {}, {}, step_of(of.inputs), step_of(of.outputs), step_of(of.groups)};
-  const int64_t sizes[] = {axes[0].taps,   axes[1].taps,    axes[2].taps,
-                           of.inputs.size, of.outputs.size, of.groups.size};
-  int64_t stride = parts;
-  for (int d = 0; d < 6; stride *= sizes[d++]) {
-    if (d < 3) steps[d].taps[d] = 1, steps[d].weight = axes[d].weight;
-    elements.add(sizes[d], steps[d]), steps[d].weight = stride;
-  }
+  Site steps[6];
+  int64_t sizes[6], stride = parts;
+  for (int d = 0; d < 6; stride *= sizes[d++])
+    std::tie(sizes[d], steps[d]) = loops_of_weight(of)[d], steps[d].weight = stride;
 
   Nest<12> members;
   const auto add_parts = [&](int first, int end) {
@@ -204,8 +225,7 @@ void find_weight_directly(const Call& call, Backend& backend, const Correlation&
     const Kernel kernel{strips, members, own_strips, own_strips.count(), parts * strips.skip, sums};
     each(backend, kernel, members.count(kLanes), 64 * kLanes * own_strips.count());
   });
-  const TeamSize size = team_for_sum(std::max(parts, of.places() / 1024));
-  backend.teams(MergeTaps{of, elements, sums, parts, int32_t(size.members)}, results, size);
+  merge_taps(backend, of, sums, parts);
 }
 
 }  // namespace exact::routines

@@ -93,14 +93,14 @@ struct Activate {
     const AnyFloats::Patch patch{run * Count, int(lesser(Count, count - run * Count))};
     float g[1][Count], x[1][Count], y[1][Count];
     first.load(patch, g), second.load(patch, x);
-    uint32_t is_open[Count], any = 0;
+    uint32_t is_open[Count];
     EXACT_EACH_LANE
     for (int c = 0; c < Count; ++c) {
       RoundedFunctions<true> rounded;
       y[0][c] = of(g[0][c], x[0][c], numbers[0], numbers[1], rounded), is_open[c] = !rounded.holds;
     }
     if constexpr (Which >= Activation::silu_backward) {
-      for (const uint32_t own : is_open) any |= own;
+      const bool any = any_of(is_open);
       EXACT_UNROLL_ALL_ON_GPU
       for (int c = 0; c < Count; ++c) {
         if (any && is_open[c]) y[0][c] = redo(g[0][c], x[0][c]);

@@ -239,28 +239,32 @@ struct SumChannels {
       load(patch, x, g);
       // So few terms nearly always add exactly in float64: see math/sums/estimate.h.
       double sums[kSums][Count];
-      uint32_t is_inexact[Count], any = 0;
-      EXACT_EACH_LANE
-      for (int c = 0; c < Count; ++c) {
-        PlainSum runs[kSums];
-        EXACT_UNROLL
+      uint32_t is_inexact[Count] = {};
+      each_constant<kSums>([&](auto k) EXACT_LAMBDA {
+        double own[Count];
+        float sizes[Count];
+        uint32_t least[Count];
+        EXACT_EACH_LANE
+        for (int c = 0; c < Count; ++c) own[c] = sizes[c] = 0, least[c] = ~0u;
+        EXACT_UNROLL_ALL_ON_GPU
         for (int r = 0; r < kRows; ++r) {
-          if (kOnGpu && r >= patch.rows) break;
-          Terms terms = formula.of(x[r][c], g[r][c], known[c]);
-          const bool exists = kOnGpu || r < patch.rows;
-          EXACT_UNROLL
-          for (int k = 0; k < kSums; ++k) runs[k].add(exists ? terms.at[k] : 0);
+          if (r >= patch.rows) break;
+          EXACT_EACH_LANE
+          for (int c = 0; c < Count; ++c) {
+            const float term = formula.of(x[r][c], g[r][c], known[c]).at[decltype(k)::value];
+            const uint32_t key = Magnitudes::key(bits_of(term));
+            own[c] += term, sizes[c] += libm::fabs(term);
+            least[c] = key < least[c] ? key : least[c];
+          }
         }
-        is_inexact[c] = 0;
-        EXACT_UNROLL
-        for (int k = 0; k < kSums; ++k) {
-          const uint32_t top = bits_of(runs[k].magnitudes.total) >> 23;
-          is_inexact[c] |= (top > (runs[k].magnitudes.least >> 24) + 28) | (top > 254);
-          sums[k][c] = runs[k].sum;
+        EXACT_EACH_LANE
+        for (int c = 0; c < Count; ++c) {
+          const uint32_t top = bits_of(sizes[c]) >> 23;
+          is_inexact[c] |= (top > (least[c] >> 24) + 28) | (top > 254);
+          sums[decltype(k)::value][c] = own[c];
         }
-      }
-      for (const uint32_t own : is_inexact) any |= own;
-      if (!any) {
+      });
+      if (!any_of(is_inexact)) {
         EXACT_UNROLL_ALL_ON_GPU
         for (int k = 0; k < kSums; ++k) {
           EXACT_EACH_LANE

@@ -103,6 +103,14 @@ struct Filter {
     windows[i] = own;
   }
 
+  // The inputs that these results read; or backward, the results that read these inputs.
+  template <bool IsBackward>
+  EXACT_INLINE Range reach(int32_t first, int32_t last) const {
+    if (IsBackward) return {readers[first].first, readers[last].end() - readers[first].first};
+    const int32_t begin = clamped(windows[first].first), count = windows[last].count;
+    return {begin, clamped(windows[last].first + (count < 0 ? -count : count) - 1) + 1 - begin};
+  }
+
   // Calls visit(input, weight) for a result.
   template <class Visitor>
   EXACT_INLINE void each_input(int32_t i, Window own, Visitor visit) const {

@@ -74,6 +74,11 @@ struct MaxPool {
       }
     }
     to.store(own.result, best);
+    if (!kOnGpu && own.result.count == Count && own.result.stride == 1) {
+      EXACT_EACH_LANE
+      for (int c = 0; c < Count; ++c) indices[own.result.first + c] = first + winners[c];
+      return;
+    }
     EXACT_UNROLL_ALL_ON_GPU
     for (int c = 0; c < Count; ++c) {
       if (c < own.result.count)
@@ -140,9 +145,13 @@ struct MaxPoolBackward {
     each_window(own, [&](AnyFloats::Patch patch) EXACT_LAMBDA {
       double slopes[1][Count];
       int64_t winners[Count];
-      EXACT_UNROLL
-      for (int c = 0; c < Count; ++c)
-        winners[c] = indices[patch.first + lesser(c, patch.count - 1) * patch.stride];
+      if (!kOnGpu && patch.count == Count && patch.stride == 1) {
+        memcpy(winners, indices + patch.first, sizeof(winners));
+      } else {
+        EXACT_UNROLL_ALL_ON_GPU
+        for (int c = 0; c < Count; ++c)
+          winners[c] = indices[patch.first + lesser(c, patch.count - 1) * patch.stride];
+      }
       from.load(patch, slopes);
       EXACT_EACH_LANE
       for (int c = 0; c < Count; ++c) {
@@ -150,16 +159,14 @@ struct MaxPoolBackward {
         sums[0][c] = sum.sum, lost[c] += libm::fabs(sum.error);
       }
     });
-    uint32_t open = 0;
-    EXACT_UNROLL
-    for (int c = 0; c < Count; ++c) open |= uint32_t(lost[c] != 0) << c;
+    uint32_t open = lanes_with(lost);
     // A store to 16 bits goes through float32, which must then not round.
     if (to.element_bytes() == 2) {
       EXACT_EACH_LANE
       for (int c = 0; c < Count; ++c) sums[0][c] = float_for<Half>(sums[0][c]);
     }
     to.store(own.result, sums);
-    open &= (1u << own.result.count) - 1;
+    open &= ~0u >> (32 - own.result.count);
     EXACT_KEEP_LOOP
     for (int c = 0; open != 0; open >>= 1, ++c) {
       if (open & 1) redo(index, c);
@@ -167,7 +174,7 @@ struct MaxPoolBackward {
   }
 };
 
-inline constexpr int kPoolingLanes = kOnGpu ? 4 : 8;
+inline constexpr int kPoolingLanes = kOnGpu ? 4 : 32;
 
 template <class Backend>
 void max_pool(const Call& call, Backend& backend) {

@@ -8,6 +8,8 @@
 
 namespace exact::routines {
 
+inline constexpr int kResampledLanes = kOnGpu ? 4 : 1;
+
 template <int Count>
 EXACT_INLINE void divide_by(Window window, double (&values)[Count]) {
   if (window.count < 0) {
@@ -55,9 +57,16 @@ struct Resample {
     double values[Count];
     if constexpr (IsBackward) {
       double low[Count] = {}, lost[Count] = {};
+      [[maybe_unused]] bool is_first = true;
       for (double& own : high) own = 0;
       const auto add = [&](int32_t place, Window window, double weight) EXACT_LAMBDA {
         read(place, values), divide_by(window, values);
+        if (!kOnGpu && is_first) {
+          is_first = false;
+          EXACT_EACH_LANE
+          for (int c = 0; c < Count; ++c) high[c] += values[c] * weight;
+          return;
+        }
         EXACT_EACH_LANE
         for (int c = 0; c < Count; ++c) {
           auto sum = two_sum(high[c], values[c] * weight), rest = two_sum(low[c], sum.error);
@@ -66,8 +75,9 @@ struct Resample {
       };
       if (filter.kind == Filter::kNone) return read(0, high);
       filter.each_reader(i, add);
-      EXACT_UNROLL
-      for (int c = 0; c < Count; ++c) high[c] += low[c], open |= uint32_t(lost[c] != 0) << c;
+      EXACT_EACH_LANE
+      for (int c = 0; c < Count; ++c) high[c] += low[c];
+      open |= lanes_with(lost);
     } else {
       if (filter.kind == Filter::kNone) return read(0, high);
       const Window window = filter.windows[i];
@@ -117,6 +127,142 @@ struct Resample {
   }
 };
 
+// The same on the CPU, where a thread has a piece of a row of results. It takes the first filter's
+// sums only once, and along whole runs of memory. With too few columns for a vector, it has several
+// rows, and lays them side by side.
+template <int Most, bool IsBackward>
+struct ResampleRows {
+  static constexpr int64_t kElements = 4096;  // of a piece, or of the sums that it reads
+
+  Pixels<kResampledLanes> pixels;
+  Filter filters[2];
+  AnyFloats from, to;
+  int64_t columns = 1, places = 1, rows = 1;  // of a piece
+
+  TeamSize cut() {
+    const int64_t shrinking = runs_of(pixels.from[2] + 1, std::max<int64_t>(pixels.to[2], 1));
+    columns = std::clamp<int64_t>(pixels.columns, 1,
+                                  std::max<int64_t>(kElements / shrinking / Most, 1) * Most);
+    if (columns < 4 && shrinking <= 64) rows = std::clamp<int64_t>(all_rows(), 1, Most);
+    places = std::max<int64_t>(kElements / shrinking / columns / rows, 1);
+    int64_t longest = 0;
+    for (int64_t x = 0; x < pixels.to[2]; x += places)
+      longest = std::max<int64_t>(longest, read(x).count);
+    const int64_t elements = (lesser(places, pixels.to[2]) + longest) * columns * rows;
+    return {1, 8 * (elements + (rows > 1) * longest * columns), 4 * elements};
+  }
+
+  EXACT_INLINE int64_t all_rows() const { return pixels.to[1] * pixels.slabs; }
+  int64_t pieces() const {
+    return runs_of(pixels.columns, columns) * runs_of(pixels.to[2], places) *
+           runs_of(all_rows(), rows);
+  }
+
+  // By the piece that starts at x.
+  EXACT_INLINE Range read(int64_t x) const {
+    return filters[1].reach<IsBackward>(x, lesser(x + places, pixels.to[2]) - 1);
+  }
+
+  template <class Team>
+  EXACT_INLINE void operator()(uint64_t item, const Team& team) const {
+    const int64_t all = pixels.columns, column = take_digit(item, runs_of(all, columns)) * columns;
+    const int64_t x = take_digit(item, runs_of(pixels.to[2], places)) * places, row = item * rows;
+    const int64_t width = lesser(columns, all - column), count = lesser(places, pixels.to[2] - x);
+    const int64_t height = lesser(rows, all_rows() - row), pitch = height * width;
+    const Range range = read(x);
+    double *results = reinterpret_cast<double*>(team.shared()), *sums = results + count * pitch;
+    double* line = rows > 1 ? sums + range.count * pitch : sums;
+    // Calls visit(place, length) for each run of memory.
+    const auto each_run = [&](int64_t count, auto visit) EXACT_LAMBDA {
+      const bool is_one = width == all;
+      for (int64_t i = 0; i < (is_one ? 1 : count); ++i) visit(i, is_one ? count * width : width);
+    };
+    for (int64_t r = 0; r < height; ++r) {
+      uint64_t slab = row + r;
+      const int64_t y = take_digit(slab, pixels.to[1]);
+      from.visit([&](const auto* values) EXACT_LAMBDA {
+        values += (slab * pixels.from[1] * pixels.from[2] + range.first) * all + column;
+        each_run(range.count, [&](int64_t i, int64_t length) EXACT_LAMBDA {
+          apply(filters[0], y, values + i * all, pixels.from[2] * all, length, line + i * width);
+        });
+      });
+      for (int64_t c = 0; rows > 1 && c < width; ++c) {
+        for (int64_t i = 0; i < range.count; ++i)
+          sums[i * pitch + r * width + c] = line[i * width + c];
+      }
+    }
+    for (int64_t i = 0; i < count; ++i)
+      apply(filters[1], x + i, sums - range.first * pitch, pitch, pitch, results + i * pitch);
+    to.visit([&](auto* values) EXACT_LAMBDA {
+      const auto store = [&](int64_t at, int64_t step, const double* own, int64_t own_step,
+                             int64_t length) EXACT_LAMBDA {
+        using T = std::remove_pointer_t<decltype(values)>;
+        T* first = values + (row * pixels.to[2] + x) * all + column + at;
+        for (int64_t i = 0; i < length; ++i)
+          store_narrowed(first[i * step], Compute<T>(own[i * own_step]));
+      };
+      if (rows == 1) {
+        return each_run(count, [&](int64_t i, int64_t length) EXACT_LAMBDA {
+          store(i * all, 1, results + i * width, 1, length);
+        });
+      }
+      for (int64_t lane = 0; lane < pitch; ++lane) {
+        const int64_t at = lane / width * pixels.to[2] * all + lane % width;
+        all == 1 ? store(at, 1, results + lane, pitch, count)
+                 : store(at, all, results + lane, pitch, count);
+      }
+    });
+  }
+
+  template <class T>
+  static EXACT_INLINE void apply(const Filter& filter, int32_t i, const T* values, int64_t stride,
+                                 int64_t length, double* results) {
+    for (int64_t begin = 0; begin < length; begin += Most) {
+      in_lanes<Most>(begin, length, [&](auto lanes, int64_t first) EXACT_LAMBDA {
+        apply(lanes, filter, i, values + first, stride, results + first);
+      });
+    }
+  }
+
+  template <int Count, class T>
+  static EXACT_INLINE void apply(Lanes<Count>, const Filter& filter, int32_t i, const T* values,
+                                 int64_t stride, double* results) {
+    double own[Count];
+    uint32_t open = 0;
+    Resample<Count, IsBackward>::apply(filter, i, own, open,
+                                       [&](int32_t place, double (&read)[Count]) EXACT_LAMBDA {
+                                         EXACT_EACH_LANE
+                                         for (int c = 0; c < Count; ++c)
+                                           read[c] = widened(values[place * stride + c]);
+                                       });
+    EXACT_EACH_LANE
+    for (int c = 0; c < Count; ++c) results[c] = own[c];
+    for (int c = 0; open != 0; open >>= 1, ++c) {
+      if (open & 1) results[c] = redo(filter, i, values + c, stride);
+    }
+  }
+
+  template <class T>
+  static EXACT_RARE double redo(const Filter& filter, int32_t i, const T* values, int64_t stride) {
+    return Resample<1, true>::exact_share(
+        filter, i, [&](int32_t place) -> double { return widen(values[place * stride]); });
+  }
+};
+
+template <bool IsBackward, class Backend>
+void resample_twice(Backend& backend, Pixels<kResampledLanes> pixels, const Filter (&filters)[2],
+                    AnyFloats from, AnyFloats to) {
+  if constexpr (kOnGpu) {
+    each(backend, Resample<kResampledLanes, IsBackward>{pixels, {filters[0], filters[1]}, from, to},
+         pixels.members(), 1);
+  } else {
+    ResampleRows<lanes<Backend, double>(4), IsBackward> kernel{
+        pixels, {filters[0], filters[1]}, from, to};
+    const TeamSize size = kernel.cut();
+    backend.teams(kernel, kernel.pieces(), size);
+  }
+}
+
 // For each axis, the options give a kernel size, a stride and a padding, or else the bits of a
 // scale factor that may be 0. The last two are a divisor and whether padding counts; or whether the
 // corners are aligned, and whether it smooths.
@@ -156,7 +302,7 @@ inline Filter filter_of(const Call& call, int d, int64_t inputs, int64_t results
 // The first option is the number of axes, which is negated for the gradient.
 template <class Backend>
 void resample(const Call& call, Backend& backend) {
-  constexpr int kLanes = kOnGpu ? 4 : 8;
+  constexpr int kLanes = kResampledLanes;
   const bool is_backward = call.options[0] < 0;
   const int first_axis = 3 - std::abs(call.options[0]);
   const Pixels<kLanes> whole = pixels_of<kLanes>(call.tensors[0], call.tensors[1]);
@@ -181,7 +327,8 @@ void resample(const Call& call, Backend& backend) {
 
   // The last two axes share a pass, unless it would repeat too many of the first one's sums.
   const bool shares_pass =
-      first_axis < 2 && taps[1] * taps[2] <= 3 * (taps[1] * whole.from[2] / whole.to[2] + taps[2]);
+      first_axis < 2 &&
+      (!kOnGpu || taps[1] * taps[2] <= 3 * (taps[1] * whole.from[2] / whole.to[2] + taps[2]));
   AnyFloats from = call.tensors[0];
   int64_t slabs = whole.slabs;
   for (int d = first_axis; d < 3; slabs *= whole.to[d++]) {
@@ -196,11 +343,8 @@ void resample(const Call& call, Backend& backend) {
         d == 2 ? AnyFloats(call.tensors[1])
                : AnyFloats(call.allocate<char>(8 * slabs * whole.to[d] * pixels.columns),
                            DType::float64);
-    const int64_t cost = 4 * kLanes * (2 + taps[d] * std::max(taps[1] * shares_pass, 1.0));
-    is_backward ? each(backend, Resample<kLanes, true>{pixels, {filters[0], filters[1]}, from, to},
-                       pixels.members(), cost)
-                : each(backend, Resample<kLanes, false>{pixels, {filters[0], filters[1]}, from, to},
-                       pixels.members(), cost);
+    is_backward ? resample_twice<true>(backend, pixels, filters, from, to)
+                : resample_twice<false>(backend, pixels, filters, from, to);
     from = to;
   }
 }

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._core.batches import SHORT_FLOATS
 from ..._core.errors import Refusal
 from ..._core.numbers import holds
-from ..._defs import index_add
+from ..._core.torch_private import is_in_compiler
+from ..._defs import index_add, routines
 from ..overlap import overlaps_itself
 from .arithmetic import ready_to_cast
 from .table import (
@@ -25,6 +27,8 @@ from .table import (
     rerouted,
     wide,
 )
+
+_MOST_TERMS_OF_KERNEL = 2048  # as in csrc/routines/layers/scatter_add.h
 
 
 def _positions(shape: Sequence[int], device: torch.device) -> Tensor:
@@ -172,11 +176,38 @@ def _index_of_rows(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor | 
 
 
 def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
-    """Whether the order of the writes is of no account."""
+    """Whether the last write wins in torch too. Its CPU kernel gives a line to one thread."""
     if reduce:
         return has_no_floats(x)
+    if x.is_cpu and not is_in_compiler():
+        return True
     has_one_a_line = -index.dim() <= dim < index.dim() and holds(index.shape[dim] == 1)
     return has_one_a_line or not isinstance(source, Tensor)
+
+
+def _added_by_kernel(x: Tensor, dim: int, index: Tensor, source: Any) -> bool:
+    """For short lines of indices, one for each line of `x`."""
+    if is_in_compiler() or not (
+        type(source) is Tensor and -x.dim() <= dim < x.dim() == index.dim()
+    ):
+        return False
+    dim %= x.dim()
+    before, after, terms = x.shape[:dim], x.shape[dim + 1 :], index.shape[dim]
+    if not (
+        x.dtype in SHORT_FLOATS
+        and source.dtype is x.dtype
+        and index.shape == source.shape == (*before, terms, *after)
+        and index.numel()
+        and terms <= _MOST_TERMS_OF_KERNEL
+        and x.is_contiguous()
+        and routines.run_on(x)
+    ):
+        return False
+    _nothing(x.shape, x.device).gather(dim, index)
+    lines = math.prod(before), -1, math.prod(after)
+    operands = index.long().reshape(lines), source.contiguous().view(lines)
+    routines.run("scatter_add", operands, [x.view(lines)])
+    return True
 
 
 @decomposed("scatter_", unless=_scatters_alike)
@@ -186,7 +217,8 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None
         raise Refusal(f"reduce={reduce!r} is not covered")
     if reduce and (rows := _index_of_rows(x, dim, index, source)) is not None:
         return x.index_add_(dim, rows, source)
-    aten.index_put_(torch.atleast_1d(x), *_scattered(x, dim, index, source), reduce == "add")
+    if not (reduce and _added_by_kernel(x, dim, index, source)):
+        aten.index_put_(torch.atleast_1d(x), *_scattered(x, dim, index, source), reduce == "add")
     return x
 
 
