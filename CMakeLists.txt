@@ -89,7 +89,7 @@ include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-mstore-max=512 EXACT_HAS_STORE_MAX)
 if(EXACT_HAS_STORE_MAX)
   set_source_files_properties(csrc/cpu/convolution_routines.cpp csrc/cpu/layer_routines.cpp PROPERTIES
-      COMPILE_OPTIONS "-mmove-max=512;-mstore-max=512;-mstringop-strategy=vector_loop")
+      COMPILE_OPTIONS "-mmove-max=512;-mstore-max=512")
 endif()
 
 include(cmake/cuda.cmake)

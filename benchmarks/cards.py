@@ -2,7 +2,8 @@
 
 Nsight Compute counts each kernel's float64, int8, bfloat16 and memory work, and its instructions,
 on the path that the other card would take. A kernel's time is then the longest that any of those
-needs at the card's peak rate. That leaves out latency, for torch as for us.
+needs at the card's peak rate. That leaves out latency, for torch as for us. For the cards with little
+float64, build with CUDAFLAGS=-DEXACT_SCARCE_FLOAT64, which gives softmax their code.
 """
 
 from __future__ import annotations
@@ -165,6 +166,8 @@ def main() -> None:
         kernels = (
             counts.get((case, arithmetic, card.kernels)) or counts[case, arithmetic, "Hopper's"]
         )
+        if not card.int8 and any(own["int8"] for own in kernels):
+            kernels = counts[case, arithmetic, "no matrix units"]
         return sum(picoseconds(own, card) for own in kernels)
 
     print_header("case", "arithmetic", *CARDS)

@@ -71,6 +71,16 @@ def test_bounds_and_last_resort_of_pow(unrounded):
     assert min(sides.count(1), sides.count(-1)) > 300
 
 
+@pytest.mark.thorough
+def test_the_exponential_for_cards_with_little_float64(tmp_path):
+    flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=off", f"-I{ROOT / 'csrc'}"]
+    source = ROOT / "tests/backends/exp_in_float32.cpp"
+    subprocess.run(["g++", *flags, source, "-o", tmp_path / "sweep"], check=True)
+    wrong, open_share = subprocess.check_output([tmp_path / "sweep"]).split()
+    assert int(wrong) == 0
+    assert 0 < float(open_share) < 0.002
+
+
 def test_the_script_gives_the_coefficients():
     process = run_python(ROOT / "tools/derive_coefficients.py")
     assert process.stdout == (SOURCES / "coefficients.h").read_text(), process.stderr

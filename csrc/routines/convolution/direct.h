@@ -2,9 +2,9 @@
 // results along the first axis, whose windows share most of their inputs.
 #pragma once
 
-#include "../running_sum.h"
 #include "../team_sums.h"
 #include "correlation.h"
+#include "running_sum.h"
 
 namespace exact::routines {
 

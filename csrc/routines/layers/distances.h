@@ -4,7 +4,6 @@
 
 #include "../any_float.h"
 #include "../exact_dot.h"
-#include "../running_sum.h"
 
 namespace exact::routines {
 
@@ -74,7 +73,6 @@ struct FindDistances {
 template <int Count>
 struct DistanceGradient {
   static constexpr int kLeastBlocks = 3;
-  static constexpr int kRun = 64;  // terms that are added apart, which keeps the partial sums small
 
   AnyFloats a, b, distances, slopes, out;
   int64_t rows, others, width;
@@ -114,37 +112,33 @@ struct DistanceGradient {
                       others};
     float own[1][Count];
     a.load(patch, own);
+    double highs[Count] = {}, lows[Count] = {}, errors[Count] = {};
     visit_short_float(a.dtype, [&](auto stored) EXACT_LAMBDA {
-      using T = decltype(stored);
-      const auto typed = [](AnyFloats values)
-                             EXACT_LAMBDA { return AnyFloats(values.data, kDTypeOf<T>); };
-      RunningSum totals[Count] = {};
-      EXACT_KEEP_LOOP
-      for (int64_t begin = 0; begin < others; begin += kRun) {
-        double sums[Count] = {}, sizes[Count] = {};
-        const int64_t end = lesser(begin + kRun, others);
-        EXACT_UNROLL_ON_GPU
-        for (int64_t k = begin; k < end; ++k) {
-          float other[1][Count];
-          typed(first.b).load({k * width, patch.count}, other);
-          const float distance = typed(first.distances).template get<float>(k),
-                      slope = typed(first.slopes).template get<float>(k);
-          EXACT_EACH_LANE
-          for (int c = 0; c < Count; ++c) {
-            sums[c] += term(kDTypeOf<T>, own[0][c], other[0][c], distance, slope);
-            sizes[c] += libm::fabs(sums[c]);
-          }
+      const auto typed = [](AnyFloats values) EXACT_LAMBDA {
+        return AnyFloats(values.data, kDTypeOf<decltype(stored)>);
+      };
+      EXACT_UNROLL_ON_GPU
+      for (int64_t k = 0; k < others; ++k) {
+        float other[1][Count];
+        typed(first.b).load({k * width, patch.count}, other);
+        const float distance = typed(first.distances).template get<float>(k),
+                    slope = typed(first.slopes).template get<float>(k);
+        EXACT_EACH_LANE
+        for (int c = 0; c < Count; ++c) {
+          Estimate sum{highs[c], lows[c], errors[c]};
+          sum.add(term(kDTypeOf<decltype(stored)>, own[0][c], other[0][c], distance, slope));
+          highs[c] = sum.high, lows[c] = sum.low, errors[c] = sum.error;
         }
-        for (int c = 0; c < Count; ++c) totals[c].merge({sums[c], sizes[c]});
-      }
-      for (int c = 0; c < Count && c < patch.count; ++c) {
-        const AnyFloats to = typed(out).from(patch.first + c);
-        const Quick<float> quick = totals[c].template rounded<T>();
-        quick.holds
-            ? to.store(0, quick.value)
-            : redo({own[0][c], first.b.from(c), first.distances, first.slopes, width, others}, to);
       }
     });
+    EXACT_UNROLL_ALL_ON_GPU
+    for (int c = 0; c < Count; ++c) {
+      const AnyFloats to = out.from(patch.first + c);
+      if (c >= patch.count ||
+          store_if_settled<float>({highs[c], lows[c], errors[c]}, 1, to.dtype, to.data))
+        continue;
+      redo({own[0][c], first.b.from(c), first.distances, first.slopes, width, others}, to);
+    }
   }
 };
 

@@ -54,7 +54,8 @@ struct AddByIndex {
       uint64_t outer = item * lines_of_team + line;
       const int64_t column = take_digit(outer, inner), at = index(outer, k, column);
       Term& own = all[line * terms + k];
-      own.place = uint64_t(at) < uint64_t(size) ? (int64_t(outer) * size + at) * inner + column : -1;
+      own.place =
+          uint64_t(at) < uint64_t(size) ? (int64_t(outer) * size + at) * inner + column : -1;
       if (own.place < 0) return;
       own.value = source.get<float>((outer * terms + k) * inner + column);
       own.next = exchange_in_team(heads + slot(own.place), line * terms + k);

@@ -176,13 +176,17 @@ def _index_of_rows(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor | 
 
 
 def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> bool:
-    """Whether the last write wins in torch too. Its CPU kernel gives a line to one thread."""
+    """Whether the last write wins in torch too, or their order is of no account."""
     if reduce:
         return has_no_floats(x)
-    if x.is_cpu and not is_in_compiler():
+    has_dim = -index.dim() <= dim < index.dim() == x.dim()
+    if (has_dim and holds(index.shape[dim] == 1)) or not isinstance(source, Tensor):
         return True
-    has_one_a_line = -index.dim() <= dim < index.dim() and holds(index.shape[dim] == 1)
-    return has_one_a_line or not isinstance(source, Tensor)
+    if not (has_dim and x.is_cpu and not is_in_compiler() and index.numel()):
+        return False
+    # Its CPU kernel takes a line in order, on one thread, but would stop halfway at a bad index.
+    least, most = index.aminmax()
+    return 0 <= int(least) <= int(most) < x.shape[dim]
 
 
 def _added_by_kernel(x: Tensor, dim: int, index: Tensor, source: Any) -> bool:

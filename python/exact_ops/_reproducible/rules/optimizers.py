@@ -34,7 +34,7 @@ def _adam(
 ) -> None:
     """The steps, and so the bits, of the optimizer that is not fused. It waits for the device."""
     if _unscale(lists[1], grad_scale, found_inf):
-        steps_before = [step.cpu() - 1 for step in lists[5]]
+        steps_before = [*(torch.stack(lists[5]).cpu() - 1).unbind()]
         options.update(lr=float(lr), foreach=False, decoupled_weight_decay=name == "_fused_adamw_")
         parameters, gradients, means, squares, largest_squares, _ = lists
         adam(parameters, gradients, means, squares, largest_squares, steps_before, **options)

@@ -1,9 +1,9 @@
-// Float64 sums of float32 values, or of their products, which are exact. An addition loses at most
+// Float64 sums of products of float32 values, which are exact. An addition loses at most
 // 2^-53 of its result, so the sum of the magnitudes of all partial sums bounds the error.
 #pragma once
 
-#include "../math/sums/rounding.h"
-#include "call.h"
+#include "../../math/sums/rounding.h"
+#include "../call.h"
 
 namespace exact::routines {
 
