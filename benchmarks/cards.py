@@ -2,7 +2,7 @@
 
 Nsight Compute counts each kernel's float64, int8, bfloat16 and memory work, and its instructions,
 on the path that the other card would take. A kernel's time is then the longest that any of those
-needs at the card's peak rate. That leaves out latency, for torch as for us. For the cards with little
+needs at the card's peak rate. That leaves out latency, for torch as for us. For cards with little
 float64, build with CUDAFLAGS=-DEXACT_SCARCE_FLOAT64, which gives softmax their code.
 """
 
