@@ -16,6 +16,11 @@ set(EXACT_FLOAT_FLAGS
     -O3 -fno-fast-math -fno-unsafe-math-optimizations -ffp-contract=off -fno-math-errno
     -fno-trapping-math)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${EXACT_FLOAT_FLAGS};-fopenmp-simd;-Wall;-Wextra>")
+# GCC 13 can move a value through an MMX register and never release the x87 unit. Then `long double`
+# gives NaN in the rest of the process, which breaks cuBLAS and cuFFT.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-mno-mmx>" "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-mno-mmx>")
+endif()
 # At link time, fast math would add code that turns on flush-to-zero for the whole process.
 add_link_options(${EXACT_FLOAT_FLAGS})
 

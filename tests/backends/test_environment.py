@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-import exact_ops
+import exact_ops._referee
 from support import (
     CALLS,
     DIV,
@@ -118,6 +118,14 @@ def test_inexact_compiler_flags_fail_the_build(flag):
     command = ["g++", "-std=c++17", "-fsyntax-only", "-xc++", flag, ROOT / "csrc/math/ops.h"]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     assert run.returncode == 0 if flag == "-O2" else "exact-ops needs IEEE 754" in run.stderr
+
+
+@pytest.mark.skipif(not shutil.which("objdump"), reason="it needs objdump")
+def test_no_mmx_register_spoils_long_double():
+    """GCC 13 would use one in the referee."""
+    code = subprocess.check_output(["objdump", "-d", exact_ops._referee.__file__], text=True)
+    assert "referee" in code
+    assert "%mm0" not in code
 
 
 @each("call", CALLS)

@@ -105,21 +105,23 @@ def test_second_derivatives_of_a_recurrent_layer_need_torchs_switch(device):
             found[0].square().sum().backward()
 
 
-@each("name", ["GRU", "cdist", "embedding_bag"])
+@each("name", ["GRU", "LSTM under autocast", "cdist", "embedding_bag"])
 def test_backward_takes_a_batch_of_gradients_or_a_tangent(device, name):
     x, index = (
         normal([7, 4, 5]).to(device).requires_grad_(),
         torch.arange(6, device=device).view(2, 3),
     )
     run, _, *weights = called_twice("GRU", torch.float32, device)
+    narrow_run, _, *others = called_twice("LSTM", torch.float32, device, autocast=True)
     layers = {
         "GRU": lambda: run(x, *weights)[0],
+        "LSTM under autocast": lambda: narrow_run(x, *others)[0],
         "cdist": lambda: torch.cdist(x, x.flip(0)).mul_(2),
         "embedding_bag": lambda: functional.embedding_bag(index, x.flatten(1), mode="sum"),
     }
-    with exact_ops.reproducible(), patch.object(distances, "_DIFFERENCES_AT_ONCE", 200):
+    with exact_ops.reproducible(fast=True), patch.object(distances, "_DIFFERENCES_AT_ONCE", 200):
         y = layers[name]()
-        slopes = normal([2, *y.shape]).to(device)
+        slopes = normal([2, *y.shape]).to(y)
 
         def gradient(g):
             return torch.autograd.grad(y, x, g, retain_graph=True)[0]

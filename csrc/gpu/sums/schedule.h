@@ -94,8 +94,13 @@ class SumSchedule {
     int bits = job_.team.bits;
     if (teams << bits >= kThreadsOfDevice / 2 || length >> bits <= 256) return;
     if (!plan_.is_across_memory()) bits = std::min(bits, most_bits);
-    const int64_t shortest = plan_.is_across_memory() ? 32 << bits : std::max(2048, 64 << bits);
-    const int64_t parts = std::min(threads_of_all_parts / (teams << bits), length / shortest);
+    // Long parts keep the scratch memory a small share. Columns may have short ones within 4 MiB.
+    constexpr int64_t kBytesOfPart = sizeof(Estimate) + sizeof(LongSum<Compute<T>>);
+    int64_t parts = length / std::max(2048, 64 << bits);
+    if (plan_.is_across_memory())
+      parts =
+          std::max(parts, std::min(length >> bits >> 5, (4 << 20) / (job_.lines * kBytesOfPart)));
+    parts = std::min(parts, threads_of_all_parts / (teams << bits));
     if (parts < 2) return;
     if (bits != int(job_.team.bits)) {
       job_.team = TeamShape::of(bits, bits, false);
@@ -104,8 +109,7 @@ class SumSchedule {
     job_.part_length = ceil_div(ceil_div(length, parts), 32 << bits) * (32 << bits);
     job_.parts = ceil_div(length, job_.part_length);
     const int64_t count = job_.lines * job_.parts;
-    job_.estimates =
-        plan_.scratch(count * (sizeof(Estimate) + sizeof(LongSum<Compute<T>>)) + job_.lines);
+    job_.estimates = plan_.scratch(count * kBytesOfPart + job_.lines);
     job_.exact_sums = job_.estimates + count * sizeof(Estimate);
     job_.open = job_.exact_sums + count * sizeof(LongSum<Compute<T>>);
   }

@@ -7,7 +7,7 @@ that order, a run takes the weight once for each step, and gives back each step'
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from ..._core.call import mode_to_go_around
 from ..._core.torch_private import is_in_compiler, run_around
 from ..._defs import routines
 from ..._defs.products import MATMUL
-from .table import are_plain
+from .table import are_plain, aten
 
 _MOST_GRADIENT_BYTES, _MOST_STEPS = 40 << 20, 256  # of a run
 
@@ -52,20 +52,22 @@ def longest_run(weight: Tensor) -> int:
     return min(max(_MOST_GRADIENT_BYTES // weight.nbytes, 1), _MOST_STEPS)
 
 
+class Recipe(NamedTuple):
+    """To take a run again op by op, for a batch of gradients. Its inputs are too large to keep."""
+
+    step: Callable[..., Any]
+    name: str
+    is_reversed: bool
+    linear: Sequence[Any]  # the operands that gave the inputs
+
+
 def run_fused(
-    step: Callable[..., Any],
-    name: str,
-    inputs: Tensor,
-    state: Sequence[Tensor],
-    weight: Tensor,
-    bias: Any,
+    recipe: Recipe, inputs: Tensor, state: Sequence[Tensor], weight: Tensor, bias: Any
 ) -> tuple[Tensor, list[Tensor]]:
-    """Gives each step's output, and the last state. `step` serves a batch of gradients."""
-    if name.startswith("rnn"):
+    """Gives each step's output, and the last state."""
+    if recipe.name.startswith("rnn"):
         state = [state[0].to(inputs.dtype)]
-    outputs, *last = _Run.apply(
-        step, name, inputs, *[*state, None][:2], *[weight, bias] * len(inputs)
-    )
+    outputs, *last = _Run.apply(recipe, inputs, *[*state, None][:2], *[weight, bias] * len(inputs))
     return outputs, last
 
 
@@ -127,13 +129,17 @@ def _alias(x: Any) -> Any:
 
 def _backward_in_steps(ctx: Any, slopes: Sequence[Any], given: Sequence[Any]) -> list[Any]:
     """The same in ops that vmap can see."""
-    inputs, *state = map(_alias, given[:3])
-    pairs = [[*map(_alias, given[3:])] for _ in inputs]
-    leaves, outputs = [inputs, *state, *(x for pair in pairs[::-1] for x in pair)], []
-    state = [x for x in state if x is not None]
-    with torch.autocast(inputs.device.type, inputs.dtype, enabled=ctx.has_autocast):
+    from ..context import with_arithmetic  # which needs the rules
+
+    linear, state, recipe = given[:3], [*map(_alias, given[3:5])], ctx.recipe
+    pairs, outputs = [[*map(_alias, given[5:])] for _ in linear[0]], []
+    with with_arithmetic(False), torch.autocast(linear[0].device.type, *ctx.autocast):
+        inputs = aten.linear(*linear)
+        inputs = inputs.flip(0) if recipe.is_reversed else inputs
+        leaves = [inputs, *state, *(x for pair in pairs[::-1] for x in pair)]
+        state = [x for x in state if x is not None]
         for own, pair in zip(inputs.unbind(), pairs):
-            state = ctx.step(ctx.name, own, state, *pair)
+            state = recipe.step(recipe.name, own, state, *pair)
             outputs.append(state[0])
             state = [x.view_as(x) for x in state]
     tracked = [x for x in leaves if x is not None and x.requires_grad]
@@ -143,33 +149,31 @@ def _backward_in_steps(ctx: Any, slopes: Sequence[Any], given: Sequence[Any]) ->
 
 class _Run(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, step: Any, name: str, inputs: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-        ctx.step, ctx.name, ctx.has_autocast = (
-            step,
-            name,
-            torch.is_autocast_enabled(inputs.device.type),
-        )
+    def forward(ctx: Any, recipe: Recipe, inputs: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+        ctx.recipe = recipe._replace(linear=())
+        ctx.autocast = inputs.dtype, torch.is_autocast_enabled(inputs.device.type)
 
         def run() -> tuple[Tensor, ...]:
-            states, _, cells, _ = kept = _forward(name, inputs, rest[:2], *rest[2:4])
-            ctx.save_for_backward(inputs, *rest[:4], *kept)
-            return states[1:], *(x[-1].clone() for x in (states, cells) if x.numel())
+            states, _, cells, _ = kept = _forward(recipe.name, inputs, rest[:2], *rest[2:4])
+            results = states[1:], *(x[-1].clone() for x in (states, cells) if x.numel())
+            ctx.save_for_backward(results[0], *recipe.linear, *rest[:4], *kept)
+            return results
 
         return _unwatched(run)
 
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor) -> tuple[Any, ...]:
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[5:7]
+        (outputs, *saved), wanted = ctx.saved_tensors, ctx.needs_input_grad[4:6]
         is_plain = are_plain(*slopes)
         with torch.set_grad_enabled(not is_plain):
             found = (
-                _unwatched(_backward, ctx.name, slopes, saved[3:], wanted)
+                _unwatched(_backward, ctx.recipe.name, slopes, saved[5:], wanted)
                 if is_plain
-                else _backward_in_steps(ctx, slopes, saved[:5])
+                else _backward_in_steps(ctx, slopes, saved[:7])
             )
         if torch.is_grad_enabled():
-            found = [x if x is None else _NoDerivative.apply(x, *slopes, *saved[:5]) for x in found]
-        return None, None, *found
+            found = [x if x is None else _NoDerivative.apply(x, outputs, *slopes) for x in found]
+        return None, *found
 
 
 class _NoDerivative(torch.autograd.Function):

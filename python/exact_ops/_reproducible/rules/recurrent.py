@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .fused_recurrence import has_kernel, longest_run, run_fused
+from .fused_recurrence import Recipe, has_kernel, longest_run, run_fused
 from .table import aten, for_each, replaced
 
 _State = list[Tensor]
@@ -54,13 +54,15 @@ def _direction(
     for size, steps in groupby(sizes) if is_fused else ((size, [size]) for size in sizes):
         count = len([*steps])
         runs += [(min(most, count - first), size) for first in range(0, count, most)]
-    parts = [*zip(runs, inputs.split([count * size for count, size in runs]))]
-    for (count, size), own in reversed(parts) if back else parts:
+    lengths = [count * size for count, size in runs]
+    parts = [*zip(runs, inputs.split(lengths), x.split(lengths))]
+    for (count, size), own, own_x in reversed(parts) if back else parts:
         first = [y[:size] for y in state]
         if is_fused:
-            own = own.view(count, size, own.shape[-1])
+            own, own_x = (y.unflatten(0, (count, size)) for y in (own, own_x))
+            recipe = Recipe(_step, name, back, (own_x, of_input, input_bias))
             output, new = run_fused(
-                _step, name, own.flip(0) if back else own, first, of_state, state_bias
+                recipe, own.flip(0) if back else own, first, of_state, state_bias
             )
             outputs.append((output.flip(0) if back else output).flatten(0, 1))
         else:
