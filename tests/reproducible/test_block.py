@@ -224,6 +224,17 @@ def test_results_can_be_viewed_as_torchs_can(call):
     assert reproducible()(call)(x).is_contiguous() == call(x).is_contiguous()
 
 
+def test_a_block_ends_although_a_write_has_spoilt_a_view():
+    x = torch.ones(2, 3, requires_grad=True)
+    with reproducible():
+        y = x * 2
+        rows = y.unbind()
+        y.mul_(3)
+    assert rows[0].tolist() == [6, 6, 6]
+    with pytest.raises(exact_ops.NotReproducibleError, match="has ended"):
+        y.backward(x)
+
+
 @reproducible()
 def test_a_reduction_works_in_the_dtype_of_out():
     x = torch.tensor([256.0, 1, 1, 1]).bfloat16()

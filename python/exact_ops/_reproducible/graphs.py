@@ -18,6 +18,13 @@ _LEAST_RESULTS = 1024
 _MAKER = "exact_ops.maker"
 
 
+def _node_of(x: Tensor) -> Any:
+    try:
+        return x.grad_fn
+    except RuntimeError:  # a view that a write to its base has spoilt, which backward cannot enter
+        return None
+
+
 class Results:
     """The block's results that may have a gradient. A later pass has to enter its graphs at one."""
 
@@ -42,7 +49,7 @@ class Results:
         return {id(x): x for weak in self._notes[start:] if (x := weak()) is not None}.values()
 
     def _nodes(self, start: int = 0) -> set[Any]:
-        return {x.grad_fn for x in self._living(start) if x.requires_grad} - {None}
+        return {_node_of(x) for x in self._living(start) if x.requires_grad} - {None}
 
     def branch(self) -> int:
         """As a thread or task is started. Returns its place."""
