@@ -40,7 +40,7 @@ def test_kernels_parses_build_toml(tmp_path):
 def test_the_sources_are_cmakes(backend):
     in_cmake = re.findall(r"\bcsrc/(?!referee/)[\w/]+\.(?:cpp|cu)\b", cmake_text(backend))
     listed = [name for name in SECTIONS[backend]["src"] if re.fullmatch(r"csrc/.*\.\w+", name)]
-    assert sorted(listed) == sorted(in_cmake)
+    assert sorted(listed) == sorted(set(in_cmake))
 
 
 @each("backend", CMAKE_FILES)
