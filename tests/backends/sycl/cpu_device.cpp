@@ -72,7 +72,13 @@ void run_binned_sums(const BinnedPlan& plan, Device) {
   cpu_queue().wait_and_throw();
 }
 
-void run_routine(const routines::Call& call, Device) {
+void run_routine(const routines::Call& given, Device) {
+  // A GPU's allocator reuses memory in the order of the queue, while the host's would at once.
+  routines::Call call = given;
+  call.scratch = [&](int64_t bytes) {
+    const std::shared_ptr<char> memory = given.scratch(bytes);
+    return std::shared_ptr<char>(memory.get(), [memory](char*) { cpu_queue().wait(); });
+  };
   xpu::run_routine(call, &cpu_queue());
   cpu_queue().wait_and_throw();
 }
