@@ -50,8 +50,8 @@ def test_the_bits_are_the_pinned_ones(name, device):
 def test_no_step_leaves_a_cast_from_float64_to_torch(name):
     x, y = operands(torch.float16)
     with exact_ops.reproducible():
-        modes = dispatch_modes()
-        set_dispatch_modes([NoDirectNarrowing(), *modes])  # beneath the block, to see its steps
+        modes, watcher = dispatch_modes(), NoDirectNarrowing()  # torch 2.10 needs it to be held
+        set_dispatch_modes([watcher, *modes])  # beneath the block, to see its steps
         try:
             results_and_gradients(name, x, y)
         finally:
