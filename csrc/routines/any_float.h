@@ -71,7 +71,10 @@ EXACT_INLINE uint32_t lanes_with(const double (&losses)[Count]) {
   uint32_t lanes = 0;
   if (any == 0) return 0;
   EXACT_UNROLL_ALL_ON_GPU
-  for (int c = 0; c < Count; ++c) lanes |= uint32_t(losses[c] != 0) << c;
+  for (int c = 0; c < Count; ++c) {
+    const uint32_t has_lost = losses[c] != 0;  // in one expression, GCC 12's UBSan miscompiles it
+    lanes |= has_lost << c;
+  }
   return lanes;
 }
 
