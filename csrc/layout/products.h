@@ -48,15 +48,19 @@ struct Gather {
 
   const int32_t *lines = nullptr, *steps = nullptr;
   bool is_along_memory = true;
+  uint8_t first_in_quad = 0;  // which is 0 for a kernel that copies whole quads
 
   // In elements.
   EXACT_INLINE int64_t offset(int64_t line, int64_t step) const {
-    return 4 * int64_t(lines[line] + steps[step]) + (is_along_memory ? step : line) % 4;
+    return 4 * int64_t(lines[line] + steps[step]) + in_quad(line, step);
   }
 
-  // Both are multiples of 4.
+  EXACT_INLINE uint8_t in_quad(int64_t line, int64_t step) const {
+    return (first_in_quad + (is_along_memory ? step : line)) & 3;
+  }
+
   EXACT_INLINE Gather from(int64_t line, int64_t step) const {
-    return lines ? Gather{lines + line, steps + step, is_along_memory} : *this;
+    return lines ? Gather{lines + line, steps + step, is_along_memory, in_quad(line, step)} : *this;
   }
 };
 

@@ -1,10 +1,12 @@
 """Convolutions are the real results, rounded once. With whole numbers, torch's float64 is exact."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import exact_ops
-from support import assert_all_same, assert_same_bits, each
+from support import assert_all_same, assert_same_bits, each, ordinary
 
 # The input's shape, the weight's, then stride, padding, dilation and groups.
 CASES = {
@@ -132,6 +134,22 @@ def test_terms_that_cancel_in_gathered_windows(target):
     with exact_ops.reproducible():
         found = results("wide", False, *(own.float().to(target) for own in (x, weight, bias, g)))
     assert_all_same(found, [own.float() + 0 for own in expected])
+
+
+@each("size", [2.0**32, 2.0**70])
+@each(("outputs", "side"), [(20, 44), (72, 12), (136, 44)])
+def test_a_weight_gradient_that_is_cut_into_parts(target, outputs, side, size):
+    """Two samples cancel in a few outputs, whose results a GPU has to repair after the merge."""
+    x, g = (whole_numbers([9, n, side, side], 2**12, n).double() for n in (12, outputs))
+    find = partial(torch.nn.grad.conv2d_weight, weight_size=[outputs, 12, 3, 3], padding=1)
+    g[0] = g[-1] = g[0] * (torch.arange(outputs) % 67 == 3)[:, None, None]
+    x[0] = x[-1] = 0
+    expected = find(x, grad_output=g).float()
+    x[0] = ordinary(x.shape[1:], torch.float32) * size
+    x[-1] = -x[0]
+    with exact_ops.reproducible():
+        found = find(x.float().to(target), grad_output=g.float().to(target))
+    assert_same_bits(found, expected)
 
 
 @each("groups", [1, 16])
