@@ -154,10 +154,11 @@ class OpenResults {
       for (int i = 0; i < Loads; ++i)
         sum.add(product.hiding.term(product.a.widened(a[i]), product.b.widened(b[i])));
     }
-    if (team.member() == 0 && product.bias.data) sum.add(product.bias.read(at.row, at.column));
+    if (team.member() == 0 && product.bias.data && !work.partials)
+      sum.add(product.bias.read(at.row, at.column));
   }
 
-  // The fewer results there are, the more threads share each.
+  // The fewer results there are, the more threads share each. A part only gets a finer estimate.
   static EXACT_RARE void repair_listed(const ProductJob& job, uint32_t index, Block block,
                                        uint32_t count) {
     const Work work = job.work(index);
@@ -173,6 +174,10 @@ class OpenResults {
       if (own < count) add_terms<16>(work, at, team, estimate);
       team.merge(estimate);
       bool is_open = own < count && team.member() == 0;
+      if (work.partials) {
+        if (is_open) work.partials[at.row * work.pitch + at.column] = Bounded::of(estimate);
+        continue;
+      }
       char* to = product.out.at(at.row, at.column);
       if (is_open) is_open = !store_if_settled<float>(estimate, 1, product.out.dtype, to);
       if (!team.any(is_open)) continue;
@@ -187,60 +192,5 @@ class OpenResults {
   uint64_t own_;
   Counter all_, before_;
 };
-
-// Adds up estimates that lie `stride` apart.
-EXACT_INLINE Bounded merge_parts(const Bounded* first, int count, int64_t stride) {
-  Estimate sum;
-  for (int i = 0; i < count; ++i) {
-    const Bounded part = first[i * stride];
-    sum.add(part.value), sum.error += part.error;
-  }
-  return Bounded::of(sum);
-}
-
-// Finishes a product whose terms were cut into parts. A thread has one result.
-struct MergeParts {
-  static constexpr int kMostThreads = 256, kLeastBlocks = 2;
-
-  struct Job {
-    ProductJob whole;
-    const Bounded* partials;
-    uint32_t parts;
-  };
-
-  template <class Block>
-  static EXACT_INLINE void run(const Job& job, Block block) {
-    const ProductJob& whole = job.whole;
-    const Work work = whole.work(block.index());
-    const Position at{uint8_t(block.thread() / whole.tile_columns),
-                      uint8_t(block.thread() % whole.tile_columns)};
-    Bounded sum[1] = {};
-    if (at.row < work.product.rows && at.column < work.product.columns) {
-      sum[0] = merge_parts(job.partials + work.first_result + at.row * work.pitch + at.column,
-                           job.parts, whole.results());
-    }
-    OpenResults<Block>(block, store_results(work, 0, at.row, at.column, sum, &whole.hints))
-        .repair(whole, block.index(), [=](int) EXACT_LAMBDA { return at; });
-  }
-};
-
-// Runs a kernel that takes a ProductJob, and then the merge of its parts if it has several.
-template <class Kernel, class Launch>
-void launch_in_parts(ProductJob job, const ProductPlan& plan, const Launch& launch) {
-  if (job.parts > 1) {
-    job.partials =
-        reinterpret_cast<Bounded*>(plan.scratch(job.parts * job.results() * sizeof(Bounded)));
-  }
-  launch(Kernel{}, job, job.blocks(), Kernel::kMostThreads, Kernel::kSharedBytes);
-  if (job.parts == 1) return;
-  MergeParts::Job merge{job, job.partials, job.parts};
-  constexpr int kThreads = MergeParts::kMostThreads;
-  merge.whole.partials = nullptr;
-  // Short rows share a block. It is no higher than the job's tile, which has one range of terms.
-  uint32_t rows = 1;
-  while (2 * rows <= job.tile_rows && 2 * rows * job.first.columns <= kThreads) rows *= 2;
-  merge.whole.set_parts(1, 1), merge.whole.set_tile(rows, kThreads / rows);
-  launch(MergeParts{}, merge, merge.whole.blocks(), kThreads, repair_bytes(kThreads, kThreads));
-}
 
 }  // namespace exact::gpu

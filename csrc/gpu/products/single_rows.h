@@ -3,8 +3,8 @@
 // columns 4 g to 4 g + 3.
 #pragma once
 
+#include "parts.h"
 #include "piece.h"
-#include "results.h"
 
 namespace exact::gpu {
 

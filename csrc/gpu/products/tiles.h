@@ -5,7 +5,7 @@
 // and repairs overlap the others' arithmetic.
 #pragma once
 
-#include "results.h"
+#include "parts.h"
 #include "stages.h"
 #include "tensor_cores.h"
 
