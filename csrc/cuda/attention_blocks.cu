@@ -12,6 +12,8 @@ using gpu::ceil_div;
 
 // With fewer, a warp would have under two patches, which does not pay for more launches.
 constexpr int kKeysForAnotherBlock = 512;
+// With fewer, a warp is enough for the exponentials of a query.
+constexpr int kKeysForBlockOfQuery = 8192;
 
 struct AttentionBackend : gpu::Steps<LaunchBlocks> {
   void run_lines(const LinePlan& plan) const { run_rows(plan, launch.stream); }
@@ -39,7 +41,7 @@ class FusedSteps {
   void fill(const Scores& scores) {
     job_.block = scores.block, job_.has_statistics = !scores.has_all_keys;
     job_.strips = strips_, job_.weights = scores.weights, job_.slopes = scores.gradients;
-    plan_.is_backward() ? launch<Weights<T, true>>() : launch<Weights<T, false>>();
+    plan_.is_backward() ? launch<true>() : launch<false>();
   }
 
  private:
@@ -53,27 +55,38 @@ class FusedSteps {
     return own;
   }
 
-  template <class Kernel>
+  template <bool IsBackward>
   void launch() {
+    using Kernel = Weights<T, IsBackward>;
     const ScoreBlock& block = job_.block;
     const int64_t crews =
         block.sequences.count * block.heads.count * ceil_div(block.queries.count, kPatchSide);
     if (crews == 0) return;
     const int64_t room = card_of(stream_.device).processors * Kernel::kLeastBlocks;
-    uint32_t& blocks = job_.blocks_of_crew = 1;
-    while (blocks < Kernel::kMostBlocksOfCrew && crews * blocks < 2 * room &&
-           block.keys.count >= blocks * kKeysForAnotherBlock)
-      blocks *= 2;
-    job_.tops = reinterpret_cast<Top*>(
-        tops_.with_room(crews * blocks * Kernel::kWarps * kPatchSide * sizeof(Top)));
-    const auto run = [&](uint32_t phases) {
-      job_.phases = phases;
-      LaunchBlocks{stream_}.run<Kernel>(job_, crews * blocks, Kernel::kMostThreads,
-                                        sizeof(typename Kernel::Memory));
+    // A crew's blocks, for the launch to fill the device so many times.
+    const auto blocks_for = [&](int waves) {
+      int64_t blocks = 1;
+      while (crews * blocks < waves * room && block.keys.count >= blocks * kKeysForAnotherBlock)
+        blocks *= 2;
+      return blocks;
     };
-    if (blocks == 1) return run(kScores | kExponentials | kSlopes);
-    run(kScores), run(kExponentials);
-    if (plan_.is_backward()) run(kSlopes);
+    const int64_t scoring = blocks_for(2) == 1 ? 1 : blocks_for(8);
+    job_.tops_of_query = scoring * Kernel::kWarps;
+    job_.tops = reinterpret_cast<Top*>(
+        tops_.with_room(crews * kPatchSide * job_.tops_of_query * sizeof(Top)));
+    if (scoring == 1) return run<Kernel>(crews, kScores | kExponentials | kSlopes, 1);
+    run<Kernel>(crews, kScores, scoring);
+    run<Exponentials<IsBackward>>(
+        crews, kExponentials,
+        block.keys.count < kKeysForBlockOfQuery ? kPatchSide / Kernel::kWarps : kPatchSide);
+    if (IsBackward) run<Kernel>(crews, kSlopes, blocks_for(2));
+  }
+
+  template <class Kernel>
+  void run(int64_t crews, uint32_t phases, uint32_t blocks_of_crew) {
+    job_.phases = phases, job_.blocks_of_crew = blocks_of_crew;
+    LaunchBlocks{stream_}.run<Kernel>(job_, crews * blocks_of_crew, Kernel::kMostThreads,
+                                      Kernel::kSharedBytes);
   }
 
   const AttentionPlan& plan_;

@@ -63,6 +63,22 @@ def test_long_rows_that_several_blocks_of_threads_share(check, causal):
     check(operands, is_causal=causal, dropout_p=0.1 * causal)
 
 
+@each("keys", [1500, 8300])
+def test_long_rows_with_a_warp_or_a_block_for_their_exponentials(check, keys):
+    q, k, v = (x[:1, :1] for x in heads(70, keys, 8, torch.bfloat16))
+    place, first = torch.arange(keys), torch.arange(70)[:, None] * 9 + 200
+    window = (place >= first) & (place < first + keys // 2) & (first != 218)
+    for dropout in (0, 0.2):
+        check([q, k, v], window, dropout_p=dropout)
+    # These weights add up to just under a tie, which leaves the total's estimate open.
+    added, rest = torch.full([keys], -90.0), 2.0**-24
+    added[0] = 0
+    for key in (200, 900, -3):
+        added[key] = math.log(rest) - 1e-5
+        rest -= float(exact_ops.exp(added[key]))
+    check([q * 0, k, v], added)
+
+
 @each("dtype", SHORT_FLOATS)
 @each("kind", KINDS)
 def test_each_kind_of_data(check, kind, dtype):

@@ -3,7 +3,8 @@
 // A crew of warps has 32 queries. It writes their scores, turns those into exponentials, and in the
 // backward pass goes on to the gradients. As a rule a crew is one block of threads, which runs all
 // these phases while the cache has its scores. If long rows leave too few queries to fill the
-// device, a crew is several blocks, and each phase is a launch.
+// device, a crew is several blocks, and each phase is a launch. `Exponentials` then takes the
+// second.
 #pragma once
 
 #include "../../gpu/products/stages.h"
@@ -27,8 +28,8 @@ struct WeightsJob {
   TopAndTotal* statistics;
   bool has_statistics;  // from an earlier block that had all the keys
 
-  uint32_t phases, blocks_of_crew;
-  Top* tops;  // by crew, warp and query
+  uint32_t phases, blocks_of_crew, tops_of_query;
+  Top* tops;  // by crew, query and the warp that found it
 };
 
 template <class T, bool IsBackward>
@@ -36,18 +37,19 @@ class Weights {
  public:
   using Job = WeightsJob;
   static constexpr int kWarps = 4, kMostThreads = 32 * kWarps, kLeastBlocks = 3;
-  static constexpr uint32_t kMostBlocksOfCrew = kPatchSide / kWarps;  // a warp for each query
 
   struct Memory {
     float totals[kPatchSide], along_result[kPatchSide];
   };
+  static constexpr uint32_t kSharedBytes = sizeof(Memory);
 
   static __device__ __forceinline__ void run(const Job& job, Block block) {
     const Weights rows(job, block);
     if (job.phases & kScores) rows.write_scores();
     block.sync();
     if (job.phases & kExponentials) {
-      for (int row = rows.warp(); row < rows.count_; row += rows.warps()) rows.exponentiate(row);
+      // Few warps are resident, so each has many loads under way.
+      for (int row = rows.warp(); row < rows.count_; row += kWarps) rows.exponentiate<8>(row, 5);
     }
     if constexpr (IsBackward) {
       if (!(job.phases & kSlopes)) return;
@@ -59,6 +61,9 @@ class Weights {
   }
 
  private:
+  template <bool>
+  friend struct Exponentials;
+
   // The last queries go first, as they see the most keys.
   __device__ __forceinline__ Weights(const Job& job, Block block)
       : job_(job), call_(job.call), memory_(*reinterpret_cast<Memory*>(block.shared())) {
@@ -88,7 +93,7 @@ class Weights {
     return (blockIdx.x * kWarps + threadIdx.x / 32) & (warps() - 1);
   }
   __device__ __forceinline__ Top& top_of(int warp, int row) const {
-    return job_.tops[(int64_t(crew()) * warps() + warp) * kPatchSide + row];
+    return job_.tops[(int64_t(crew()) * kPatchSide + row) * job_.tops_of_query + warp];
   }
 
   __device__ __forceinline__ int64_t place(int row, int column) const {
@@ -158,53 +163,56 @@ class Weights {
     return bits;
   }
 
-  // By one warp.
-  __device__ __forceinline__ void exponentiate(int row) const {
-    const int lane = threadIdx.x % 32, end = columns();
+  // By a team of 2^bits threads, which is a warp or the block.
+  template <int Ahead>
+  __device__ __forceinline__ void exponentiate(int row, uint32_t bits) const {
+    const gpu::Team<Block> team(Block{}, {kMostThreads, 0, bits});
+    const auto sync = [&] { bits == Block::kWarpBits ? __syncwarp() : __syncthreads(); };
+    const int member = team.member(), end = columns(), start = begin_ + 4 * member,
+              step = 4 << bits;
     float* weights = job_.weights + place(row, 0);
     TopAndTotal& statistics = job_.statistics[number_of(row)];
-    const gpu::Team<Block> lanes(Block{}, {kMostThreads, 0, 5});
-    Top top = job_.has_statistics ? Top{statistics.top} : top_of(lane & (warps() - 1), row);
-
-    // Few warps are resident, so each has many loads under way.
-    constexpr int kAhead = 8, kStep = 4 * 32;
-    Interval sum;
-    float next[kAhead][4];
-    const int start = begin_ + 4 * lane;
+    float next[Ahead][4];
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      if (start + i * kStep < end) load(next[i], weights + start + i * kStep);
+    for (int i = 0; i < Ahead; ++i) {
+      if (start + i * step < end) load(next[i], weights + start + i * step);
     }
-    lanes.merge(top);
-    for (int first = start; first < end; first += kAhead * kStep) {
+    Top top = job_.has_statistics ? Top{statistics.top} : Top{};
+#pragma unroll 1
+    for (int k = member; k < job_.tops_of_query && !job_.has_statistics; k += team.size())
+      top.merge(top_of(k, row));
+    team.merge(top);
+
+    Interval sum;
+    for (int first = start; first < end; first += Ahead * step) {
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const int column = first + i * kStep;
+      for (int i = 0; i < Ahead; ++i) {
+        const int column = first + i * step;
         if (column >= end) break;
         float own[4] = {next[i][0], next[i][1], next[i][2], next[i][3]};
-        if (column + kAhead * kStep < end) load(next[i], weights + column + kAhead * kStep);
+        if (column + Ahead * step < end) load(next[i], weights + column + Ahead * step);
 #pragma unroll
         for (float& weight : own) sum.add_product(weight = top.weight(weight), 1);
         store(own, weights + column);
       }
     }
-    __syncwarp();
-    lanes.merge(sum);
-    if (lane == 0 && !job_.has_statistics)
+    sync();
+    team.merge(sum);
+    if (member == 0 && !job_.has_statistics)
       statistics = {top.value, total_of(sum, weights + begin_, keys_ - begin_)};
 
-    if (end + lane < round_up(keys_, gpu::kTileSide)) {
-      weights[end + lane] = -0.0f;
-      if (IsBackward) job_.slopes[place(row, end + lane)] = -0.0f;
+    if (end + member < round_up(keys_, gpu::kTileSide)) {
+      weights[end + member] = -0.0f;
+      if (IsBackward) job_.slopes[place(row, end + member)] = -0.0f;
     }
     if (IsBackward || !call_.dropout.is_on()) return;
-    __syncwarp();
-    for (int column = begin_ + 4 * lane; column < end; column += 4 * 32) {
-      const uint32_t bits = dropped<4>(row, column);
+    sync();
+    for (int column = start; column < end; column += step) {
+      const uint32_t drops = dropped<4>(row, column);
       float own[4];
       load(own, weights + column);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) own[i] = bits >> i & 1 ? -0.0f : own[i];
+      for (int i = 0; i < 4; ++i) own[i] = drops >> i & 1 ? -0.0f : own[i];
       store(own, weights + column);
     }
   }
@@ -290,6 +298,23 @@ class Weights {
   int first_, count_;  // of the queries
   int begin_, keys_;   // the columns that some query may see
   int64_t offset_;
+};
+
+// That phase alone needs few registers, so enough threads are resident to keep memory busy. A query
+// has a warp or a block, by the number of blocks in its crew.
+template <bool IsBackward>
+struct Exponentials {
+  using Job = WeightsJob;
+  using Rows = Weights<float, IsBackward>;
+  static constexpr int kMostThreads = Rows::kMostThreads, kLeastBlocks = 6;
+  static constexpr uint32_t kSharedBytes = kMostThreads * sizeof(Interval);
+
+  static __device__ __forceinline__ void run(const Job& job, Block block) {
+    const Rows rows(job, block);
+    const bool has_block = job.blocks_of_crew == kPatchSide;
+    const int row = has_block ? blockIdx.x % kPatchSide : rows.warp();
+    if (row < rows.count_) rows.template exponentiate<4>(row, has_block ? 7 : 5);
+  }
 };
 
 }  // namespace exact::cuda
