@@ -105,38 +105,64 @@ struct Substitute {
   }
 };
 
-// The same with a team for each column, where there are too few to keep a GPU busy.
+// The same with a team for each column, where there are too few to keep a GPU busy. With `terms`,
+// there is one for each `side` rows, which first takes from those the part of the rows just solved.
 template <class T>
 struct SubstituteTogether {
   static constexpr int kAtOnce = 16;
 
   Update<T> update;
   bool is_unit;
+  int32_t side, terms;  // which is 0 or `side`
+
+  template <class Backend>
+  void run(Backend& backend) const {
+    const int64_t teams = update.batch * update.columns * runs_of(update.rows, side);
+    backend.teams(*this, teams,
+                  {teams < 256 ? 4 * side : side, int64_t(sizeof(T)) * side * (side + 3)});
+  }
 
   template <class Team>
-  EXACT_INLINE void operator()(int64_t item, const Team& team) const {
-    const int64_t i = item / update.columns, column = item % update.columns;
-    const int size = update.rows, pitch = size | 1;
-    T *triangle = reinterpret_cast<T*>(team.shared()), *x = triangle + size * pitch,
-      *solved = x + size;
-    const bool is_row = update.a.row_stride * update.a.row_stride == 1;
-    team.each(int(runs_of(size, kAtOnce)), size, [&](int run, int k) EXACT_LAMBDA {
-      T held[kAtOnce];
-      const T own = update.c(i, k, column);
-      const auto other = [&](int n) EXACT_LAMBDA { return lesser_of(run * kAtOnce + n, size - 1); };
-      EXACT_UNROLL
-      for (int n = 0; n < kAtOnce; ++n)
-        held[n] = is_row ? update.a(i, k, other(n)) : update.a(i, other(n), k);
-      EXACT_UNROLL
-      for (int n = 0; n < kAtOnce; ++n)
-        triangle[is_row ? k * pitch + other(n) : other(n) * pitch + k] = held[n];
-      if (run == 0) x[k] = own;
-    });
+  EXACT_INLINE void operator()(uint64_t item, const Team& team) const {
+    const int64_t column = take_digit(item, update.columns), i = take_digit(item, update.batch);
+    const int64_t first = item * side;
+    const int size = lesser(side, update.rows - first), pitch = side | 1;
+    T *square = reinterpret_cast<T*>(team.shared()), *x = square + side * pitch, *solved = x + side;
+    // Rows and columns past the last repeat it.
+    const auto load = [&](Matrices<T> a, int columns, int64_t of_vector, T* vector) EXACT_LAMBDA {
+      const bool is_row = a.row_stride * a.row_stride == 1;
+      team.each(int(runs_of(side, kAtOnce)), side, [&](int run, int k) EXACT_LAMBDA {
+        T held[kAtOnce];
+        const T own = update.c(i, of_vector + lesser_of(k, columns - 1), column);
+        const auto other = [&](int n)
+                               EXACT_LAMBDA { return lesser_of(run * kAtOnce + n, side - 1); };
+        EXACT_UNROLL
+        for (int n = 0; n < kAtOnce; ++n) {
+          held[n] = a(i, lesser_of(is_row ? k : other(n), size - 1),
+                      lesser_of(is_row ? other(n) : k, columns - 1));
+        }
+        EXACT_UNROLL
+        for (int n = 0; n < kAtOnce; ++n)
+          square[is_row ? k * pitch + other(n) : other(n) * pitch + k] = held[n];
+        if (run == 0) vector[k] = own;
+      });
+    };
+    if (terms) {
+      load(update.a.from(first, -terms), terms, -terms, solved);
+      team.each(size, [&](int r) EXACT_LAMBDA {
+        T sum = update.c(i, first + r, column);
+        EXACT_UNROLL_ON_GPU
+        for (int k = 0; k < terms; ++k) sum = libm::fma(-square[r * pitch + k], solved[k], sum);
+        update.c(i, first + r, column) = sum;
+      });
+      if (first > 0) return;
+    }
+    load(update.a, size, 0, x);
     for (int k = 0; k < size; ++k) {
       team.each(size - k, [&](int below) EXACT_LAMBDA {
         const int r = k + below;
-        const T own = is_unit ? x[k] : divide(x[k], triangle[k * pitch + k]);
-        below == 0 ? solved[k] = own : x[r] = libm::fma(-triangle[r * pitch + k], own, x[r]);
+        const T own = is_unit ? x[k] : divide(x[k], square[k * pitch + k]);
+        below == 0 ? solved[k] = own : x[r] = libm::fma(-square[r * pitch + k], own, x[r]);
       });
     }
     team.each(size, [&](int k) EXACT_LAMBDA { update.c(i, k, column) = solved[k]; });
@@ -153,8 +179,7 @@ void eliminate(Backend& backend, Matrices<T> triangle, Matrices<T> below, Matric
   const int64_t across = batch * runs_of(columns, kMost);
   const Update<T> first{x, triangle, x, batch, width, columns};
   if (kOnGpu && across <= 2048) {
-    backend.teams(SubstituteTogether<T>{first, is_unit}, across,
-                  {across < 256 ? 4 * width : width, int64_t(sizeof(T)) * width * (width + 3)});
+    SubstituteTogether<T>{first, is_unit, width, 0}.run(backend);
   } else {
     each(backend, Substitute<T, kMost>{first, is_unit}, across, width * width);
   }

@@ -8,7 +8,7 @@ namespace exact::routines {
 // The options: whether the matrix is upper triangular, and whether its diagonal counts as ones.
 template <class Backend>
 void solve_triangular(const Call& call, Backend& backend) {
-  constexpr int kPanel = 64;
+  constexpr int kPanel = 64, kFewColumns = 16;
   const int64_t size = call['n'];
   call.visit_dtype([&](auto stored) {
     using T = decltype(stored);
@@ -19,8 +19,17 @@ void solve_triangular(const Call& call, Backend& backend) {
     }
     for (int64_t first = 0; first < size; first += kPanel) {
       const int width = lesser(kPanel, size - first);
-      eliminate(backend, a.from(first, first), a.from(first + width, first), x.from(first, 0),
-                call['b'], width, size - first - width, call['k'], call.options[1]);
+      const Matrices<T> triangle = a.from(first, first), own = x.from(first, 0);
+      if (kOnGpu && call['b'] * call['k'] <= kFewColumns) {
+        const Update<T> rest{own,      triangle, own, call['b'], first ? size - first : width,
+                             call['k']};
+        SubstituteTogether<T>{rest, call.options[1] != 0, first ? kPanel : width,
+                              first ? kPanel : 0}
+            .run(backend);
+      } else {
+        eliminate(backend, triangle, triangle.from(width, 0), own, call['b'], width,
+                  size - first - width, call['k'], call.options[1]);
+      }
     }
   });
 }

@@ -51,6 +51,27 @@ def test_elimination_takes_its_updates_in_order(target):
         assert_same_bits(own, torch.tensor(wanted, dtype=torch.float64))
 
 
+@each("columns", [1, 3, 17])
+@each("size", [64, 150])
+def test_substitution_over_several_panels(target, size, columns):
+    """A GPU has another schedule for few columns."""
+    a, b = normal(size, size).tril() + 9 * torch.eye(size), normal(size, columns, seed=1)
+    solution = b[:, -1].tolist()
+    for i, row in enumerate(a.tolist()):
+        for k in range(i):
+            solution[i] = fma(-row[k], solution[k], solution[i])
+        solution[i] /= row[i]
+    a, b = a.to(target), b.to(target)
+    with exact_ops.reproducible():
+        found = [
+            linalg.solve_triangular(a, b, upper=False),
+            linalg.solve_triangular(a.T.contiguous().T, b.expand(2, -1, -1), upper=False)[1],
+            linalg.solve_triangular(a.flip(0, 1), b.flip(0), upper=True).flip(0),
+        ]
+    for own in found:
+        assert_same_bits(own[:, -1], torch.tensor(solution, dtype=torch.float64))
+
+
 def with_spectrum(values, rows):
     left, right = (
         linalg.qr(normal(n, len(values), seed=n + k))[0] for k, n in enumerate([rows, len(values)])
