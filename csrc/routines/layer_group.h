@@ -8,7 +8,7 @@
 #include "layers/norms.h"
 #include "layers/recurrent.h"
 #include "layers/resample.h"
-#include "layers/scatter_add.h"
+#include "layers/scatter.h"
 #include "layers/select.h"
 #include "list.h"
 

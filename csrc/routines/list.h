@@ -48,7 +48,7 @@
   X(recur_backward, "?:snh ?:kh ?:tnh ?:tnh? ?:sng > ?:snk ?:snk? ?:nh ?:nh?", 0) \
   X(distances, "?:bmk ?:bkn > ?:bmn", 0)                                          \
   X(distance_gradient, "?:bmk ?:bnk ?:bmn ?:bmn > ?:bmk", 0)                      \
-  X(scatter_add, "l:oni* ?:oni > ?:osi", 0)                                       \
+  X(scatter, "l:oni* ?:oni > ?:osi", 1)                                           \
   X(select, "?:rn ?:rk > l:rk", 2)
 
 namespace exact::routines {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -50,6 +50,12 @@ def mode_to_go_around(operands: Sequence[Any]) -> Any:
     ):
         return mode
     return None
+
+
+def unwatched(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function whose steps are all exact, sparing each its way through a block."""
+    mode = mode_to_go_around([])
+    return run_around(mode, function, *args) if mode else function(*args)
 
 
 def _run_bare(op: Op, operands: Sequence[Any], settings: Sequence[Any]) -> Tensor:

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from ... import _defs
 from ..._core.batches import SHORT_FLOATS
-from ..._core.call import mode_to_go_around
-from ..._core.torch_private import is_in_compiler, run_around
+from ..._core.call import mode_to_go_around, unwatched
+from ..._core.torch_private import is_in_compiler
 from ..._defs import routines
 from ..._defs.products import MATMUL
 from .table import are_plain, aten
@@ -69,11 +69,6 @@ def run_fused(
         state = [state[0].to(inputs.dtype)]
     outputs, *last = _Run.apply(recipe, inputs, *[*state, None][:2], *[weight, bias] * len(inputs))
     return outputs, last
-
-
-def _unwatched(function: Callable[..., Any], *args: Any) -> Any:
-    mode = mode_to_go_around([])
-    return run_around(mode, function, *args) if mode else function(*args)
 
 
 def _forward(
@@ -159,7 +154,7 @@ class _Run(torch.autograd.Function):
             ctx.save_for_backward(results[0], *recipe.linear, *rest[:4], *kept)
             return results
 
-        return _unwatched(run)
+        return unwatched(run)
 
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor) -> tuple[Any, ...]:
@@ -167,7 +162,7 @@ class _Run(torch.autograd.Function):
         is_plain = are_plain(*slopes)
         with torch.set_grad_enabled(not is_plain):
             found = (
-                _unwatched(_backward, ctx.recipe.name, slopes, saved[5:], wanted)
+                unwatched(_backward, ctx.recipe.name, slopes, saved[5:], wanted)
                 if is_plain
                 else _backward_in_steps(ctx, slopes, saved[:7])
             )

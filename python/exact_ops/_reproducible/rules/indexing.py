@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.batches import SHORT_FLOATS
+from ..._core.call import unwatched
 from ..._core.errors import Refusal
 from ..._core.numbers import holds
 from ..._core.torch_private import is_in_compiler
@@ -28,7 +29,7 @@ from .table import (
     wide,
 )
 
-_MOST_TERMS_OF_KERNEL = 2048  # as in csrc/routines/layers/scatter_add.h
+_MOST_TERMS_OF_KERNEL = 2048  # as in csrc/routines/layers/scatter.h
 
 
 def _positions(shape: Sequence[int], device: torch.device) -> Tensor:
@@ -189,7 +190,7 @@ def _scatters_alike(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any
     return 0 <= int(least) <= int(most) < x.shape[dim]
 
 
-def _added_by_kernel(x: Tensor, dim: int, index: Tensor, source: Any) -> bool:
+def _scattered_by_kernel(x: Tensor, dim: int, index: Tensor, source: Any, adds: bool) -> bool:
     """For short lines of indices, one for each line of `x`."""
     if is_in_compiler() or not (
         type(source) is Tensor and -x.dim() <= dim < x.dim() == index.dim()
@@ -210,7 +211,7 @@ def _added_by_kernel(x: Tensor, dim: int, index: Tensor, source: Any) -> bool:
     _nothing(x.shape, x.device).gather(dim, index)
     lines = math.prod(before), -1, math.prod(after)
     operands = index.long().reshape(lines), source.contiguous().view(lines)
-    routines.run("scatter_add", operands, [x.view(lines)])
+    routines.run("scatter", operands, [x.view(lines)], adds)
     return True
 
 
@@ -221,7 +222,7 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None
         raise Refusal(f"reduce={reduce!r} is not covered")
     if reduce and (rows := _index_of_rows(x, dim, index, source)) is not None:
         return x.index_add_(dim, rows, source)
-    if not (reduce and _added_by_kernel(x, dim, index, source)):
+    if not unwatched(_scattered_by_kernel, x, dim, index, source, reduce == "add"):
         aten.index_put_(torch.atleast_1d(x), *_scattered(x, dim, index, source), reduce == "add")
     return x
 

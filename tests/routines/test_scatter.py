@@ -1,9 +1,10 @@
-"""scatter_add is rounded once, by its kernel for short lines as by index_add for long ones."""
+"""scatter_add is rounded once, and in scatter the last write wins, for short and long lines."""
 
 import pytest
 import torch
 
 import exact_ops
+from exact_ops._defs import routines
 from support import assert_same_bits, each
 
 
@@ -38,6 +39,22 @@ def test_an_index_out_of_range_changes_nothing():
     with exact_ops.reproducible(), pytest.raises(RuntimeError, match="out of bounds"):
         x.scatter_add_(1, torch.tensor([[0], [3]]), torch.ones(2, 1))
     assert not x.any()
+
+
+@each("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@each(("size", "terms"), [(1, 300), (700, 130), (5000, 2048)])
+def test_the_kernel_copies_the_bits_of_the_last_write(target, size, terms, dtype):
+    """They are any bits, NaNs among them. A block leaves the CPU's scatter to torch."""
+    whole = {2: torch.int16, 4: torch.int32}[dtype.itemsize]
+    x, source = (drawn(2**32, (3, n, 2)).to(whole) for n in (size, terms))
+    index, expected = drawn(size, source.shape), x.clone()
+    for k in range(terms):
+        expected.scatter_(1, index[:, k, None], source[:, k, None])
+    x, source, index = x.view(dtype).to(target), source.view(dtype).to(target), index.to(target)
+    with exact_ops.reproducible():
+        assert_same_bits(x.scatter(1, index, source), expected.view(dtype), any_nan=True)
+    routines.run("scatter", [index, source], [x], False)
+    assert_same_bits(x.view(whole), expected)
 
 
 @each("dim", [0, 1])

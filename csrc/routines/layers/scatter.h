@@ -1,6 +1,7 @@
-// scatter_add along the middle of [outer, size, inner], in place, for short lines of indices. A
-// team links its terms into a list for each hash of their place. The first of a place in its list
-// then adds them all, exactly, so their order is of no account. An index out of range is absent.
+// scatter and scatter_add along the middle of [outer, size, inner], in place, for short lines of
+// indices. A team links its terms into a list for each hash of their place. The first of a place in
+// its list then adds them all exactly, or copies the last of the line, so their order in the list
+// is of no account. An index out of range is absent.
 #pragma once
 
 #include "../any_float.h"
@@ -8,13 +9,14 @@
 
 namespace exact::routines {
 
-struct AddByIndex {
+struct Scatter {
   static constexpr int kMostTerms = 2048, kLeastBlocks = 3;
 
   Matrices<int64_t> index;
   AnyFloats source, out;
   int64_t lines, terms, size, inner;
   int32_t lines_of_team, slot_bits;
+  bool adds;
 
   struct Term {
     int64_t place;  // or -1
@@ -40,6 +42,22 @@ struct AddByIndex {
     store_short_dot(sharers, to.dtype, to.data);
   }
 
+  // A copy keeps a NaN's bits.
+  EXACT_INLINE uint32_t bits_at(int64_t from) const {
+    return source.dtype == DType::float32 ? reinterpret_cast<const uint32_t*>(source.data)[from]
+                                          : reinterpret_cast<const uint16_t*>(source.data)[from];
+  }
+
+  EXACT_INLINE void copy_last(const Term* all, int32_t first) const {
+    const int64_t place = all[first].place;
+    int32_t last = first;
+    for (int32_t k = all[first].next; k >= 0; k = all[k].next)
+      last = k > last && all[k].place == place ? k : last;
+    const uint32_t bits = bits_of(all[last].value);
+    out.dtype == DType::float32 ? void(reinterpret_cast<uint32_t*>(out.data)[place] = bits)
+                                : void(reinterpret_cast<uint16_t*>(out.data)[place] = bits);
+  }
+
   EXACT_INLINE uint32_t slot(int64_t place) const {
     return uint32_t(place) * 0x9e3779b9u >> (32 - slot_bits);
   }
@@ -57,7 +75,8 @@ struct AddByIndex {
       own.place =
           uint64_t(at) < uint64_t(size) ? (int64_t(outer) * size + at) * inner + column : -1;
       if (own.place < 0) return;
-      own.value = source.get<float>((outer * terms + k) * inner + column);
+      const int64_t from = (outer * terms + k) * inner + column;
+      own.value = adds ? source.get<float>(from) : bit_cast<float>(bits_at(from));
       own.next = exchange_in_team(heads + slot(own.place), line * terms + k);
     });
     team.each(count * terms, [&](int k) EXACT_LAMBDA {
@@ -66,6 +85,7 @@ struct AddByIndex {
       int32_t other = heads[slot(own.place)];
       while (all[other].place != own.place) other = all[other].next;
       if (other != k) return;
+      if (!adds) return copy_last(all, k);
       for (other = own.next; other >= 0 && all[other].place != own.place;) other = all[other].next;
       const float start = out.get<float>(own.place);
       other < 0 ? out.store(own.place, sum_of_two(start, own.value))
@@ -81,25 +101,27 @@ struct AddByIndex {
   }
 };
 
+// The option: whether it adds.
 template <class Backend>
-void scatter_add(const Call& call, Backend& backend) {
+void scatter(const Call& call, Backend& backend) {
   const int64_t terms = call['n'], lines = call['o'] * call['i'];
-  require(terms > 0 && terms <= AddByIndex::kMostTerms, "a line has no terms, or too many");
+  require(terms > 0 && terms <= Scatter::kMostTerms, "a line has no terms, or too many");
   require(call.tensors[1].dtype == call.tensors[2].dtype && call.tensors[1].dtype != DType::float64,
           "it is for one short float dtype");
   const int32_t lines_of_team = std::max<int64_t>((kOnGpu ? 256 : 512) / terms, 1);
   const int64_t held = lines_of_team * terms, slots = (kOnGpu ? 1 : 8) * power_of_two_from(held);
-  const AddByIndex kernel{call.matrices<int64_t>(0),
-                          call.tensors[1],
-                          call.tensors[2],
-                          lines,
-                          terms,
-                          call['s'],
-                          call['i'],
-                          lines_of_team,
-                          63 - leading_zeros(slots)};
+  const Scatter kernel{call.matrices<int64_t>(0),
+                       call.tensors[1],
+                       call.tensors[2],
+                       lines,
+                       terms,
+                       call['s'],
+                       call['i'],
+                       lines_of_team,
+                       63 - leading_zeros(slots),
+                       call.options[0] != 0};
   backend.teams(kernel, runs_of(lines, lines_of_team),
-                {held, held * int64_t(sizeof(AddByIndex::Term)) + 4 * slots, 16 * held});
+                {held, held * int64_t(sizeof(Scatter::Term)) + 4 * slots, 16 * held});
 }
 
 }  // namespace exact::routines
