@@ -10,7 +10,7 @@ import exact_ops
 from exact_ops.integrations._paging import Pages, waits_for_host
 from exact_ops.integrations._sampling import draw_tokens, seed_from
 from exact_ops.integrations._vllm.cache import Step, attend_in_cache
-from support import assert_same_bits, each
+from support import assert_same_bits, each, needs_cuda
 
 transformers = pytest.importorskip("transformers", reason="it comes with the test extra")
 
@@ -64,6 +64,51 @@ def test_it_takes_paged_attention_for_sdpa_and_keeps_eager(device, monkeypatch):
         model.set_attn_implementation(attention)
         assert_matches_training(model, False, generate(model, False, {}))
         assert {*calls} == ({exact_ops.paged_attention} if attention == "sdpa" else set())
+
+
+@pytest.fixture
+def buffers():
+    from transformers.generation.continuous_batching.input_outputs import ContinuousBatchingIOs
+
+    return ContinuousBatchingIOs
+
+
+@needs_cuda
+def test_a_step_waits_for_its_inputs(monkeypatch, buffers):
+    """They are written on the default stream, here as late as on a busy GPU."""
+    prepare = buffers.prepare_batch_tensors
+
+    def prepare_late(own, *args, **kwargs):
+        prepare(own, *args, **kwargs)
+        tokens = own.input_ids.clone()
+        own.input_ids.zero_()
+        torch.cuda.synchronize()
+        torch.cuda._sleep(1 << 26)
+        own.input_ids.copy_(tokens)
+
+    monkeypatch.setattr(buffers, "prepare_batch_tensors", prepare_late)
+    model = tiny_model("llama").cuda()
+    assert_matches_training(model, False, generate(model, False, {}, use_async_batching=False))
+
+
+@needs_cuda
+def test_no_batch_is_sent_before_the_buffers_are_cleared(monkeypatch, buffers):
+    reset, send = buffers.reset, buffers._transfer_inputs
+    cleared, were_done = torch.cuda.Event(), []
+
+    def reset_late(own):
+        reset(own)
+        torch.cuda._sleep(1 << 28)
+        cleared.record()
+
+    def note_and_send(*args, **kwargs):
+        were_done.append(cleared.query())
+        send(*args, **kwargs)
+
+    monkeypatch.setattr(buffers, "reset", reset_late)
+    monkeypatch.setattr(buffers, "_transfer_inputs", note_and_send)
+    generate(tiny_model("llama").cuda(), False, {}, use_async_batching=True)
+    assert {*were_done} == {True}
 
 
 def test_a_kept_manager_does_not_serve_another_arithmetic():

@@ -77,8 +77,10 @@ class _Runner(Mixin):
         self._scores[: scores.shape[1]] = scores[0]
 
     def compute_batch(self, model: Any, batch_data: Any) -> None:
-        super().compute_batch(model, batch_data)
         io = host = self.inputs_and_outputs
+        if io.compute_stream is not None:  # the batch may have been written on the current one
+            io.compute_stream.wait_stream(torch.cuda.current_stream(io.compute_stream.device))
+        super().compute_batch(model, batch_data)
         if self.cb_config.use_async_batching:
             host = io.io_pairs[io.current_pair].host_io
         states = [own.state for own in host.requests_in_batch if own.has_new_token]
@@ -125,6 +127,9 @@ class _Manager(Mixin):
         if not isinstance(runner := processor.model_runner, _Runner):
             # transformers has just seeded torch: alike within a replica, and apart between them.
             runner.__class__ = mix_in(_Runner, type(runner), seed=torch.initial_seed())
+        # transformers has cleared its buffers on this stream, and fills them on others, unordered.
+        if self.model.device.type == "cuda":
+            torch.cuda.current_stream(self.model.device).synchronize()
         return processor
 
 
