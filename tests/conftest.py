@@ -1,6 +1,7 @@
 import os
 import re
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,9 @@ def pytest_runtest_call():
 def _fresh_compiler():
     yield
     if "torch._dynamo" in sys.modules:
-        torch.compiler.reset()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of its imports, which a test may have made errors
+            torch.compiler.reset()
 
 
 def _device(name):
