@@ -27,17 +27,20 @@ _ROUND_CORRECTLY = "-ze-fp32-correctly-rounded-divide-sqrt"
 
 # A correctly rounded divide is `math.invm` and a root `math.rsqtm`, each refined by `madm` steps.
 # The groups are the instruction, its type (f for float32, df for float64) and the steps.
-_SEQUENCE = re.compile(r"math\.(invm|rsqtm)\b[^:]*:(\w+)(.*?)\bjoin\b", re.DOTALL)
+# One that all lanes share has no branch, and so no `join`.
+_SEQUENCE = re.compile(
+    r"math\.(invm|rsqtm)\b[^:]*:(\w+)(.*?)(?=\bjoin\b|math\.(?:invm|rsqtm)|\Z)", re.DOTALL
+)
 _REFINEMENTS = {"f": 7, "df": 10}
 _APPROXIMATE = re.compile(r"math\.(?:inv|fdiv|sqt|rsqt)\b")
 _KEEPS_SUBNORMALS = 0xC0  # the control register's bits for float32 and float64
 
 # The rest match kernels' names. Arc divides wide integers, such as indices, by correcting the
-# approximate `math.inv`, which is exact. Attention's also have float32 divides, which get the
-# link's flags as those of the others do.
+# approximate `math.inv`, which is exact. Attention's and the routines also have float32 divides,
+# which get the link's flags as those of the others do.
 _DIVIDES_INTEGERS = re.compile(
     r"RoundedDivision<\(Part\)\d, (int|long),|<(Fingerprint|Sums|PrefixSums|Tiles|MergeParts)"
-    r"|<(RoundFactors|AddPlanes|PortableFastTiles)|XmxTiles"
+    r"|<(RoundFactors|AddPlanes|PortableFastTiles|RefineParts|SingleRow|RoutineTeams)|XmxTiles"
     r"|<(Each|RoundedRows|RoundOperands|FastForward|Fast\w+Gradients)<"
 )
 _DIVIDES_FLOATS = re.compile(
