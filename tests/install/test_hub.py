@@ -3,6 +3,7 @@
 The variant is built once for each run. EXACT_OPS_HUB may name a folder that is staged already.
 """
 
+import asyncio
 import os
 import re
 import threading
@@ -13,6 +14,7 @@ import torch
 from filelock import FileLock
 from torch._inductor.utils import run_and_get_code
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention.flex_attention import flex_attention
 
 import exact_ops
 from adam_support import check_steps, make_params
@@ -170,6 +172,30 @@ def test_each_copy_has_a_block_of_its_own(hub, device):
         with package.reproducible():
             found = torch.nn.functional.linear(3 / x, x).exp()
         assert_same_bits(found, exact_ops.exp(exact_ops.linear(exact_ops.div(3, x), x)))
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_each_copy_judges_higher_order_operators_in_its_own_block(hub):
+    x, q = ordinary([999]), ordinary([1, 1, 16, 16])
+    for package in (exact_ops, hub, exact_ops):
+        with package.reproducible():
+            found = torch.cond(x.abs().sum() > 0, torch.exp, torch.sin, (x,))
+            with pytest.raises(package.NotReproducibleError, match="flex_attention"):
+                flex_attention(q, q, q)
+        assert_same_bits(found, expected("exp", x))
+
+
+def test_a_task_outside_the_block_is_plain_torch_for_both_copies(hub):
+    async def is_plain():
+        return torch.backends.mha.get_fastpath_enabled()
+
+    async def beside_block(package):
+        task = asyncio.create_task(is_plain())
+        with package.reproducible():
+            return await is_plain(), await task
+
+    for package in (exact_ops, hub, exact_ops):
+        assert asyncio.run(beside_block(package)) == (False, True)
 
 
 @each("name", ["Adam", "AdamW"])

@@ -296,8 +296,8 @@ def test_adam_takes_one_kernel():
     optimizer, x.grad = torch.optim.AdamW([x]), torch.ones(9)
     with reproducible(), torch.profiler.profile() as profile:
         optimizer.step()
-    names = {event.name for event in profile.events()}
-    assert ("exact::_adam_step" in names, "aten::lerp_" in names) == (True, False)
+    names = {event.name.rpartition("::")[2] for event in profile.events()}  # of any copy
+    assert ("_adam_step" in names, "lerp_" in names) == (True, False)
 
 
 @needs_cuda

@@ -50,6 +50,7 @@ class Block(TorchDispatchMode):
 
     supports_higher_order_operators = True
     passes_exact_ops = True
+    is_exact_ops_block = True  # by which another copy of the package, such as the hub's, knows it
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -168,6 +169,12 @@ def running_block() -> Block | None:
     return block if block and block.settings() else None
 
 
+def blocks_of_all_copies() -> list[Any]:
+    return [mode for mode in dispatch_modes() if getattr(mode, "is_exact_ops_block", False)]
+
+
 def is_in_block() -> bool:
-    """True also within a rule or a trusted operator, and while Dynamo traces in a block."""
-    return block_key_is_on() and ((block := block_on_stack()) is None or bool(block.settings()))
+    """In any copy's. True also within a rule or a trusted operator, and while Dynamo traces."""
+    return block_key_is_on() and (
+        not (blocks := blocks_of_all_copies()) or any(block.settings() for block in blocks)
+    )

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..._core import torch_private
 from ..._core.errors import Refusal
 from ..._core.torch_private import BLOCK_KEY, wrap_in_torch
-from ..block import running_block
+from ..block import blocks_of_all_copies, running_block
 from ..settings import name_to_trust
 
 
@@ -54,7 +54,10 @@ def _on_dispatch(dispatch: Callable[..., Any]) -> Callable[..., Any]:
     def dispatched(operator: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
         if key != BLOCK_KEY:
             return dispatch(operator, key, *args, **kwargs)
-        if operator.name() != _CUSTOM_FUNCTION and (block := running_block()):
+        block = running_block()
+        if not block and any(other.settings() for other in blocks_of_all_copies()):
+            return dispatch(operator, key, *args, **kwargs)  # which that copy has wrapped
+        if block and operator.name() != _CUSTOM_FUNCTION:
             try:
                 return _body_of(operator)(*args, **kwargs)
             except Refusal as cause:
