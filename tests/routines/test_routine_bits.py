@@ -92,7 +92,7 @@ def test_float64_is_near_torchs(name):
         assert (own - other).norm() <= allowed * other.norm()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("error:exact_ops:RuntimeWarning")
 def test_compiled_code_has_the_same_bits(device):
     names = [

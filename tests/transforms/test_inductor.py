@@ -196,7 +196,7 @@ def test_quantisation_is_one_kernel(device, dtype):
 
 
 @pytest.mark.slow
-@each("dtype", [torch.float32, torch.bfloat16])
+@each("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.thorough)])
 def test_gradients(device, dtype):
     def function(*leaves):
         calls = [call for call in CALLS if call not in ROUNDED[1:]]
