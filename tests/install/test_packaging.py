@@ -3,6 +3,7 @@
 import re
 import shutil
 from importlib.resources import files
+from importlib.util import find_spec
 
 import torch
 
@@ -42,6 +43,20 @@ def test_the_import_and_eager_calls_load_nothing_slow():
     assert "exact_ops.optim" in modules
     slow = r"sympy|torch\.(_dynamo|_inductor|distributed\.tensor)"
     assert not [name for name in modules if re.match(slow, name)]
+
+
+def test_a_block_needs_no_numpy(tmp_path):
+    # torch's builds for GPUs bring Triton but not NumPy, which parts of Triton import.
+    (tmp_path / "numpy.py").write_text("raise ModuleNotFoundError('no numpy', name='numpy')")
+    if not find_spec("triton"):
+        (tmp_path / "triton.py").write_text("import numpy")
+    script = """if True:
+        import torch, exact_ops
+        with exact_ops.reproducible():
+            print((3 / torch.tensor(7.0)).item().hex())
+    """
+    process = run_python("-c", script, cwd=tmp_path)
+    assert process.stdout == "0x1.b6db6e0000000p-2\n", process.stderr
 
 
 def test_an_unbuilt_checkout_says_so(tmp_path):

@@ -346,7 +346,7 @@ def test_the_tables_name_ops_that_exist():
     for name in (*TABLE, *POLICIES):
         library, _, name = name.rpartition("::")
         # The collectives vary with torch's version; tests/distributed compares them with its list.
-        assert library or hasattr(torch.ops.aten, name) or name == "cholesky"  # which 2.16 lacks
+        assert library or hasattr(torch.ops.aten, name) or name == "cholesky"  # gone since 2.14
 
 
 def test_the_page_of_covered_ops_is_up_to_date():

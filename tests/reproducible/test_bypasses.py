@@ -137,8 +137,13 @@ def test_torchs_wrapped_functions_still_script_and_compile_after_a_block():
 
 
 TRITON = """
-import torch, triton, triton.language as tl, exact_ops
+import torch, exact_ops
 from exact_ops import reproducible
+
+with reproducible():  # before Triton's interpreter is loaded
+    pass
+
+import triton, triton.language as tl
 
 @triton.heuristics({"N": lambda arguments: 4})
 @triton.jit

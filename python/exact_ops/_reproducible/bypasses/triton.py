@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from functools import wraps
-from importlib.util import find_spec
-from pkgutil import resolve_name
+from functools import partial, wraps
+from types import ModuleType
 from typing import Any, Callable
 
+from ..._core.after_import import after_import
 from ..._core.torch_private import block_key_is_on
 from ..block import running_block
 
 # Autotuners and heuristics come down to these.
 _LAUNCHES = (
-    ("triton.runtime.jit:JITFunction", "run"),
-    ("triton.runtime.interpreter:InterpretedFunction", "run"),
-    ("triton.compiler:CompiledKernel", "__getitem__"),
+    ("triton.runtime.jit", "JITFunction", "run"),
+    ("triton.runtime.interpreter", "InterpretedFunction", "run"),
+    ("triton.compiler", "CompiledKernel", "__getitem__"),
 )
 
 
@@ -30,7 +30,12 @@ def _judged(launch: Callable[..., Any]) -> Callable[..., Any]:
     return launch_if_trusted
 
 
+def _judge_method(owner: str, method: str, module: ModuleType) -> None:
+    kind = getattr(module, owner)
+    setattr(kind, method, _judged(getattr(kind, method)))
+
+
 def close() -> None:
-    for owner, method in _LAUNCHES if find_spec("triton") else ():
-        kind = resolve_name(owner)
-        setattr(kind, method, _judged(getattr(kind, method)))
+    # We import none of them: the interpreter needs NumPy, which neither torch nor Triton installs.
+    for module, owner, method in _LAUNCHES:
+        after_import(module, partial(_judge_method, owner, method))

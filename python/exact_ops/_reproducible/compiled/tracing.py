@@ -100,7 +100,8 @@ def _without_torchs_decompositions() -> Iterator[None]:
     torch.export.default_decompositions()  # which lists them once, for all later exports
     with ExitStack() as stack:
         for name, rule in TABLE.items():
-            packet: Any = getattr(aten, name) if rule.run and "::" not in name else None
+            # Not every torch has every op.
+            packet: Any = getattr(aten, name, None) if rule.run and "::" not in name else None
             for overload in packet.overloads() if packet else ():
                 operator = getattr(packet, overload)
                 if not operator.py_kernels.keys().isdisjoint(_SPLITTING_KEYS):
