@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from torch.func import vmap
+from torch.func import grad, jacfwd, vmap
 
 import exact_ops
 from exact_ops.testing import expected
@@ -62,6 +62,17 @@ def test_vmap_of_single_values_indices_and_empty_batches():
         add(indices), torch.stack([expected("index_add", x, 0, i, x) for i in indices])
     )
     assert add(indices[:0]).shape == (0, 4)
+
+
+def test_two_forward_derivatives_of_index_adds_gradient(device):
+    index = torch.tensor([0, 1, 1], device=device)
+
+    def fourth_powers(x):
+        return exact_ops.index_add(x.new_zeros(2), 0, index, x).square().square().sum()
+
+    third = jacfwd(jacfwd(grad(fourth_powers)))(torch.tensor([1.0, 2.0, 3.0], device=device))
+    assert third[:, 0, 0].tolist() == [24, 0, 0]
+    assert third[:, 1, 2].tolist() == [0, 120, 120]
 
 
 def test_compiled_with_a_size_that_depends_on_data_and_with_integers(device):

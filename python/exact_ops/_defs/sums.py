@@ -16,6 +16,7 @@ from .._core.casts import saturated
 from .._core.op import Derivatives, Op
 from .._core.operators import call_any
 from .._core.promotion import FLOATS, Number
+from .._core.torch_private import set_forward_grad_enabled
 from .arithmetic import DIV
 
 __all__ = ["cumsum", "index_add", "mean", "sum"]
@@ -219,7 +220,8 @@ class _IndexSelect(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, t: Tensor, *others: None) -> Tensor:  # type: ignore[override]
-        return t.index_select(ctx.dim, *ctx.saved_tensors)
+        with set_forward_grad_enabled(True):  # for an outer level of forward mode
+            return t.index_select(ctx.dim, *ctx.saved_tensors)
 
 
 def _gradients_of_index_add(
