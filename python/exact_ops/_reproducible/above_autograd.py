@@ -25,6 +25,7 @@ from .._core.torch_private import (
 from . import autocast
 from .block import Block, block_on_stack
 from .dispatch import applies, in_variant
+from .rules.derivatives import DERIVATIVES
 from .rules.fast import FAST
 from .rules.table import TABLE, Rule, aten
 
@@ -122,7 +123,9 @@ def register() -> None:
 
 
 def _register(name: str, overload: str) -> None:
-    rule = TABLE[name] if name in TABLE and TABLE[name].kind == "replaced" else None
+    rule = (
+        TABLE[name] if name in TABLE and TABLE[name].kind == "replaced" else DERIVATIVES.get(name)
+    )
     policy, full_name = autocast.POLICIES.get(name), f"aten::{name}.{overload}".rstrip(".")
     # An op that only another device's autocast casts is here to skip that.
     if (
