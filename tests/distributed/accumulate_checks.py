@@ -1,5 +1,6 @@
 """`accumulate` has one process's bits on any number of ranks, and under any wrapper."""
 
+import copy
 from functools import cache
 from unittest import mock
 
@@ -97,15 +98,15 @@ def check_fsdp2_with_mixed_precision_and_two_backward_passes(device):
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
     torch.manual_seed(0)
-    model, count = nn.Linear(5, 3).to(device), 2 * dist.get_world_size()
-    narrow, inputs = nn.Linear(5, 3).to(device, torch.bfloat16), torch.randn(count, 2, 4, 5)
-    narrow.load_state_dict(model.state_dict())
+    layer, count = nn.Linear(5, 5), 2 * dist.get_world_size()
+    model, inputs = nn.Sequential(layer, layer).to(device), torch.randn(count, 2, 4, 5)
+    narrow = copy.deepcopy(model).bfloat16()
     terms = []
     for pair in inputs.to(device):
         narrow.zero_grad()
         for x in pair:
             narrow(x.bfloat16()).square().sum().backward()
-        terms.append(narrow.weight.grad.flatten().cpu())
+        terms.append(narrow[0].weight.grad.flatten().cpu())
     policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
     fully_shard(model, mesh=mesh_on(device), mp_policy=policy)
     for pair in accumulate(model, inputs.to(device)):
@@ -113,7 +114,7 @@ def check_fsdp2_with_mixed_precision_and_two_backward_passes(device):
             model.set_requires_gradient_sync(k == 1)
             model(x).square().sum().backward()
     wanted = binned_sum(torch.stack(terms), count, torch.float32)
-    assert_same_bits(model.weight.grad.full_tensor().flatten(), wanted)
+    assert_same_bits(layer.weight.grad.full_tensor().flatten(), wanted)
 
     def without_the_flag():
         for pair in accumulate(model, inputs.to(device)):

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._core.torch_private import unsharded_parameter, unsharded_shape
+from .._core.torch_private import set_gradient_dtype, unsharded_parameter, unsharded_shape
 from .._transforms.peers import exchanging
 from . import NAME
 from .gradients import Gradient, check_parameter, local
@@ -35,12 +35,16 @@ class ShardedGradient(Gradient):
         check_parameter(name, self.parameter, self.parameter.dtype)
         self._state, self._group = state, groups_of(unit)[0]
         self._dim = state.fsdp_placement.dim
-        self._term_dtype = unit.mp_policy.param_dtype or self.parameter.dtype
+        self._term_dtype = state.mp_policy.param_dtype or self.parameter.dtype
         self._shape = local(self.parameter).movedim(self._dim, 0).shape
         self.sum = Sum(local(self.parameter), self._term_dtype, count=count, own_count=MOST_TERMS)
         self.sum.device = unit.device  # the shard may be offloaded
         self._held: Tensor | None = None
         self._is_sent = False
+
+    def keep_dtype(self) -> None:
+        """Several uses of a weight must add up in its own dtype, as they do in one process."""
+        set_gradient_dtype(self._state, self._term_dtype)
 
     def hold(self) -> None:
         whole = unsharded_parameter(self._state)
@@ -95,6 +99,7 @@ class ShardedGradient(Gradient):
         finally:  # an exception may have ended a backward pass
             if (whole := unsharded_parameter(self._state)) is not None:
                 whole.grad = None
+            set_gradient_dtype(self._state, None)
 
 
 class Units:
@@ -117,7 +122,15 @@ class Units:
             for unit in self._gradients:
                 ours = partial(self._after_backward, unit, unit.post_backward)
                 stack.enter_context(patch.object(unit, "post_backward", ours))
+                before = partial(self._before_forward, unit, unit.pre_forward)
+                stack.enter_context(patch.object(unit, "pre_forward", before))
             yield
+
+    def _before_forward(self, unit: Any, pre_forward: Callable[..., Any], *call: Any) -> Any:
+        inputs = pre_forward(*call)
+        for gradient in self._gradients[unit]:
+            gradient.keep_dtype()
+        return inputs
 
     @torch.no_grad()
     def _after_backward(self, unit: Any, post_backward: Callable[[], None], *_: Any) -> None:
@@ -126,6 +139,8 @@ class Units:
         self._unsent[unit] = None
         with patch.object(unit, "reduce_grads", True):
             post_backward()  # which finds no gradient, and only frees the weights
+        for gradient in self._gradients[unit]:
+            gradient.keep_dtype()
         if unit.reduce_grads:
             self._send(unit)
 

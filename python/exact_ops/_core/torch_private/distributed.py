@@ -113,6 +113,13 @@ def unsharded_parameter(fsdp_parameter: Any) -> Tensor | None:
     return getattr(fsdp_parameter, "_unsharded_param", None)
 
 
+def set_gradient_dtype(fsdp_parameter: Any, dtype: torch.dtype | None) -> None:
+    """torch 2.16 has autograd widen each gradient for the reduction. None restores that."""
+    whole: Any = unsharded_parameter(fsdp_parameter)
+    if whole is not None and hasattr(fsdp_parameter, "unsharded_grad_dtype"):
+        whole.grad_dtype = dtype or fsdp_parameter.unsharded_grad_dtype
+
+
 def rebuild_buckets(ddp: Any) -> None:
     """A collective that DDP makes once, in the forward pass after its first reduction."""
     if ddp.reducer._rebuild_buckets():
