@@ -6,17 +6,18 @@ import pytest
 import torch
 
 import exact_ops
-from support import ROOT, each
+from support import ROOT, each, needs_torchscript
 
 transformers = pytest.importorskip("transformers", reason="it comes with the test extra")
 
 import architectures  # noqa: E402
 
 PINNED = json.loads((ROOT / "tests/data/architecture_digests.json").read_text())
+SCRIPTED = ("deberta", "deberta-v2", "gpt_bigcode", "sew-d")
 
 
 @pytest.mark.slow
-@each("name", PINNED)
+@each("name", [pytest.param(x, marks=[needs_torchscript] * (x in SCRIPTED)) for x in PINNED])
 def test_transformers(name, device):
     found = {kind: architectures.digest_of(name, device, kind == "fast") for kind in PINNED[name]}
     if transformers.__version__.startswith("5.17."):

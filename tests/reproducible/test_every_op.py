@@ -19,6 +19,14 @@ SAMPLES = 12
 OWN_CHOICE = re.compile(r"eigh$|svd$|_lowrank|^mode$")
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 REFUSED = set((ROOT / "tests/data/refused_ops.txt").read_text().split())
+# What torch has gained since 2.13. For grid_sample, that is bicubic sampling of volumes.
+LATER = {
+    "linalg.matrix_sqrth",
+    "linalg.polar",
+    "nn.functional.grid_sample",
+    "nn.functional.interpolate.inter-area",
+    "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
+}
 
 
 @functools.cache
@@ -113,7 +121,7 @@ def test_each_op(dtype, part, device):
         except (Exception, pytest.fail.Exception) as error:
             failures.append(f"{op.full_name}: {error} {error.__context__ or ''}"[:400])
     assert not failures, "\n".join(failures)
-    assert refused <= REFUSED
+    assert refused <= REFUSED | (LATER if torch.__version__ >= "2.14" else set())
     if (dtype, torch.__version__[:5]) == (torch.float32, "2.13."):  # as when the list was made
         assert refused == REFUSED & {op.full_name for op in ops}
 

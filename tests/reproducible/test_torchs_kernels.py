@@ -102,7 +102,7 @@ def test_integers_do_not_pass_through_floats(T, device):
     window = T([[[203, 127, 38], [218, 80, 215], [241, 213, 33]]])
     assert functional.avg_pool2d(window, 3).item() == 152
     assert functional.avg_pool1d(T([[big, big + 1, -7, -8]]), 2).tolist() == [[big, -7]]
-    assert torch.arange(big, big + 2, 1.0, dtype=torch.int64, device=device)[0].item() == big
+    assert torch.arange(big, big + 512, 1.0, dtype=torch.int64, device=device)[0].item() == big
     assert torch.ops.aten.threshold_backward(T([5]), T([2**24 + 1]), 2**24).item() == 5
     with pytest.raises(NotReproducibleError, match="median"):
         T([], torch.int32).median()

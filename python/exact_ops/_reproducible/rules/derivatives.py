@@ -1,4 +1,4 @@
-"""The derivatives that torch has rounded differently since 2.14. The block keeps the earlier steps."""
+"""The derivatives that torch 2.14 came to round differently. The block keeps the earlier steps."""
 
 from __future__ import annotations
 

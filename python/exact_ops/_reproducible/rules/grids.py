@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.errors import Refusal
 from ..._defs import routines
 from .table import aten, for_each, replaced, require, rerouted, step_type, wide
 
@@ -28,7 +29,8 @@ def _operands(name: str, x: Tensor, grid: Tensor, mode: int) -> list[Tensor]:
     require(fits and min(x.shape[2:]) > 0, "grid_sample", f"{shapes} do not fit")
     fits = x.dtype is grid.dtype and x.is_floating_point()
     require(fits, "grid_sample", f"needs one float dtype, not {x.dtype} and {grid.dtype}")
-    require(dims == 2 or mode != _BICUBIC, "grid_sample", "bicubic sampling is for two dimensions")
+    if dims == 3 and mode == _BICUBIC:
+        raise Refusal("bicubic sampling is covered in two dimensions only")
     return [wide(x[:, :, None] if dims == 2 else x), wide(grid).flatten(1, -2).contiguous()]
 
 
