@@ -102,13 +102,13 @@ def test_a_python_without_exact_ops_cannot_import_torch(tmp_path):
 
 
 RANK = """
-import os, subprocess, sys, torch, torch.distributed as dist
+import os, pathlib, subprocess, sys, torch, torch.distributed as dist
 
 def main(rank):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
     x = (3 / torch.tensor(7.0) + rank).exp()
     dist.all_reduce(x)
-    os.write(1, f"{x.item()}\\n".encode())
+    pathlib.Path(f"total{rank}").write_text(f"{x.item()}")  # gloo may print on stdout
     dist.destroy_process_group()
 
 if __name__ == "__main__":
@@ -133,7 +133,8 @@ def torchrun():
 def assert_ranks_ran(process, folder):
     with reproducible():
         total = sum((3 / torch.tensor(7.0) + rank).exp() for rank in range(2))
-    assert (process.returncode, process.stdout.split()) == (0, [f"{total.item()}"] * 2), process
+    assert process.returncode == 0, process
+    assert [path.read_text() for path in folder.glob("total*")] == [f"{total.item()}"] * 2
     traces = sorted(folder.glob("*.jsonl"))
     assert [path.name for path in traces] == ["t0.jsonl", "t1.jsonl"]
     for rank, path in enumerate(traces):

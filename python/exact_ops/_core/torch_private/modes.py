@@ -69,11 +69,10 @@ class TorchDispatchMode(_TorchDispatchMode):
     # Whether it runs the exact ops as they are, so that a call of one may go around it.
     passes_exact_ops = False
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """torch's wrapper for that imports Dynamo, and costs a microsecond on each op."""
+    def __init_subclass__(cls) -> None:
+        """Keeps Dynamo out of the mode. torch's wrapper for that imports Dynamo, costs a
+        microsecond on each op, and is missing from 2.10."""
         skip_frames(cls.__torch_dispatch__)
-        return False
 
     def switch_off(self) -> None:
         """Takes it off this thread's stack, wherever it stands there."""
