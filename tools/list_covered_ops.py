@@ -27,8 +27,8 @@ REFUSED_SAMPLES = Path(__file__).parents[1] / "tests/data/refused_ops.txt"
 REFUSED = """
 ## What is refused
 
-Complex factorisations and convolutions, and the complex and sparse ops that have no row above. So is what
-torch has added since 2.13, such as `linalg.polar` and bicubic `grid_sample` of volumes.
+Complex factorisations and convolutions, and the complex and sparse ops that have no row above.
+So is what torch has added since 2.13, such as `linalg.polar` and bicubic `grid_sample` of volumes.
 Among the float ops of torch 2.13's own test samples, by their names there:
 
 """

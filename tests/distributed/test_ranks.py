@@ -53,6 +53,11 @@ BY_WORLD_SIZE = {
     ],
     4: [dtensors.check_llama, dtensors.check_two_dimensions, accumulating.check_two_dimensions],
 }
+NEED_TORCH_2_11 = [
+    direct_calls.check_sums_and_rows,  # for a DTensor's flip
+    dtensors.check_llama,  # for a split embedding
+    dtensors.check_reductions_gather_nothing,  # to squeeze a list of dimensions
+]
 
 
 def _rank(rank, ranks, store, backend, device, checks):
@@ -83,10 +88,8 @@ def test_gloo(tmp_path, ranks):
     if dtensors.check_llama in BY_WORLD_SIZE[ranks]:
         pytest.importorskip("transformers", reason="it comes with the test extra")
     checks = *OUTSIDE_REPRODUCIBLE[ranks], *ALWAYS, collectives.check_traffic, *BY_WORLD_SIZE[ranks]
-    if torch.__version__ < "2.11":  # whose DTensor has no flip, and fails on a split embedding
-        checks = [
-            x for x in checks if x not in (direct_calls.check_sums_and_rows, dtensors.check_llama)
-        ]
+    if torch.__version__ < "2.11":
+        checks = [check for check in checks if check not in NEED_TORCH_2_11]
     run_ranks(ranks, tmp_path, checks)
 
 
