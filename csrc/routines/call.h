@@ -60,11 +60,15 @@ struct Matrices {
   T* data;
   int64_t batch_stride, row_stride, column_stride;
 
+  // An empty line has an address, but no element to refer to.
+  EXACT_INLINE T* address(int64_t batch, int64_t row, int64_t column) const {
+    return data + (batch * batch_stride + row * row_stride + column * column_stride);
+  }
   EXACT_INLINE T& operator()(int64_t batch, int64_t row, int64_t column) const {
-    return data[batch * batch_stride + row * row_stride + column * column_stride];
+    return *address(batch, row, column);
   }
   EXACT_INLINE Matrices from(int64_t row, int64_t column) const {
-    return {&(*this)(0, row, column), batch_stride, row_stride, column_stride};
+    return {address(0, row, column), batch_stride, row_stride, column_stride};
   }
   EXACT_INLINE Matrices transposed() const {
     return {data, batch_stride, column_stride, row_stride};

@@ -149,7 +149,7 @@ struct CtcGradient {
     T* to = out + item * call.classes;
     if (t >= call.length(b) || (drops_impossible && losses[b] == wide::kInfinity))
       return team.each(int(call.classes), [=](int c) EXACT_LAMBDA { to[c] = 0; });
-    const T* logs = &call.logs(t, b, 0);
+    const T* logs = call.logs.address(t, b, 0);
     const int64_t stride = call.logs.column_stride, row = (b * call.most_times + t) * call.pitch();
     const double g = gradients[b], loss = losses[b], *alpha = forward + row;
     double* shares = backward + row;

@@ -18,12 +18,12 @@ struct Update {
   template <int Count>
   EXACT_INLINE void subtract(T (&sums)[kRows][Count], int64_t i, int64_t row, int64_t column,
                              int terms) const {
-    const T *of_a[kRows], *of_b = &b(i, 0, 0) + column;
+    const T *of_a[kRows], *of_b = b.address(i, 0, 0) + column;
     EXACT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const int64_t own = lesser(row + r, rows - 1);
-      const T* from = &c(i, own, 0) + column;
-      of_a[r] = &a(i, own, 0);
+      const T* from = c.address(i, own, 0) + column;
+      of_a[r] = a.address(i, own, 0);
       EXACT_EACH_LANE
       for (int j = 0; j < Count; ++j) sums[r][j] = from[j];
     }
@@ -44,7 +44,7 @@ struct Update {
     EXACT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       if (row + r >= rows) break;
-      T* to = &c(i, row + r, 0) + column;
+      T* to = c.address(i, row + r, 0) + column;
       EXACT_EACH_LANE
       for (int j = 0; j < Count; ++j) to[j] = sums[r][j];
     }

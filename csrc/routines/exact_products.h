@@ -29,7 +29,7 @@ struct BoundLines {
 
   template <class Team>
   EXACT_INLINE void operator()(int64_t item, const Team& team) const {
-    const double* line = &lines(item / count, item % count, 0);
+    const double* line = lines.address(item / count, item % count, 0);
     uint64_t* keys = reinterpret_cast<uint64_t*>(team.shared());
     const int slices = kOnGpu ? kSlices : 1;
     team.each(slices, [&](int slice) EXACT_LAMBDA {
@@ -100,7 +100,7 @@ struct WideProduct {
     const double error = (lost == 0 ? 0 : (2 * kFlush + chains) * 0x1p-53 * (lost + left)) +
                          (has_tiny ? double(terms + 2) * 0x1p-1022 : 0);
     const double lower = (high - own) + (low - error), upper = (high - own) + (low + error);
-    double* to = &out(i, row, column);
+    double* to = out.address(i, row, column);
     if (lower == upper) {
       *to = lower;
     } else {
@@ -109,8 +109,8 @@ struct WideProduct {
   }
 
   EXACT_INLINE Terms terms_of(int64_t i, int64_t row, int64_t column) const {
-    return {&a(i, row, 0), &b(i, 0, column),      a.column_stride, b.row_stride,
-            terms,         addend(i, row, column)};
+    return {a.address(i, row, 0),  b.address(i, 0, column), a.column_stride, b.row_stride, terms,
+            addend(i, row, column)};
   }
 
   static EXACT_RARE void redo(Terms terms, double* to) { store_dot(terms, DType::float64, to); }
@@ -144,10 +144,10 @@ struct WideTiles {
   EXACT_INLINE void run(int64_t i, int64_t row, int64_t column) const {
     const WideProduct& p = product;
     double high[kRows][Count], low[kRows][Count] = {}, lost[kRows][Count] = {};
-    const double *a[kRows], *b = &p.b(i, 0, column);
+    const double *a[kRows], *b = p.b.address(i, 0, column);
     EXACT_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      a[r] = &p.a(i, lesser(row + r, p.rows - 1), 0);
+      a[r] = p.a.address(i, lesser(row + r, p.rows - 1), 0);
       for (int c = 0; c < Count; ++c)
         high[r][c] = p.pivot(i, lesser(row + r, p.rows - 1), column + c);
     }
@@ -193,7 +193,8 @@ struct WideDots {
     const WideProduct& p = product;
     const int64_t column = item % p.columns, row = item / p.columns % p.rows;
     const int64_t i = item / p.columns / p.rows, chains = members * Count;
-    const double pivot = p.pivot(i, row, column), *a = &p.a(i, row, 0), *b = &p.b(i, 0, column);
+    const double pivot = p.pivot(i, row, column), *a = p.a.address(i, row, 0),
+                 *b = p.b.address(i, 0, column);
     auto* parts = reinterpret_cast<double (*)[3][Count]>(team.shared());
     team.each(members, [&](int member) EXACT_LAMBDA {
       double high[Count], low[Count] = {}, lost[Count] = {};
@@ -240,7 +241,7 @@ struct AddPartsOfDots {
   EXACT_INLINE WideProduct::Terms terms_of(uint64_t result, double*& to) const {
     const int64_t column = take_digit(result, product.columns),
                   row = take_digit(result, product.rows);
-    to = &product.out(result, row, column);
+    to = product.out.address(result, row, column);
     return product.terms_of(result, row, column);
   }
 

@@ -45,7 +45,7 @@ struct CholeskyPanel {
   template <class Team>
   EXACT_INLINE void operator()(int64_t i, const Team& team) const {
     for (int k = 0; k < width; ++k) {
-      double* row = &a(i, k, 0);
+      double* row = a.address(i, k, 0);
       const double square = row[k], pivot = libm::sqrt(square);
       team.sync();
       team.each(width - k,
@@ -95,7 +95,7 @@ struct LuPanel {
   template <class Team>
   EXACT_INLINE void operator()(int64_t i, const Team& team) const {
     Candidate* best = reinterpret_cast<Candidate*>(team.shared());
-    double* all = &a(i, 0, 0);
+    double* all = a.address(i, 0, 0);
     const int64_t stride = a.row_stride;
     for (int k = first; k < first + width; ++k) {
       const int slices = lesser(kSlices, rows - k);

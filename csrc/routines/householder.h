@@ -33,7 +33,7 @@ struct FindReflector {
 
   template <class Team>
   EXACT_INLINE void operator()(int64_t i, const Team& team) const {
-    double *column = &a(i, top, k), *v = out.vector(i, k) + top;
+    double *column = a.address(i, top, k), *v = out.vector(i, k) + top;
     double* sums = reinterpret_cast<double*>(team.shared());
     const int64_t stride = a.row_stride;
     const int length = int(out.length - top), chains = lesser(kChains, length - 1);
@@ -90,7 +90,7 @@ struct Reflect {
           const int column = IsAlongMemory ? own / kSlices : own % kColumns;
           const bool has_work = start + column + (IsAlongMemory ? 0 : kLanes - 1) >= left;
           if (has_work && start + column < columns)
-            visit(slice, column, &a(i, slice, start + column), v + slice);
+            visit(slice, column, a.address(i, slice, start + column), v + slice);
         });
       };
       const int lanes = kOnGpu || IsAlongMemory ? kLanes : int(lesser(kLanes, columns - start));
